@@ -9,7 +9,8 @@
 struct box_spec {
     const struct store *store;
     const struct record *record;
-    int dir_fd; /* The sandbox's folder. */
+    int dir_fd;           /* The sandbox's folder. */
+    const int *cancel_fd; /* Optional: once it is readable, a long wait fails with ECANCELED. */
 };
 
 /* How a limit is held. */

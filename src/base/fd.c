@@ -66,6 +66,11 @@ int fd_wait(int fd, short events, int timeout_ms)
     return (int)TEMP_FAILURE_RETRY(poll(&entry, 1, timeout_ms));
 }
 
+bool fd_is_readable(int fd)
+{
+    return fd >= 0 && fd_wait(fd, POLLIN, 0) > 0;
+}
+
 int fd_arrange(const int *fds, int count)
 {
     /* Move everything out of the way first: a source may sit on another's target. */

@@ -45,6 +45,8 @@ int fd_pipe(int *reader, int *writer);
 int fd_socket_pair(int type, int *one, int *other);
 /* 1 if `fd` became ready for poll()'s `events`, 0 on a timeout. A negative timeout is none. */
 int fd_wait(int fd, short events, int timeout_ms);
+/* Without waiting. False for -1. */
+bool fd_is_readable(int fd);
 
 /* The two below allocate nothing, so they are safe in any child. */
 

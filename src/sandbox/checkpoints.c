@@ -5,6 +5,7 @@
 
 #include "keeper/keeper.h"
 #include "sandbox/discover.h"
+#include "sandbox/gate.h"
 
 #define NAMES_SUGGESTED 10
 
@@ -54,6 +55,10 @@ static void remove_item(struct strings *list, size_t index)
 
 static void forget(struct record *record, int index)
 {
+    struct strings *models = &record->model_checkpoints;
+    for (size_t i = models->count; i-- > 0;)
+        if (text_equal(models->items[i], record->checkpoints.items[index]))
+            remove_item(models, i);
     remove_item(&record->checkpoints, (size_t)index);
     remove_item(&record->checkpoint_snapshots, (size_t)index);
 }
@@ -75,7 +80,7 @@ static const struct backend *capable_backend(const struct record *record, struct
 
 static int stop(struct sandbox *sandbox, bool *stopped, struct error *err)
 {
-    *stopped = store_is_running(sandbox->dir_fd);
+    *stopped = sandbox_is_running(sandbox);
     if (keeper_stop(sandbox->dir_fd, err) < 0)
         return error_result(err);
     /* It tells the calls that this cut short why, and starts the idle time afresh. */
@@ -108,6 +113,8 @@ static int add(struct sandbox *sandbox, const struct backend *backend, const cha
         return error_result(err);
     if (index >= 0)
         forget(record, index);
+    if (sandbox->caller->context->from_tool && !record->made_by_model)
+        strings_add(&record->model_checkpoints, name);
     strings_add(&record->checkpoints, name);
     strings_add(&record->checkpoint_snapshots, record->snapshot);
     return 0;
@@ -135,6 +142,11 @@ static int change_record(struct sandbox *sandbox, const struct backend *backend,
                          struct error *err)
 {
     struct record *record = &sandbox->record;
+    bool drops = (action == CHECKPOINT_REPLACE || action == CHECKPOINT_DELETE) &&
+                 index_of(record, name) >= 0 && !strings_contain(&record->model_checkpoints, name);
+    if (drops &&
+        gate_admit(sandbox->caller, record->id, record, OPERATION_DROP_CHECKPOINT, err) < 0)
+        return error_result(err);
     if (action == CHECKPOINT_ADD || action == CHECKPOINT_REPLACE)
         return add(sandbox, backend, name, action == CHECKPOINT_REPLACE, stopped, err);
     int index = find(record, name, err);

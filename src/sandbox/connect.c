@@ -66,6 +66,15 @@ int sandbox_ask_keeper(struct sandbox *sandbox, const struct buffer *request, st
     return result;
 }
 
+int sandbox_start(struct sandbox *sandbox, struct error *err)
+{
+    scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
+    struct message reply;
+    message_begin(&request, KEEPER_HOSTS); /* Any request that changes nothing would do. */
+    return sandbox_ask_keeper(sandbox, &request, &wire, &reply, err);
+}
+
 int sandbox_ask_guest(struct sandbox *sandbox, const struct buffer *dial,
                       const struct buffer *request, struct wire *wire, struct error *err)
 {

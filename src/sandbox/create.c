@@ -12,6 +12,7 @@
 #include "keeper/keeper.h"
 #include "sandbox/discover.h"
 #include "sandbox/fork.h"
+#include "sandbox/gate.h"
 #include "sandbox/network.h"
 #include "sandbox/project.h"
 #include "sandbox/spare.h"
@@ -96,11 +97,12 @@ static int write_record(const struct caller *caller, const struct sandbox_option
         .temporary = !options->persistent,
         .one_off = options->one_off,
         .tenant = text_copy(caller->tenant),
+        .made_by_model = context->from_tool,
         .idle_ms = options->one_off ? MIN(ONE_OFF_IDLE_MS, settings->idle_ms) : settings->idle_ms,
         /* `cubby run` has no time limit of its own, unless the operator gave one. */
         .lifetime_ms = context->from_tool || settings_source(settings, "max-lifetime")
                            ? settings->lifetime_ms
-                           : 36500 * DAY_MS,
+                           : RECORD_NO_LIFETIME_MS,
         .boot_timeout_ms = settings->boot_timeout_ms,
         .screen = settings->desktop.gui ? xstrdup(settings->desktop.screen) : NULL,
         .audit_log = text_copy(settings->audit_log),
@@ -146,8 +148,18 @@ static int choose_contents(const struct caller *caller, const struct backend *ba
     strings_extend(&record->read, &settings->read);
     strings_sort(&record->read); /* A folder before what is granted inside it. */
     extend_path(&record->read, &record->env);
+    record->image_variables = record->env.count;
     strings_extend(&record->env, &settings->env);
     return 0;
+}
+
+static bool is_hidden(const struct sandbox *draft)
+{
+    struct error ignored;
+    scoped_record holder = { 0 };
+    scoped_fd fd = store_find(draft->store, draft->record.id, &ignored);
+    return fd >= 0 && record_load(&holder, fd, &ignored) == 0 &&
+           !gate_shows(draft->caller, &holder);
 }
 
 static int publish(struct sandbox *sandbox, const char *draft, struct error *err)
@@ -202,6 +214,8 @@ int sandbox_create(const struct caller *caller, const struct sandbox_options *op
                  discover_save(sandbox, err) >= 0;
     if (!saved || publish(sandbox, draft, err) < 0) {
         abandon_draft(sandbox, draft, saved);
+        if (err->code == EEXIST && is_hidden(sandbox))
+            return store_deny_id(sandbox->record.id, err);
         return error_result(err);
     }
     int result = sandbox_boot(sandbox, err);

@@ -83,7 +83,6 @@ static int inherit(const struct context *context, const struct sandbox_options *
 {
     const struct settings *settings = context->settings;
     if (check_options(context, options, source, err) < 0 ||
-        (context->from_tool && network_check_use(settings, source, err) < 0) ||
         inherit_network(context, options, source, &record->network, err) < 0)
         return error_result(err);
     if (record->network.mode > settings->max_network)
@@ -109,6 +108,7 @@ static int inherit(const struct context *context, const struct sandbox_options *
     strings_extend(&record->show, &source->show);
     add_missing(&record->masks, &source->masks);
     strings_extend(&record->env, &source->env);
+    record->image_variables = source->image_variables;
     if (given_as_flag(context, "env"))
         strings_extend(&record->env, &settings->env);
     return 0;

@@ -43,7 +43,7 @@ int sandbox_reset(const struct caller *caller, const char *id, struct sandbox *s
                   struct error *err)
 {
     const struct backend *backend;
-    if (sandbox_open_locked(caller, id, sandbox, err) < 0 ||
+    if (sandbox_open_for(caller, id, OPERATION_RESET, true, sandbox, err) < 0 ||
         !(backend = backend_find(sandbox->record.backend, err)) ||
         keeper_stop(sandbox->dir_fd, err) < 0 ||
         backend->reset(sandbox->store, sandbox->dir_fd, &sandbox->record, err) < 0)
@@ -100,21 +100,34 @@ static int refuse_if_unapplied(const struct sandbox *sandbox, struct error *err)
                 sandbox->record.id, advice, discard);
 }
 
+/* First so that a refusal ends no process, and again for what they wrote meanwhile. */
+static int stop_unless_unapplied(struct sandbox *sandbox, struct error *err)
+{
+    if (refuse_if_unapplied(sandbox, err) < 0)
+        return error_result(err);
+    if (!store_is_running(sandbox->dir_fd))
+        return 0;
+    return keeper_stop(sandbox->dir_fd, err) < 0 ? error_result(err)
+                                                 : refuse_if_unapplied(sandbox, err);
+}
+
 int sandbox_destroy(const struct caller *caller, const char *id, bool discard, struct error *err)
 {
     scoped_sandbox sandbox = SANDBOX_CLOSED;
-    /* A damaged record is no obstacle, once the folder is known to be the caller's. */
-    if (sandbox_open_locked(caller, id, &sandbox, err) < 0 &&
-        (err->code != EBADMSG || sandbox.dir_fd < 0))
+    if (sandbox_open_for(caller, id, OPERATION_DESTROY, true, &sandbox, err) < 0)
         return error_result(err);
-    /* First so that a refusal ends no process, and again for what they wrote meanwhile. */
-    if (!discard && sandbox.record.project &&
-        (refuse_if_unapplied(&sandbox, err) < 0 ||
-         (store_is_running(sandbox.dir_fd) &&
-          (keeper_stop(sandbox.dir_fd, err) < 0 || refuse_if_unapplied(&sandbox, err) < 0))))
+    if (!discard && !sandbox.record.id)
+        return fail(
+            err, EPERM,
+            "the record of sandbox '%s' is damaged or missing, so it may have unapplied "
+            "changes. What it wrote is in %.500s/sandboxes/%s. To lose that, give --discard",
+            id, sandbox.store->path, id);
+    if ((!discard && sandbox.record.project && stop_unless_unapplied(&sandbox, err) < 0) ||
+        remove_sandbox(&sandbox, id, true, err) < 0) {
+        if (err->code == ENOENT) /* Whatever is missing, the sandbox is still there. */
+            err->code = ENOTSUP;
         return error_result(err);
-    if (remove_sandbox(&sandbox, id, true, err) < 0)
-        return error_result(err);
+    }
     if (!sandbox.record.temporary)
         fsync(sandbox.store->sandboxes_fd);
     return 0;

@@ -5,6 +5,7 @@
 #include "keeper/custody.h"
 #include "keeper/keeper.h"
 #include "sandbox/discover.h"
+#include "sandbox/gate.h"
 
 int sandbox_list(const struct caller *caller, struct sandbox_listing *listing, struct error *err)
 {
@@ -29,13 +30,12 @@ int sandbox_list(const struct caller *caller, struct sandbox_listing *listing, s
             summary.record.id = xstrdup(ids.items[i]);
             summary.problem = xstrdup(problem.text);
         }
-        if (summary.record.wrap.server && caller->context->from_tool) {
+        if (!gate_shows(caller, &summary.record)) {
             record_fini(&summary.record);
             continue;
         }
-        /* A box that other machines use too may be running with no keeper here. */
         summary.running =
-            store_is_running(fd) || json_is_true(json_object_get(summary.record.box, "running"));
+            sandbox_is_running(&(struct sandbox){ .dir_fd = fd, .record = summary.record });
         if (summary.record.kept_since_ms && !summary.running)
             summary.kept_until_ms =
                 custody_kept_until_ms(&(struct box_spec){ store, &summary.record, fd });

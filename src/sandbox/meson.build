@@ -1,5 +1,4 @@
 host_sources += files(
-  'ceiling.c',
   'checkpoints.c',
   'connect.c',
   'copy.c',
@@ -8,6 +7,7 @@ host_sources += files(
   'files.c',
   'findings.c',
   'fork.c',
+  'gate.c',
   'jobs.c',
   'lifecycle.c',
   'list.c',

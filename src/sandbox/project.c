@@ -7,10 +7,9 @@
 
 bool project_is_called(const char *project, const char *wanted)
 {
-    scoped_free char *real = realpath(project, NULL), *parent = NULL, *name = NULL;
+    scoped_free char *real = path_resolve(project), *parent = NULL, *name = NULL;
     path_split(project, &parent, &name);
-    return text_equal(wanted, project) || text_equal(wanted, name) ||
-           (real && text_equal(wanted, real));
+    return text_equal(wanted, project) || text_equal(wanted, name) || text_equal(wanted, real);
 }
 
 static const char *pick(const struct context *context, const struct sandbox_options *options,
@@ -55,6 +54,16 @@ static int add_globs(struct strings *globs, const struct strings *given, const c
     return 0;
 }
 
+/* `project` is as the operator wrote it, and the record has its real path. */
+static int choose_globs(const struct settings *settings, const char *project, struct record *record,
+                        struct error *err)
+{
+    const char *const tops[] = { project, record->project };
+    if (add_globs(&record->hide, &settings->hide, "--hide", tops, err) < 0)
+        return error_result(err);
+    return add_globs(&record->show, &settings->show, "--show", tops, err);
+}
+
 int project_choose(const struct context *context, const struct sandbox_options *options,
                    struct record *record, struct error *err)
 {
@@ -65,12 +74,35 @@ int project_choose(const struct context *context, const struct sandbox_options *
     if (!project)
         return error_result(err);
     if (!(record->project = realpath(project, NULL)))
-        return fail(err, errno, "--project %.600s: %m", project);
+        return fail(err, ENOTSUP, "--project %.600s: %s", project, strerror(errno));
     record->project_since_ms = record->created_ms;
-    const char *const tops[] = { project, record->project };
-    if (add_globs(&record->hide, &settings->hide, "--hide", tops, err) < 0)
-        return error_result(err);
-    return add_globs(&record->show, &settings->show, "--show", tops, err);
+    return choose_globs(settings, project, record, err);
+}
+
+static bool contains_all(const struct strings *list, const struct strings *items)
+{
+    for (size_t i = 0; i < items->count; i++)
+        if (!strings_contain(list, items->items[i]))
+            return false;
+    return true;
+}
+
+int project_check_use(const struct settings *settings, const struct record *record,
+                      struct error *err)
+{
+    for (size_t i = 0; i < settings->projects.count; i++) {
+        scoped_record own = { .project = path_resolve(settings->projects.items[i]) };
+        if (!text_equal(own.project, record->project))
+            continue;
+        if (choose_globs(settings, settings->projects.items[i], &own, err) < 0)
+            return error_result(err);
+        if (contains_all(&record->hide, &own.hide) && contains_all(&own.show, &record->show))
+            return 0;
+        return fail(err, EPERM,
+                    "it sees files of the project that this server hides (--hide, --show)");
+    }
+    return fail(err, EPERM, "'%.600s' is not a project that the operator gave with --project",
+                record->project);
 }
 
 void project_report(const struct sandbox *sandbox, struct strings *hidden, struct strings *notes)

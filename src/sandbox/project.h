@@ -7,6 +7,10 @@
 int project_choose(const struct context *context, const struct sandbox_options *options,
                    struct record *record, struct error *err);
 
+/* Fails unless these settings give the record's project, and hide no more of it. */
+int project_check_use(const struct settings *settings, const struct record *record,
+                      struct error *err);
+
 /* Whether `wanted` is the path of `project`, its real path or its last component. */
 bool project_is_called(const char *project, const char *wanted);
 

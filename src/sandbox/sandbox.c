@@ -1,12 +1,14 @@
 #include "sandbox/sandbox.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <sys/file.h>
 
+#include "base/utf8.h"
 #include "keeper/custody.h"
 #include "keeper/keeper.h"
-#include "sandbox/ceiling.h"
 #include "sandbox/discover.h"
-#include "sandbox/network.h"
+#include "sandbox/gate.h"
 #include "sandbox/spare.h"
 
 void context_init(struct context *context, const struct settings *settings)
@@ -37,6 +39,19 @@ void caller_progress(const struct caller *caller, const char *text, uint64_t don
         caller->progress(caller->user, text, done, total);
 }
 
+void caller_notice(const struct caller *caller, const char *fmt, ...)
+{
+    va_list args;
+    va_start(args, fmt);
+    scoped_free char *text = xvformat(fmt, args);
+    va_end(args);
+    scoped_free char *safe = utf8_printable(text);
+    if (!caller->notices)
+        fprintf(stderr, "cubby: %s\n", safe);
+    else if (!strings_contain(caller->notices, safe))
+        strings_add(caller->notices, safe);
+}
+
 void sandbox_fini(struct sandbox *sandbox)
 {
     /* Closing is not enough while a child that another thread forked still has a copy. */
@@ -48,49 +63,80 @@ void sandbox_fini(struct sandbox *sandbox)
 
 struct box_spec sandbox_spec(const struct sandbox *sandbox)
 {
-    return (struct box_spec){ sandbox->store, &sandbox->record, sandbox->dir_fd };
+    return (struct box_spec){ sandbox->store, &sandbox->record, sandbox->dir_fd,
+                              sandbox->caller ? &sandbox->caller->cancel_fd : NULL };
 }
 
-static int open_with(int (*find)(const struct store *, const char *, const char *, struct error *),
-                     const struct caller *caller, const char *id, struct sandbox *sandbox,
-                     struct error *err)
+bool sandbox_is_running(const struct sandbox *sandbox)
 {
-    *sandbox = (struct sandbox){ .caller = caller, .dir_fd = -1 };
-    if (!(sandbox->store = context_store(caller->context, err)) ||
-        discover_one(caller, id, err) < 0 ||
-        (sandbox->dir_fd = find(sandbox->store, id, caller->tenant, err)) < 0)
-        return error_result(err);
-    const struct context *context = caller->context;
-    if (record_load(&sandbox->record, sandbox->dir_fd, err) < 0 ||
-        (context->from_tool && ceiling_check_grants(context, &sandbox->record, err) < 0))
-        return fail_context(err, "cannot use sandbox '%s'", id);
-    return 0;
+    return store_is_running(sandbox->dir_fd) ||
+           json_is_true(json_object_get(sandbox->record.box, "running"));
 }
 
-int sandbox_open(const struct caller *caller, const char *id, struct sandbox *sandbox,
+static int load_record(struct sandbox *sandbox, const char *id, struct error *err)
+{
+    if (record_load(&sandbox->record, sandbox->dir_fd, err) == 0)
+        return 0;
+    if (err->code == ENOENT && store_holds(sandbox->store, id, sandbox->dir_fd))
+        error_set(err, EBADMSG, "its record is missing; remove it with `cubby rm --discard`");
+    return fail_context(err, "cannot use sandbox '%s'", id);
+}
+
+/* The record of a sandbox that is to be destroyed may be damaged. It is then left zeroed. */
+static int admit(struct sandbox *sandbox, const char *id, enum operation operation,
                  struct error *err)
 {
-    if (open_with(store_find_visible, caller, id, sandbox, err) < 0)
+    record_fini(&sandbox->record);
+    bool whole = load_record(sandbox, id, err) == 0;
+    if (!whole && (err->code != EBADMSG || operation != OPERATION_DESTROY))
         return error_result(err);
-    if (!caller->context->from_tool)
-        return 0;
-    return network_check_use(caller->context->settings, &sandbox->record, err);
+    if (!gate_shows(sandbox->caller, &sandbox->record))
+        return store_deny_existence(id, err);
+    return gate_admit(sandbox->caller, id, whole ? &sandbox->record : NULL, operation, err);
 }
 
-int sandbox_open_locked(const struct caller *caller, const char *id, struct sandbox *sandbox,
-                        struct error *err)
+/* Takes the lock of a sandbox that has passed the gate. It may change or expire meanwhile. */
+static int lock_and_admit(struct sandbox *sandbox, const char *id, enum operation operation,
+                          struct error *err)
 {
-    if (open_with(store_lock_visible, caller, id, sandbox, err) < 0)
+    const struct caller *caller = sandbox->caller;
+    fd_replace(&sandbox->dir_fd,
+               store_lock_visible(sandbox->store, id, caller->tenant, caller->cancel_fd, err));
+    if (sandbox->dir_fd < 0 || admit(sandbox, id, operation, err) < 0)
         return error_result(err);
     struct box_spec spec = sandbox_spec(sandbox);
+    spec.cancel_fd = NULL; /* A scan that is cut short would keep the sandbox for nothing. */
     if (!custody_retire_if_due(&spec)) {
-        if (!sandbox->record.temporary || !sandbox->record.project)
-            return 0;
-        record_fini(&sandbox->record); /* It may just have been kept instead. */
-        return record_load(&sandbox->record, sandbox->dir_fd, err);
+        bool may_have_been_kept = sandbox->record.temporary && sandbox->record.project;
+        return may_have_been_kept ? admit(sandbox, id, operation, err) : 0;
     }
     flock(sandbox->dir_fd, LOCK_UN);
     keeper_sweep_later(sandbox->store); /* It had no keeper to delete it. */
     scoped_fd successor = store_find_visible(sandbox->store, id, caller->tenant, err);
     return successor < 0 ? successor : fail(err, ENOENT, "sandbox '%s' has just expired", id);
+}
+
+int sandbox_open_for(const struct caller *caller, const char *id, enum operation operation,
+                     bool lock, struct sandbox *sandbox, struct error *err)
+{
+    *sandbox = (struct sandbox){ .caller = caller, .dir_fd = -1 };
+    /* The gate comes before the lock too, so that nobody waits for what is not theirs. */
+    if (!(sandbox->store = context_store(caller->context, err)) ||
+        discover_one(caller, id, err) < 0 ||
+        (sandbox->dir_fd = store_find_visible(sandbox->store, id, caller->tenant, err)) < 0 ||
+        admit(sandbox, id, operation, err) < 0)
+        return error_result(err);
+    return lock ? lock_and_admit(sandbox, id, operation, err) : 0;
+}
+
+int sandbox_open(const struct caller *caller, const char *id, struct sandbox *sandbox,
+                 struct error *err)
+{
+    return sandbox_open_for(caller, id, OPERATION_USE, false, sandbox, err);
+}
+
+int sandbox_open_locked(const struct caller *caller, const char *id, struct sandbox *sandbox,
+                        struct error *err)
+{
+    return sandbox_open_for(caller, id, OPERATION_USE, true, sandbox, err);
 }

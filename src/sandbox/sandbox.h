@@ -33,10 +33,15 @@ struct caller {
     /* Optional: news for whoever is waiting. `total` is 0 when unknown. */
     void (*progress)(void *user, const char *text, uint64_t done, uint64_t total);
     void *user;
-    const char *tenant;     /* If set, only sandboxes with this `tenant` exist for the caller. */
-    bool watching;          /* It only looks: it starts no box, and keeps none from going idle. */
-    const char *connection; /* Names the client connection, where the transport has several. */
+    const char *tenant;      /* If set, only sandboxes with this `tenant` exist for the caller. */
+    bool watching;           /* It only looks: it starts no box, and keeps none from going idle. */
+    const char *connection;  /* Names the client connection, where the transport has several. */
+    struct strings *notices; /* Where caller_notice() collects. Without it, they go to stderr. */
 };
+
+/* Tells whoever called something that they would not otherwise learn, even if the call fails. */
+void caller_notice(const struct caller *caller, const char *fmt, ...)
+    __attribute__((format(printf, 2, 3)));
 
 void caller_progress(const struct caller *caller, const char *text, uint64_t done, uint64_t total);
 
@@ -54,13 +59,26 @@ struct sandbox {
 void sandbox_fini(struct sandbox *sandbox);
 #define scoped_sandbox scoped(sandbox_fini) struct sandbox
 
-/* Does not start it; its first use does. A tool is refused one with more network or grants than it
- * could have asked for itself. */
+/* What a caller means to do with a sandbox. gate.c says who may. */
+enum operation {
+    OPERATION_USE, /* Anything that is not below. */
+    OPERATION_SET_NETWORK,
+    OPERATION_DROP_CHECKPOINT, /* Delete or replace one that no model saved. */
+    OPERATION_RESET,
+    OPERATION_DESTROY,
+};
+
+/* Finds a sandbox and passes the gate. It does not start it; its first use does. ENOENT means only
+ * that there is none. With `lock`, it holds the sandbox's lock until sandbox_fini(). */
+int sandbox_open_for(const struct caller *caller, const char *id, enum operation operation,
+                     bool lock, struct sandbox *sandbox, struct error *err);
+/* Both are for OPERATION_USE. */
 int sandbox_open(const struct caller *caller, const char *id, struct sandbox *sandbox,
                  struct error *err);
-/* Holds the sandbox's lock until sandbox_fini(), in order to change it. */
 int sandbox_open_locked(const struct caller *caller, const char *id, struct sandbox *sandbox,
                         struct error *err);
+/* Here, or for a box that other machines use too, anywhere. */
+bool sandbox_is_running(const struct sandbox *sandbox);
 struct box_spec sandbox_spec(const struct sandbox *sandbox);
 
 /* What is not set here comes from the settings, which are also the ceiling. */
@@ -124,7 +142,9 @@ void sandbox_sweep_later(struct context *context);
  * is sent again if a keeper goes away without answering, so it must be safe to repeat. */
 int sandbox_ask_keeper(struct sandbox *sandbox, const struct buffer *request, struct wire *wire,
                        struct message *reply, struct error *err);
-/* The same without starting anything: ECONNRESET if no keeper answers. */
+/* Starts the box, unless it is running. */
+int sandbox_start(struct sandbox *sandbox, struct error *err);
+/* Like sandbox_ask_keeper(), without starting anything: ECONNRESET if no keeper answers. */
 int sandbox_ask_running_keeper(const struct sandbox *sandbox, const struct buffer *request,
                                struct wire *wire, struct message *reply, struct error *err);
 /* Opens a channel to the guest and sends `request` on it. `dial` is a KEEPER_DIAL, or NULL. */

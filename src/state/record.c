@@ -11,6 +11,7 @@ enum member_type {
     MEMBER_NUMBER,
     MEMBER_FLAG,
     MEMBER_LIST,
+    MEMBER_OPTIONAL_NUMBER,
     MEMBER_OPTIONAL_FLAG,
     MEMBER_OPTIONAL_LIST,
     MEMBER_OPTIONAL_OBJECT
@@ -32,6 +33,7 @@ static const struct member {
     { "one_off", MEMBER_FLAG, AT(one_off) },
     { "owner", MEMBER_OPTIONAL_TEXT, AT(owner) },
     { "tenant", MEMBER_OPTIONAL_TEXT, AT(tenant) },
+    { "made_by_model", MEMBER_OPTIONAL_FLAG, AT(made_by_model) },
     { "idle_ms", MEMBER_NUMBER, AT(idle_ms) },
     { "lifetime_ms", MEMBER_NUMBER, AT(lifetime_ms) },
     { "boot_timeout_ms", MEMBER_NUMBER, AT(boot_timeout_ms) },
@@ -49,6 +51,7 @@ static const struct member {
     { "allow_private", MEMBER_LIST, AT(network.allow_private) },
     { "web_ports", MEMBER_LIST, AT(network.web_ports) },
     { "env", MEMBER_LIST, AT(env) },
+    { "image_variables", MEMBER_OPTIONAL_NUMBER, AT(image_variables) },
     { "read", MEMBER_LIST, AT(read) },
     { "masks", MEMBER_LIST, AT(masks) },
     { "project", MEMBER_OPTIONAL_TEXT, AT(project) },
@@ -69,6 +72,7 @@ static const struct member {
     { "files_in_memory", MEMBER_FLAG, AT(files_in_memory) },
     { "checkpoints", MEMBER_LIST, AT(checkpoints) },
     { "checkpoint_snapshots", MEMBER_LIST, AT(checkpoint_snapshots) },
+    { "model_checkpoints", MEMBER_OPTIONAL_LIST, AT(model_checkpoints) },
     { "snapshot", MEMBER_OPTIONAL_TEXT, AT(snapshot) },
     { "frozen_upper", MEMBER_OPTIONAL_TEXT, AT(frozen_upper) },
     { "kept_since_ms", MEMBER_NUMBER, AT(kept_since_ms) },
@@ -97,8 +101,10 @@ static bool load_member(const struct member *member, const json_t *value, void *
         *(char **)slot = json_name_value(value);
         return json_is_string(value) || (!value && member->type == MEMBER_OPTIONAL_TEXT);
     case MEMBER_NUMBER:
+    case MEMBER_OPTIONAL_NUMBER:
         *(uint64_t *)slot = (uint64_t)json_integer_value(value);
-        return json_is_integer(value) && json_integer_value(value) >= 0;
+        return (json_is_integer(value) && json_integer_value(value) >= 0) ||
+               (!value && member->type == MEMBER_OPTIONAL_NUMBER);
     case MEMBER_FLAG:
     case MEMBER_OPTIONAL_FLAG:
         *(bool *)slot = json_is_true(value);
@@ -121,6 +127,7 @@ static json_t *save_member(const struct member *member, const void *slot)
     case MEMBER_OPTIONAL_TEXT:
         return json_name(*(char *const *)slot);
     case MEMBER_NUMBER:
+    case MEMBER_OPTIONAL_NUMBER:
         return json_integer((json_int_t) * (const uint64_t *)slot);
     case MEMBER_FLAG:
         return json_boolean(*(const bool *)slot);
@@ -134,6 +141,27 @@ static json_t *save_member(const struct member *member, const void *slot)
         return json_deep_copy(*(json_t *const *)slot);
     }
     return NULL;
+}
+
+/* A record without image_variables says neither who made it nor which variables were granted.
+ * Only the command line left a sandbox with no lifetime. In a person's sandbox, whatever follows
+ * the variables that cubby itself set counts as a grant, since an image's own cannot be told from
+ * one. */
+static void infer_maker(struct record *record)
+{
+    scoped_strings usual = { 0 };
+    strings_split(&usual,
+                  "PATH HOME USER LANG PYTHONUNBUFFERED DEBIAN_FRONTEND PIP_BREAK_SYSTEM_PACKAGES "
+                  "PIP_ROOT_USER_ACTION PIP_DISABLE_PIP_VERSION_CHECK NPM_CONFIG_PREFIX",
+                  " ");
+    record->made_by_model = record->lifetime_ms != RECORD_NO_LIFETIME_MS;
+    bool trusts_all = record->made_by_model && !text_equal(record->image, "host");
+    for (; record->image_variables < record->env.count; record->image_variables++) {
+        const char *item = record->env.items[record->image_variables];
+        scoped_free char *name = xstrndup(item, strcspn(item, "="));
+        if (!trusts_all && !strings_contain(&usual, name))
+            break;
+    }
 }
 
 int record_from_json(struct record *record, const json_t *json, struct error *err)
@@ -158,11 +186,13 @@ int record_from_json(struct record *record, const json_t *json, struct error *er
         bad = "network";
     if (!bad && record->checkpoints.count != record->checkpoint_snapshots.count)
         bad = "checkpoints";
+    if (!bad && !json_object_get(json, "image_variables"))
+        infer_maker(record);
     if (!bad)
         return 0;
     record_fini(record);
-    return fail(err, EBADMSG, "its " RECORD_FILE " is damaged at '%s'; remove it with `cubby rm`",
-                bad);
+    return fail(err, EBADMSG,
+                "its " RECORD_FILE " is damaged at '%s'; remove it with `cubby rm --discard`", bad);
 }
 
 int record_load(struct record *record, int dir_fd, struct error *err)

@@ -2,12 +2,14 @@
  * A keeper needs nothing else, so any cubby process can start any sandbox. */
 #pragma once
 
+#include "base/clock.h"
 #include "confine/idmap.h"
 #include "state/json.h"
 #include "state/settings.h"
 
 #define RECORD_VERSION 1
 #define SANDBOX_ID_MAX 63
+#define RECORD_NO_LIFETIME_MS (36500 * DAY_MS)
 
 struct limits {
     uint64_t memory_bytes, cpu_millis /* 0 for all */, pids, disk_bytes;
@@ -31,11 +33,14 @@ struct record {
     bool one_off;
     char *owner;  /* A temporary sandbox ends with this process (state/owner.h). */
     char *tenant; /* Whose token made it, if it was made over HTTP. */
+    bool made_by_model;
     uint64_t idle_ms, lifetime_ms, boot_timeout_ms;
     struct limits limits;
     struct idmap ids;
     struct network_policy network;
-    struct strings env;   /* NAME=VALUE, or a NAME whose value is never stored. */
+    struct strings env; /* NAME=VALUE, or a NAME whose value is never stored. */
+    uint64_t
+        image_variables;  /* So many at the start of `env` are the image's. The rest are grants. */
     struct strings read;  /* Host paths that are shown. */
     struct strings masks; /* Host paths that are never shown, even beneath those. */
     char *project;        /* The real path of the host folder shown as the workspace, or NULL. */
@@ -50,6 +55,7 @@ struct record {
     char *snapshot;       /* What `upper` lies over besides the image, as the backend names it. */
     char *frozen_upper;   /* The upper that became `snapshot`, which may not have moved yet. */
     struct strings checkpoints, checkpoint_snapshots; /* In step, oldest first. */
+    struct strings model_checkpoints; /* Those that a model saved in a person's sandbox. */
     /* When it would have ended but for its unapplied changes, or 0. It is then not `temporary`. */
     uint64_t kept_since_ms;
 };

@@ -87,7 +87,9 @@ int settings_complete_network(struct settings *settings, struct error *err)
     settings->allow_hosts = (struct strings){ 0 };
     if (listed)
         return settings_add_hosts(&settings->allow_hosts, &given, err);
-    if (settings->projects.count || settings->read.count)
+    /* An operator who gives both --env and --network web has chosen where the values may go. */
+    if (settings->projects.count || settings->read.count ||
+        (settings->env.count && settings->network == NETWORK_NONE))
         settings_add_registries(&settings->allow_hosts);
     else
         strings_add(&settings->allow_hosts, "*");

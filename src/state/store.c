@@ -62,6 +62,16 @@ static char *tenant_of(const struct store *store, const char *id)
     return xstrdup(known ? record.tenant : "");
 }
 
+int store_deny_existence(const char *id, struct error *err)
+{
+    return fail(err, ENOENT, "there is no sandbox '%s'; list the sandboxes, or create it", id);
+}
+
+int store_deny_id(const char *id, struct error *err)
+{
+    return fail(err, EEXIST, "the id '%s' is not available; choose another, or leave it out", id);
+}
+
 static int explain_absence(const struct store *store, const char *id, const char *tenant,
                            struct error *err)
 {
@@ -73,7 +83,7 @@ static int explain_absence(const struct store *store, const char *id, const char
             return fail(err, ENOENT, "sandbox '%s' %s. Its files are gone; create a new one", id,
                         epitaph);
     }
-    return fail(err, ENOENT, "there is no sandbox '%s'; list the sandboxes, or create it", id);
+    return store_deny_existence(id, err);
 }
 
 int store_find_visible(const struct store *store, const char *id, const char *tenant,
@@ -117,11 +127,11 @@ bool store_holds(const struct store *store, const char *id, int dir_fd)
 }
 
 /* Polls, because a lock cannot be awaited with a deadline. Most waits end in the first steps. */
-static bool await(bool (*done)(int fd), int fd, uint64_t timeout_ms)
+static bool await(bool (*done)(int fd), int fd, uint64_t timeout_ms, int cancel_fd)
 {
     uint64_t deadline_ms = clock_now_ms() + timeout_ms;
     for (useconds_t pause_us = 100; !done(fd); pause_us = MIN(pause_us + pause_us / 4, 20000)) {
-        if (clock_now_ms() >= deadline_ms)
+        if (clock_now_ms() >= deadline_ms || fd_is_readable(cancel_fd))
             return false;
         usleep(pause_us);
     }
@@ -133,14 +143,17 @@ static bool try_lock(int fd)
     return flock(fd, LOCK_EX | LOCK_NB) == 0;
 }
 
-int store_lock_visible(const struct store *store, const char *id, const char *tenant,
+int store_lock_visible(const struct store *store, const char *id, const char *tenant, int cancel_fd,
                        struct error *err)
 {
     for (;;) {
         scoped_fd fd = store_find_visible(store, id, tenant, err);
         if (fd < 0)
             return fd;
-        if (!await(try_lock, fd, LOCK_PATIENCE_MS))
+        bool locked = await(try_lock, fd, LOCK_PATIENCE_MS, cancel_fd);
+        if (!locked && fd_is_readable(cancel_fd))
+            return fail(err, ECANCELED, "the call was cancelled");
+        if (!locked)
             return fail(err, EBUSY, "another cubby process is holding sandbox '%s'; end it", id);
         if (store_holds(store, id, fd))
             return fd_move(&fd);
@@ -149,7 +162,7 @@ int store_lock_visible(const struct store *store, const char *id, const char *te
 
 int store_lock(const struct store *store, const char *id, struct error *err)
 {
-    return store_lock_visible(store, id, NULL, err);
+    return store_lock_visible(store, id, NULL, -1, err);
 }
 
 int store_draft(const struct store *store, char **name, struct error *err)
@@ -192,9 +205,9 @@ int store_publish(const struct store *store, const char *draft, const struct rec
         return fail(err, errno, "cannot count the sandboxes: %m");
     if (strings_contain(&ids, record->id)) {
         scoped_fd visible = store_find_visible(store, record->id, record->tenant, err);
-        return fail(err, EEXIST,
-                    visible >= 0 ? "sandbox '%s' exists; use it, destroy it, or choose another id"
-                                 : "the id '%s' is not available; choose another, or leave it out",
+        if (visible < 0)
+            return store_deny_id(record->id, err);
+        return fail(err, EEXIST, "sandbox '%s' exists; use it, destroy it, or choose another id",
                     record->id);
     }
     size_t count = ids.count < max ? ids.count : count_owned(store, &ids, record->tenant);
@@ -294,7 +307,7 @@ static bool is_stopped(int dir_fd)
 
 bool store_await_stopped(int dir_fd, uint64_t timeout_ms)
 {
-    return await(is_stopped, dir_fd, timeout_ms);
+    return await(is_stopped, dir_fd, timeout_ms, -1);
 }
 
 void store_write_stop_note(int dir_fd, uint64_t limit, const char *text)

@@ -36,8 +36,12 @@ int store_lock(const struct store *store, const char *id, struct error *err);
  * A NULL tenant sees every sandbox. */
 int store_find_visible(const struct store *store, const char *id, const char *tenant,
                        struct error *err);
-int store_lock_visible(const struct store *store, const char *id, const char *tenant,
+int store_lock_visible(const struct store *store, const char *id, const char *tenant, int cancel_fd,
                        struct error *err);
+/* Fail as for an id that was never used, and for one that is taken by what the caller cannot see.
+ */
+int store_deny_existence(const char *id, struct error *err);
+int store_deny_id(const char *id, struct error *err);
 /* Leaves out spares. */
 size_t store_count_visible(const struct store *store, const char *tenant);
 /* True while `dir_fd` is still the folder of `id`. */

@@ -112,10 +112,38 @@ static struct tool_reply answer(const struct tool *tool, struct call *call, cons
     return reply;
 }
 
-struct tool_reply tool_call(const struct tool *tool, const struct caller *caller,
+/* For a reply that has no `notes`. */
+static void append_notice(struct tool_reply *reply, const char *notice)
+{
+    if (reply->content) {
+        json_array_append_new(reply->content,
+                              json_pack("{s:s, s:o}", "type", "text", "text", json_text(notice)));
+    } else {
+        scoped_free char *text = reply->text;
+        reply->text = xformat("%s\n%s", text, notice);
+    }
+}
+
+static struct tool_reply answer_with_notices(const struct tool *tool, struct call *call,
+                                             const struct error *err)
+{
+    const struct strings *notices = call->caller->notices;
+    bool has_notes = !err && !tool->dialect;
+    for (size_t i = 0; has_notes && i < notices->count; i++)
+        call_add_note(call, "%s", notices->items[i]);
+    struct tool_reply reply = answer(tool, call, err);
+    for (size_t i = 0; !has_notes && i < notices->count; i++)
+        append_notice(&reply, notices->items[i]);
+    return reply;
+}
+
+struct tool_reply tool_call(const struct tool *tool, const struct caller *from,
                             const json_t *arguments)
 {
     struct error err;
+    scoped_strings notices = { 0 };
+    struct caller copy = *from, *caller = &copy;
+    caller->notices = &notices;
     scoped_json *result = json_object(), *images = json_array(), *facts = json_object();
     scoped_json *entry = begin_entry(tool->name, caller);
     scoped_json *args = tool->dialect ? arguments_dialect_check(tool->params, arguments, &err)
@@ -123,7 +151,7 @@ struct tool_reply tool_call(const struct tool *tool, const struct caller *caller
     struct call call = { caller,         caller->context->settings, args, result, images, entry,
                          .facts = facts, .began_ms = clock_now_ms() };
     const struct error *failed = !args || run(tool, &call, &err) < 0 ? &err : NULL;
-    struct tool_reply reply = answer(tool, &call, failed);
+    struct tool_reply reply = answer_with_notices(tool, &call, failed);
     if (call.audit && (failed || !call.unlogged))
         audit_finish(call.settings->audit_log, entry, failed, call.began_ms);
     return reply;

@@ -6,14 +6,11 @@
 static int act(struct call *call, enum checkpoint_action action, struct error *err)
 {
     scoped(checkpoint_result_fini) struct checkpoint_result result = { 0 };
-    scoped_sandbox sandbox = SANDBOX_CLOSED;
-    const char *name = arg_text(call->args, "name");
-    /* Opened first for its check that a tool may use this sandbox. */
-    if (call_open_sandbox(call, &sandbox, err) < 0 ||
-        checkpoint_act(call->caller, sandbox.record.id, action, name, &result, err) < 0)
+    const char *name = arg_text(call->args, "name"), *id = arg_text(call->args, "sandbox_id");
+    if (checkpoint_act(call->caller, id, action, name, &result, err) < 0)
         return error_result(err);
     json_put(call->audit, "checkpoint", json_text(name));
-    json_put(call->result, "sandbox_id", json_string(sandbox.record.id));
+    json_put(call->result, "sandbox_id", json_string(id));
     json_put(call->result, "checkpoints", json_names(&result.names));
     json_put(call->result, "processes_stopped", json_boolean(result.stopped));
     if (result.stopped)

@@ -11,7 +11,8 @@ static int change_network(struct call *call, struct error *err)
     const char *mode = arg_text(call->args, "network");
     bool listed = arg_texts(call->args, "allow_hosts", &hosts);
     json_put(call->audit, "network", json_string(mode));
-    if (sandbox_open_locked(call->caller, arg_text(call->args, "sandbox_id"), &sandbox, err) < 0 ||
+    if (sandbox_open_for(call->caller, arg_text(call->args, "sandbox_id"), OPERATION_SET_NETWORK,
+                         true, &sandbox, err) < 0 ||
         network_change(&sandbox, mode, listed ? &hosts : NULL, err) < 0)
         return error_result(err);
     if (listed)

@@ -180,10 +180,7 @@ int computer_create(struct call *call, struct error *err)
         attach(call, id, &sandbox, err) < 0)
         return error_result(err);
     report_computer(call, &sandbox);
-    if (store_is_running(sandbox.dir_fd))
-        return 0;
-    scoped_sandbox started = SANDBOX_CLOSED;
-    return sandbox_restart(call->caller, sandbox.record.id, &started, err);
+    return sandbox_start(&sandbox, err);
 }
 
 static json_t *describe(const struct sandbox_summary *item)

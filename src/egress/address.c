@@ -95,6 +95,12 @@ socklen_t address_to_socket(const struct address *address, unsigned port,
     return sizeof v6;
 }
 
+static bool shares_prefix(const struct address *a, const struct address *b, size_t bits)
+{
+    return memcmp(a, b, bits / 8) == 0 &&
+           (bits % 8 == 0 || (a->bytes[bits / 8] ^ b->bytes[bits / 8]) >> (8 - bits % 8) == 0);
+}
+
 bool address_in_range(const struct address *address, const char *range)
 {
     const char *slash = strchr(range, '/');
@@ -106,10 +112,7 @@ bool address_in_range(const struct address *address, const char *range)
     unsigned long bits = strtoul(slash + 1, &end, 10), skipped = strchr(first, ':') ? 0 : 96;
     if (*end || end == slash + 1 || bits > 128 - skipped || !address_parse(first, &base))
         return false;
-    bits += skipped;
-    return memcmp(address, &base, bits / 8) == 0 &&
-           (bits % 8 == 0 ||
-            (address->bytes[bits / 8] ^ base.bytes[bits / 8]) >> (8 - bits % 8) == 0);
+    return shares_prefix(address, &base, bits + skipped);
 }
 
 /* The IPv4 addresses that a gateway may deliver this one to: by NAT64, 6to4 or ISATAP. */
@@ -146,11 +149,42 @@ const char *address_why_not_public(const struct address *address)
     return "a reserved address";
 }
 
-bool address_leads_to(const struct address *address, const struct address *other)
+/* True if `address`, or an IPv4 address that it carries, has the first `bits` of `base`. */
+static bool leads_to(const struct address *address, const struct address *base, unsigned bits)
 {
     struct address forms[3] = { *address };
     for (size_t i = 1 + find_embedded(address, forms + 1); i > 0; i--)
-        if (memcmp(&forms[i - 1], other, sizeof *other) == 0)
+        if (address_is_v4(&forms[i - 1]) == address_is_v4(base) &&
+            shares_prefix(&forms[i - 1], base, bits))
             return true;
     return false;
+}
+
+static unsigned subnet_bits(const struct address *own, const struct sockaddr *netmask)
+{
+    struct address mask;
+    unsigned bits = 128;
+    if (address_from_socket(netmask, &mask))
+        for (size_t i = address_is_v4(own) ? V4_AT : 0; i < sizeof mask.bytes; i++)
+            bits -= 8 - (unsigned)__builtin_popcount(mask.bytes[i]);
+    /* DHCPv6 assigns a /128, though the neighbours share the /64. */
+    return address_is_v4(own) ? bits : MIN(bits, 64);
+}
+
+const char *address_why_local(const struct address *address, const struct ifaddrs *interfaces)
+{
+    const char *what = NULL;
+    for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next) {
+        struct address own, peer;
+        if (!address_from_socket(at->ifa_addr, &own))
+            continue;
+        if (leads_to(address, &own, 128))
+            return "one of the host's own addresses";
+        unsigned bits = subnet_bits(&own, at->ifa_netmask);
+        /* Where an address has a peer, as on a point-to-point link, the mask is the peer's. */
+        if (leads_to(address, &own, bits) ||
+            (address_from_socket(at->ifa_dstaddr, &peer) && leads_to(address, &peer, bits)))
+            what = "an address on one of the host's own subnets";
+    }
+    return what;
 }

@@ -1,6 +1,7 @@
 /* IP addresses, and which of them are public. Pure functions. */
 #pragma once
 
+#include <ifaddrs.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/socket.h>
@@ -29,5 +30,5 @@ bool address_in_range(const struct address *address, const char *range);
 /* NULL for a public address. Otherwise what it is, such as "a loopback address". */
 const char *address_why_not_public(const struct address *address);
 
-/* True if `address` is `other`, or is an IPv6 form that carries it. */
-bool address_leads_to(const struct address *address, const struct address *other);
+/* NULL unless it leads to an address of one of `interfaces`, or to a neighbour on its subnet. */
+const char *address_why_local(const struct address *address, const struct ifaddrs *interfaces);

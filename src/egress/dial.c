@@ -154,10 +154,7 @@ static void connect_to(void *user, const struct answer *answer)
 static const char *why_not_dialled(const struct address *address, const struct ifaddrs *own)
 {
     const char *what = address_why_not_public(address);
-    for (struct address mine; own && !what; own = own->ifa_next)
-        if (address_from_socket(own->ifa_addr, &mine) && address_leads_to(address, &mine))
-            what = "one of the host's own addresses";
-    return what;
+    return what ? what : address_why_local(address, own);
 }
 
 static struct ruling judge_addresses(const struct answer *answer)

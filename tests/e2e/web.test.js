@@ -1,5 +1,6 @@
 // Web mode against mocks, in a network namespace with no route out.
 import crypto from 'node:crypto';
+import http from 'node:http';
 import { HOST_ADDRESS, echoServer, privateNetwork } from '../lib/network.js';
 import { assert, eventually, test } from '../lib/world.js';
 
@@ -111,6 +112,30 @@ test("the host's loopback, its own addresses and the LAN are refused unless gran
   assertBlocked(await granted.run(`${CURL} -k https://lan.example.com/`), 'lan.example.com', 443, /not among/);
   assertBlocked(await granted.run(`${CURL} http://10.9.0.1/`), '10.9.0.1', 80, /private address/);
   assertBlocked(await granted.run(`${CURL} example.com`), 'example.com', 0, /not among/);
+});
+
+test("the host's public subnets are refused unless granted, from when it joins them", { needs: 'native' }, async (world) => {
+  const net = await privateNetwork(world);
+  await net.configure('ip route add local 2001:db8::/32 dev lo');
+  await net.listen(http.createServer((request, response) => response.end('hello')), '::', 8080);
+  const box = await webBox(world, ['--web-ports', '8080']);
+  const visit = (from, host) => from.run(`${CURL} -f -x 127.0.0.53:3128 'http://${host}:8080/'`);
+  const neighbours = ['203.0.113.70', '[2001:db8:0:1::7]'], strangers = ['203.0.113.130', '[2001:db8:0:2::7]'];
+  const reaches = async (from, hosts) => {
+    for (const host of hosts) assert.equal((await visit(from, host)).stdout, 'hello');
+  };
+  await reaches(box, [...neighbours, ...strangers]);
+
+  await net.configure('ip address add 203.0.113.65/26 dev lo && ip address add 2001:db8:0:1::1/64 dev lo');
+  net.names.set('printer.example.com', ['203.0.113.70']);
+  for (const host of [...neighbours, 'printer.example.com']) {
+    assert.match((await visit(box, host)).blocked?.[0].reason ?? 'allowed', /host's own subnets.*--allow-private/);
+  }
+  await reaches(box, strangers);
+  await reaches(await webBox(world, ['--allow-private', neighbours.map((host) => `${host}:8080`).join()]), neighbours);
+
+  await net.configure('ip address delete 203.0.113.65/26 dev lo && ip address delete 2001:db8:0:1::1/64 dev lo');
+  await reaches(box, neighbours);
 });
 
 test('each request on a kept-alive connection is judged', { needs: 'native' }, async (world) => {

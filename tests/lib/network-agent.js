@@ -1,4 +1,5 @@
 // Runs inside a test's network namespace, and hands sockets made there to network.js.
+import { exec } from 'node:child_process';
 import dgram from 'node:dgram';
 import net from 'node:net';
 
@@ -12,6 +13,8 @@ process.on('message', ({ id, ...request }) => {
     dns.send(Buffer.from(request.reply, 'hex'), request.to.port, request.to.address);
   } else if (request.dns) {
     dns.bind(53, request.dns, () => process.send({ id }));
+  } else if (request.command) {
+    exec(request.command, (error) => process.send({ id, error: error?.message }));
   } else if (request.listen) {
     const server = net.createServer().on('error', report);
     server.listen(request.listen, () => process.send({ id }, server, () => server.close()));

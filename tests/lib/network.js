@@ -103,6 +103,11 @@ class Network {
     return sockets;
   }
 
+  /** Runs a shell command that changes the namespace, such as `ip address add`. */
+  configure(command) {
+    return this.ask({ command });
+  }
+
   /** A connected socket, as a program on the "host" would have. */
   connect(host, port) {
     return this.ask({ connect: { host, port } });

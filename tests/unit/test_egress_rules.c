@@ -55,6 +55,61 @@ TEST(special_ranges_are_refused_to_their_edges)
                 is_public, true);
 }
 
+struct interface {
+    struct ifaddrs entry;
+    struct sockaddr_storage own, mask, peer;
+};
+
+static struct sockaddr *as_socket(const char *text, struct sockaddr_storage *out)
+{
+    if (!text)
+        return NULL;
+    struct address address = parsed(text);
+    address_to_socket(&address, 0, out);
+    return (struct sockaddr *)out;
+}
+
+static void make_interface(struct interface *out, const char *own, const char *mask,
+                           const char *peer)
+{
+    out->entry = (struct ifaddrs){ .ifa_addr = as_socket(own, &out->own),
+                                   .ifa_netmask = as_socket(mask, &out->mask),
+                                   .ifa_dstaddr = as_socket(peer, &out->peer) };
+}
+
+static bool is_local(const char *text)
+{
+    static const char *const rows[][3] = {
+        { NULL }, /* A device with no address. */
+        { "198.51.100.77", "255.255.255.0", "198.51.100.255" },
+        { "203.0.113.70", "255.255.255.224" },
+        { "192.0.2.1", "255.255.255.255", "192.0.2.200" },
+        { "2001:db8:0:1::5", "ffff:ffff:ffff:ffff::" },
+        { "2001:db8:0:3::5", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff" },
+        { "2001:db8:7::5", "ffff:ffff:ffff:ff00::" },
+        { "::1", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff" }, /* Its /64 holds mapped IPv4. */
+    };
+    struct interface all[COUNT_OF(rows)];
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        make_interface(&all[i], rows[i][0], rows[i][1], rows[i][2]);
+        all[i].entry.ifa_next = i + 1 < COUNT_OF(rows) ? &all[i + 1].entry : NULL;
+    }
+    struct address address = parsed(text);
+    return address_why_local(&address, &all[0].entry) != NULL;
+}
+
+TEST(the_hosts_subnets_are_refused_to_their_edges)
+{
+    expect_each("198.51.100.0 198.51.100.77 198.51.100.255 203.0.113.64 203.0.113.95 192.0.2.1 "
+                "192.0.2.200 ::ffff:198.51.100.9 64:ff9b::198.51.100.9 2002:c633:6409::1 "
+                "2001:db8:0:1:: 2001:db8:0:1:ffff:ffff:ffff:ffff 2001:db8:0:3::6 2001:db8:7:ff::1",
+                is_local, true);
+    expect_each("198.51.99.255 198.51.101.0 203.0.113.63 203.0.113.96 192.0.2.2 192.0.2.201 "
+                "64:ff9b::198.51.101.9 2001:db8::ffff:ffff:ffff:ffff 2001:db8:0:2:: "
+                "2001:db8:0:4:: 2001:db8:7:100::",
+                is_local, false);
+}
+
 /* The same rule in other terms. */
 static bool octets_are_public(unsigned a, unsigned b, unsigned c, unsigned d)
 {
@@ -68,19 +123,20 @@ TEST(every_ipv6_form_is_judged_as_the_ipv4_address_in_it)
 {
     static const char *const forms[] = { "::ffff:%x:%x", "64:ff9b::%x:%x", "2002:%x:%x::1",
                                          "2001:db8::5efe:%x:%x", "2001:db8::200:5efe:%x:%x" };
-    struct address other = parsed("2600::1");
+    struct interface own, other;
+    make_interface(&other, "2600::1", "ffff:ffff:ffff:ffff::", NULL);
     for (unsigned high = 0; high <= UINT16_MAX; high++) {
         char text[64];
         unsigned low = next_random() & UINT16_MAX;
         bool expected = octets_are_public(high >> 8, high & 255, low >> 8, low & 255);
         snprintf(text, sizeof text, "%u.%u.%u.%u", high >> 8, high & 255, low >> 8, low & 255);
-        struct address plain = parsed(text);
+        make_interface(&own, text, "255.255.255.255", NULL);
         expect_each(text, is_public, expected);
         snprintf(text, sizeof text, forms[next_random() % COUNT_OF(forms)], high, low);
         struct address form = parsed(text);
         expect_each(text, is_public, expected);
-        assert_true(address_leads_to(&form, &plain));
-        assert_false(address_leads_to(&form, &other));
+        assert_non_null(address_why_local(&form, &own.entry));
+        assert_null(address_why_local(&form, &other.entry));
     }
 }
 
@@ -233,6 +289,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(special_ranges_are_refused_to_their_edges),
+        cmocka_unit_test(the_hosts_subnets_are_refused_to_their_edges),
         cmocka_unit_test(every_ipv6_form_is_judged_as_the_ipv4_address_in_it),
         cmocka_unit_test(a_host_has_one_spelling),
         cmocka_unit_test(patterns_match_whole_labels_and_narrowing_never_widens),

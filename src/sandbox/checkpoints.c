@@ -97,6 +97,23 @@ static int freeze(struct sandbox *sandbox, const struct backend *backend, bool *
     return backend->freeze(sandbox->store, sandbox->dir_fd, &sandbox->record, err);
 }
 
+/* The new snapshot lies over the one that it replaces, and would keep every rewritten file of that.
+ * The saved record names the old checkpoint until the caller saves the merged one. */
+static int drop_replaced(struct sandbox *sandbox, const struct backend *backend, int index,
+                         struct error *err)
+{
+    struct record *record = &sandbox->record;
+    if (discover_save(sandbox, err) < 0)
+        return error_result(err);
+    forget(record, index);
+    scoped_free char *frozen = xstrdup(record->snapshot);
+    /* If this fails, the space is only freed later. */
+    backend->compact(sandbox->store, sandbox->dir_fd, record, &(struct error){ 0 });
+    if (!record->snapshot) /* This backend's snapshots do not lie over each other. */
+        record->snapshot = take(frozen);
+    return 0;
+}
+
 static int add(struct sandbox *sandbox, const struct backend *backend, const char *name,
                bool replace, bool *stopped, struct error *err)
 {
@@ -109,10 +126,9 @@ static int add(struct sandbox *sandbox, const struct backend *backend, const cha
     if (index < 0 && record->checkpoints.count >= CHECKPOINTS_MAX)
         return fail(err, EDQUOT, "sandbox '%s' has %d checkpoints, the most allowed; delete one",
                     record->id, CHECKPOINTS_MAX);
-    if (freeze(sandbox, backend, stopped, err) < 0)
+    if (freeze(sandbox, backend, stopped, err) < 0 ||
+        (index >= 0 && drop_replaced(sandbox, backend, index, err) < 0))
         return error_result(err);
-    if (index >= 0)
-        forget(record, index);
     if (sandbox->caller->context->from_tool && !record->made_by_model)
         strings_add(&record->model_checkpoints, name);
     strings_add(&record->checkpoints, name);

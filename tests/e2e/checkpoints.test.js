@@ -140,6 +140,45 @@ test('deleting the last checkpoint frees the files that were deleted since', { n
   assert.equal(await box.sh('ls; cat small'), 'small\nkept\nmore\n');
 });
 
+test('a checkpoint that is replaced again and again holds one copy, and what shares its layers stays whole', { needs: 'native' }, async (world) => {
+  const server = await world.mcp();
+  const box = await server.create();
+  await box.sh('echo base > data; touch doomed');
+  await save(box, 'base');
+  let fork;
+  for (let i = 0; i < 12; i++) {
+    await box.sh(`echo ${i} > data; rm -f doomed; touch mark${i}`);
+    await save(box, 'latest', { replace: true });
+    if (i === 4) fork = await server.create({ from: `${box.id}@latest` });
+  }
+  const copies = () => new Set(`${spawnSync('find', [world.state, '-name', 'data', '-type', 'f', '-printf', '%i ']).stdout}`.trim().split(' ')).size;
+  await eventually(() => copies() === 3, 'only the copies of base, latest and the fork to be left', 30_000);
+  const look = (one) => one.sh('cat data; ls | wc -l');
+  assert.equal(await look(fork), '4\n6\n');
+  await restore(box, 'base');
+  assert.equal(await look(box), 'base\n2\n');
+  await restore(box, 'latest');
+  assert.equal(await look(box), '11\n13\n');
+});
+
+test('killing the replacement of a checkpoint leaves the old one or the new one', { needs: 'native' }, async (world) => {
+  const random = seeded();
+  const sh = (id, command) => world.ok(['exec', id, '--', 'sh', '-c', command]);
+  await world.ok(['create', 'box']);
+  await sh('box', 'echo kept > old; echo 0 | tee a > b');
+  await world.ok(['checkpoint', 'box', 'one']);
+  for (let i = 1; i <= 12; i++) {
+    await sh('box', `echo ${i} | tee a > b`);
+    const child = world.spawn(['checkpoint', '--replace', 'box', 'one']);
+    await sleep(random.below(40));
+    child.kill('SIGKILL');
+    await child.done;
+    assert.equal(await sh('box', 'cat old a b'), `kept\n${i}\n${i}\n`);
+    await world.ok(['restore', 'box', 'one']);
+    assert.match(await sh('box', 'cat old a b'), /^kept\n(\d+)\n\1\n$/);
+  }
+});
+
 test('a folder from before a checkpoint is renamed with all that it has', { needs: 'native' }, async (world) => {
   const box = await (await world.mcp()).create();
   await box.sh('mkdir -p old/in/most other; echo a > old/in/most/f; ln -s f old/in/most/l; mkfifo old/p; ' +

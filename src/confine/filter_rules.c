@@ -256,6 +256,10 @@ static void allow_in_worker(scmp_filter_ctx filter)
              SCMP_A2(SCMP_CMP_MASKED_EQ, O_ACCMODE | O_CREAT | O_TRUNC, 0));
     allow_if(filter, SCMP_SYS(ioctl), INT_IS(1, FIONREAD));
     allow_network_sockets(filter);
+    /* To learn who has connected to a published port. */
+    code_check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2, INT_IS(0, AF_NETLINK),
+                                INT_IS(2, NETLINK_SOCK_DIAG)),
+               "socket");
 }
 
 typedef void rule_adder(scmp_filter_ctx filter);

@@ -6,6 +6,7 @@ host_sources += files(
   'limit_watch.c',
   'published.c',
   'refusals.c',
+  'socket_owner.c',
   'sockets.c',
   'supervisor.c',
   'supervisor_net.c',

@@ -1,12 +1,16 @@
-/* Ports of the sandbox that are forwarded to the host's loopback, until the box stops. */
+/* Ports of the sandbox that are forwarded to the host's loopback, for the user's own processes,
+ * until the box stops. */
 #pragma once
 
 #include "link/link.h"
 
 struct published;
 
-/* `visited` runs for each connection. */
+/* `visited` runs for each connection that is let in. */
 struct published *published_new(struct link *link, void (*visited)(void *user), void *user);
+
+/* The host in the URL of each of its ports. No other sandbox or server has it. */
+const char *published_host(const struct published *published);
 
 /* Returns the host's port, which is the same each time. */
 int published_add(struct published *published, uint16_t port, struct error *err);

@@ -221,6 +221,7 @@ int worker_net_publish(struct client *client, struct error *err)
     if (port < 0)
         return port;
     message_begin(&reply, MESSAGE_OK);
+    message_add_text(&reply, FIELD_HOST, published_host(worker->published));
     message_add_number(&reply, FIELD_PORT, (uint64_t)port);
     client_reply(client, &reply);
     return 0;

@@ -17,7 +17,7 @@ enum net_message_type {
 
     /* A front end's first message to the keeper. */
     KEEPER_NETWORK = 115,
-    KEEPER_PUBLISH = 116,
+    KEEPER_PUBLISH = 117, /* 116 opened the port to every user, on 127.0.0.1. */
 
     /* Between the keeper's two processes. */
     NET_AUDIT = 120,

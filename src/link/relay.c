@@ -53,6 +53,11 @@ static void pass_to_channel(struct relay *relay)
 {
     if (!channel_room(relay->channel))
         return;
+    if (relay->options.admit && !relay->totals.from_socket &&
+        !relay->options.admit(relay->options.user, relay->fd)) {
+        relay->socket_ended = relay->socket_shut = true;
+        return;
+    }
     ssize_t got = channel_write_from(relay->channel, relay->fd, relay->options.lend);
     if (got > 0) {
         relay->totals.from_socket += (uint64_t)got;

@@ -18,6 +18,9 @@ struct relay_options {
     void *user;
     /* For channel_write_from(). Never where a guest would be lent the pages of a host's file. */
     bool lend;
+    /* Optional. Runs when the socket first has input, none of which has been passed on. False ends
+     * the relay. */
+    bool (*admit)(void *user, int fd);
 };
 
 /* Takes the channel and `fd`, a non-blocking socket. Input waiting on the channel goes first. */

@@ -185,7 +185,7 @@ int network_change(struct sandbox *sandbox, const char *mode, const struct strin
     return error_result(err);
 }
 
-int network_publish(struct sandbox *sandbox, unsigned port, struct error *err)
+int network_publish(struct sandbox *sandbox, unsigned port, struct endpoint *out, struct error *err)
 {
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
@@ -194,7 +194,11 @@ int network_publish(struct sandbox *sandbox, unsigned port, struct error *err)
     message_add_number(&request, FIELD_PORT, port);
     if (sandbox_ask_keeper(sandbox, &request, &wire, &reply, err) < 0)
         return error_result(err);
-    return (uint16_t)message_number(&reply, FIELD_PORT);
+    const char *host = message_text(&reply, FIELD_HOST);
+    if (!host || !host_parse(bytes_of(host), &out->host))
+        return fail(err, EPROTO, "the sandbox's keeper named no host for the port");
+    out->port = (uint16_t)message_number(&reply, FIELD_PORT);
+    return 0;
 }
 
 /* Grants */

@@ -1,6 +1,7 @@
 /* A sandbox's network, within the operator's ceiling. */
 #pragma once
 
+#include "egress/host.h"
 #include "sandbox/sandbox.h"
 
 /* Fills in a new sandbox's policy. A NULL mode or list is the operator's. */
@@ -21,8 +22,9 @@ void network_host_ceiling(const struct settings *settings, const struct record *
 int network_change(struct sandbox *sandbox, const char *mode, const struct strings *allow_hosts,
                    struct error *err);
 
-/* Returns the port of the host's loopback that leads to `port` until the box stops. */
-int network_publish(struct sandbox *sandbox, unsigned port, struct error *err);
+/* Gives the place on the host's loopback that leads to `port` until the box stops. */
+int network_publish(struct sandbox *sandbox, unsigned port, struct endpoint *out,
+                    struct error *err);
 
 /* Adds to a KEEPER_DIAL and a GUEST_JOB_START what lets that one job reach `hosts`, whatever the
  * sandbox's mode. It includes the --allow-private services on those

@@ -26,14 +26,18 @@ static int publish_port(struct call *call, struct error *err)
 {
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     unsigned port = (unsigned)arg_count(call->args, "port");
-    if (call_open_sandbox(call, &sandbox, err) < 0)
+    struct endpoint at;
+    if (call_open_sandbox(call, &sandbox, err) < 0 || network_publish(&sandbox, port, &at, err) < 0)
         return error_result(err);
-    int host_port = network_publish(&sandbox, port, err);
-    if (host_port < 0)
-        return host_port;
     json_put_number(call->audit, "port", port);
-    json_put_number(call->audit, "host_port", (uint64_t)host_port);
-    json_put(call->result, "url", json_format("http://127.0.0.1:%d", host_port));
+    json_put_number(call->audit, "host_port", at.port);
+    struct endpoint_text place = endpoint_text(&at, 0);
+    json_put(call->result, "url", json_format("http://%s", place.text));
+    if (getenv("SSH_CONNECTION"))
+        call_add_note(call,
+                      "cubby runs over SSH. To open the URL on their own computer, the user adds "
+                      "`-L %s:%s` to ssh.",
+                      place.text, place.text);
     scoped_free char *number = xformat("%u", port);
     const struct network_policy *policy = &sandbox.record.network;
     if (policy->mode == NETWORK_WEB && strings_contain(&policy->web_ports, number))

@@ -111,7 +111,7 @@ while frame := link.recv(9999):
     link.sendall(bytes([0x81, len(frame) - 6]) + frame[6:].upper())`] });
   await box.sh('until test -e up; do sleep 0.05; done');
   const { url } = await box.call('sandbox_publish', { port: 8000 });
-  const socket = await net.connect('127.0.0.1', Number(new URL(url).port));
+  const socket = await net.connect(new URL(url).hostname, Number(new URL(url).port));
   world.cleanups.push(() => socket.destroy());
   const exchange = async (text) => {
     socket.write(text, 'latin1');

@@ -45,18 +45,18 @@ def report(work: str, ours: float, baseline: str, theirs: float, target: str = "
 
 def own_statuses() -> dict[int, dict[str, str]]:
     """The fields of /proc/PID/status for this run's live cubby processes."""
-    marker = f"CUBBY_STATE_DIR={os.environ['CUBBY_STATE_DIR']}".encode()
+    state = os.environ["CUBBY_STATE_DIR"]
     status: dict[int, dict[str, str]] = {}
     ours: set[int] = set()
     for folder in Path("/proc").glob("[0-9]*"):
         try:
             lines = (folder / "status").read_text().splitlines()
             status[int(folder.name)] = dict(line.split(":", 1) for line in lines)
-            if marker in (folder / "environ").read_bytes().split(b"\0"):
+            if any(os.path.realpath(fd) == state for fd in (folder / "fd").iterdir()):
                 ours.add(int(folder.name))
         except OSError:
             continue
-    for _ in range(2):  # The guest and its children have no environment.
+    for _ in range(2):  # The worker and the guest do not hold the state directory open.
         ours |= {pid for pid, fields in status.items() if int(fields["PPid"]) in ours}
     return {pid: status[pid] for pid in ours if status[pid]["Name"].strip().startswith("cubby")
             and "VmHWM" in status[pid]}

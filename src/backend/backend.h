@@ -85,6 +85,8 @@ struct backend {
     enum carriage carriage;
     bool host_folders;      /* It can show --read and --project. */
     const char *why_no_nat; /* If it has no nat(). */
+    /* Optional. The variables that its programs need in a keeper (keeper/environment.c). */
+    const char *variables;
 
     /* In a front end. */
 

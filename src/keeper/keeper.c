@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "keeper/custody.h"
+#include "keeper/environment.h"
 #include "keeper/sockets.h"
 #include "keeper/supervisor.h"
 
@@ -47,7 +48,8 @@ int keeper_stop(int dir_fd, struct error *err)
 }
 
 /* Runs `cubby keeper`, which forks and returns at once so that we have no child to look after. */
-static int spawn_keeper(const char *state, const char *id, const int fds[KEEPER_FDS])
+static int spawn_keeper(const char *state, const char *id, const struct strings *env,
+                        const int fds[KEEPER_FDS])
 {
     char *argv[] = { "cubby", "keeper", (char *)state, (char *)id, NULL };
     posix_spawn_file_actions_t actions;
@@ -64,7 +66,8 @@ static int spawn_keeper(const char *state, const char *id, const int fds[KEEPER_
             posix_spawn_file_actions_addopen(&actions, i, "/dev/null", O_RDWR, 0);
     posix_spawn_file_actions_addclosefrom_np(&actions, KEEPER_FDS);
     pid_t pid;
-    errno = posix_spawn(&pid, "/proc/self/exe", &actions, NULL, argv, environ);
+    errno = posix_spawn(&pid, "/proc/self/exe", &actions, NULL, argv,
+                        env->items ? env->items : (char *[]){ NULL });
     int failed = errno;
     posix_spawn_file_actions_destroy(&actions);
     if (!failed)
@@ -73,21 +76,27 @@ static int spawn_keeper(const char *state, const char *id, const int fds[KEEPER_
     return failed ? -1 : 0;
 }
 
-static int fork_keeper(const struct box_spec *spec, bool hasty, int fds[KEEPER_FDS])
+static int fork_keeper(const struct box_spec *spec, const struct backend *backend,
+                       int fds[KEEPER_FDS])
 {
     pid_t pid = fork();
     if (pid != 0)
         return MIN(pid, 0);
+    environment_reduce_to_supervisor(backend);
     fds[0] = fds[1] = fds[2] = open("/dev/null", O_RDWR | O_CLOEXEC);
     if (fds[0] >= 0 && fd_arrange(fds, KEEPER_FDS) == 0)
-        supervisor_run(
-            &(struct supervision){ spec->store->path, spec->record->id, spec->record, hasty });
+        supervisor_run(&(struct supervision){ spec->store->path, spec->record->id, spec->record });
     _exit(0);
 }
 
 int keeper_start(const struct box_spec *spec, enum keeper_birth birth, struct box_report *report,
                  struct error *err)
 {
+    scoped_strings env = { 0 };
+    const struct backend *backend = backend_find(spec->record->backend, err);
+    if (!backend)
+        return error_result(err);
+    environment_for_supervisor(backend, &env);
     /* Taken here and handed over, so that no second keeper can start if we are killed now. */
     scoped_fd running = store_claim_running(spec->dir_fd, err);
     scoped_fd reader = -1, writer = -1;
@@ -96,8 +105,8 @@ int keeper_start(const struct box_spec *spec, enum keeper_birth birth, struct bo
     if (fd_pipe(&reader, &writer) < 0)
         return fail(err, errno, "cannot start the keeper: %m");
     int fds[KEEPER_FDS] = { -1, -1, -1, [READY_FD] = writer, [RUNNING_FD] = running };
-    if ((birth == KEEPER_SPAWN ? spawn_keeper(spec->store->path, spec->record->id, fds)
-                               : fork_keeper(spec, birth == KEEPER_FORK_HASTY, fds)) < 0)
+    if ((birth == KEEPER_SPAWN ? spawn_keeper(spec->store->path, spec->record->id, &env, fds)
+                               : fork_keeper(spec, backend, fds)) < 0)
         return fail(err, errno, "cannot start the keeper: %m");
     fd_drop(&writer);
     fd_drop(&running);
@@ -115,7 +124,9 @@ int keeper_start(const struct box_spec *spec, enum keeper_birth birth, struct bo
 
 void keeper_sweep_later(const struct store *store)
 {
-    spawn_keeper(store->path, NULL, (const int[]){ -1, -1, -1, -1, -1 });
+    scoped_strings env = { 0 };
+    environment_for_sweeper(store, &env);
+    spawn_keeper(store->path, NULL, &env, (const int[]){ -1, -1, -1, -1, -1 });
 }
 
 int keeper_main(int argc, char **argv)

@@ -5,10 +5,11 @@
 
 enum keeper_birth {
     KEEPER_SPAWN,
-    KEEPER_FORK, /* With no exec, which is quicker. It is for a short-lived, one-thread caller. */
-    /* The same, for a caller that makes a request at once. It may return when the guest is running
-     * and has yet to answer. If it never does, the request is not taken, as by a stopped box. */
-    KEEPER_FORK_HASTY,
+    /* With no exec, which is quicker, but leaves the keeper a copy of the caller's memory and
+     * arguments. It is for a one-thread caller that has no secret there and makes a request at
+     * once, and for a backend with await(). It returns when the guest is running and has yet to
+     * answer. If it never does, the request is not taken, as by a stopped box. */
+    KEEPER_FORK,
 };
 
 /* Starts one and waits until its guest answers. The caller holds the sandbox's lock, and has saved

@@ -1,6 +1,7 @@
 host_sources += files(
   'custody.c',
   'deadlines.c',
+  'environment.c',
   'keeper.c',
   'lifeline.c',
   'limit_watch.c',

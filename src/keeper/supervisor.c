@@ -23,6 +23,7 @@
 #include "base/clock.h"
 #include "base/loop.h"
 #include "keeper/custody.h"
+#include "keeper/environment.h"
 #include "keeper/keeper.h"
 #include "keeper/limit_watch.h"
 #include "keeper/sockets.h"
@@ -246,6 +247,7 @@ static int start_worker(struct supervisor *self, struct error *err)
         (self->worker = fork()) < 0)
         return fail(err, errno, "cannot start the keeper's worker: %m");
     if (self->worker == 0) {
+        environment_reduce_to_worker();
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == supervisor &&
             fd_close_others((int[]){ requests, theirs }, 2) == 0)
             worker_run(&self->record, self->backend->carriage, requests, theirs);
@@ -282,7 +284,7 @@ static int start(struct supervisor *self, const struct supervision *task, struct
     store_clear_stop_note(self->spec.dir_fd);
     if (start_box(self, err) < 0)
         return error_result(err);
-    if (task->hasty && self->backend->await)
+    if (task->record)
         report_readiness(self, NULL);
     return 0;
 }

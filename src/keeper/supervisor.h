@@ -14,8 +14,7 @@ struct readiness {
 
 struct supervision {
     const char *state_path, *id;
-    const struct record *record; /* The saved record, if it is in memory already. */
-    bool hasty;                  /* See KEEPER_FORK_HASTY. */
+    const struct record *record; /* Only with KEEPER_FORK: the saved record. */
 };
 
 /* Keeps the sandbox until it stops. */

@@ -21,8 +21,8 @@ int sandbox_boot(struct sandbox *sandbox, struct error *err)
     context->prepared = true;
     pthread_mutex_unlock(&context->lock);
     struct box_spec spec = sandbox_spec(sandbox);
-    enum keeper_birth fork = sandbox->used_at_once ? KEEPER_FORK_HASTY : KEEPER_FORK;
-    if (keeper_start(&spec, context->fork_keepers ? fork : KEEPER_SPAWN, &sandbox->report, err) < 0)
+    bool fork = sandbox->used_at_once && backend->await && !context->settings->has_secrets;
+    if (keeper_start(&spec, fork ? KEEPER_FORK : KEEPER_SPAWN, &sandbox->report, err) < 0)
         return fail_context(err, "cannot start the sandbox");
     return 0;
 }

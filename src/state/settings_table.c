@@ -246,5 +246,6 @@ int settings_complete(struct settings *settings, struct error *err)
         vmware_password(settings->vmware.password_file, &(struct error){ 0 });
     if (password)
         audit_hide(password);
+    settings->has_secrets = password || settings_source(settings, "env");
     return settings_complete_network(settings, err);
 }

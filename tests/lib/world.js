@@ -217,11 +217,11 @@ export class World {
     return fs.existsSync(full) ? fs.readdirSync(full) : [];
   }
 
-  /** This world's cubby processes, and everything beneath them. */
+  /** This world's cubby processes, and everything beneath them. Even a keeper has ASAN_OPTIONS. */
   processes() {
     const all = processes();
     const mine = new Set(all.filter((one) => one.name.startsWith('cubby') &&
-      one.environ.includes(`TEST_WORLD=${this.dir}`)).map((one) => one.pid));
+      one.environ.some((item) => item.startsWith(`ASAN_OPTIONS=log_path=${this.dir}/`))).map((one) => one.pid));
     for (let size = 0; size !== mine.size;) {
       size = mine.size;
       for (const one of all) if (mine.has(one.parent)) mine.add(one.pid);

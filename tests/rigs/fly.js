@@ -64,7 +64,7 @@ async function startReal({ TEST_FLY_APP, TEST_FLY_IMAGE, FLY_API_TOKEN, PATH }) 
   await listen(`${dir}/api`, (request, response) => request.pipe(
     https.request({ host, path: request.url, method: request.method, headers: { ...request.headers, host } },
       (reply) => reply.pipe(response.writeHead(reply.statusCode, reply.headers))).on('error', () => response.destroy())));
-  const env = writeProgram(dir, `HOME='${dir}' PATH='${PATH}' exec env -u TEST_WORLD nsenter --target ${process.pid} --net --mount flyctl`);
+  const env = writeProgram(dir, `HOME='${dir}' PATH='${PATH}' exec env -u ASAN_OPTIONS nsenter --target ${process.pid} --net --mount flyctl`);
   return {
     env: { ...env, CUBBY_FLY_APP: TEST_FLY_APP, CUBBY_IMAGE: TEST_FLY_IMAGE, FLY_API_TOKEN },
     features: FEATURES,

@@ -86,8 +86,8 @@ export async function start() {
       CUBBY_VMWARE_VMX: makeBase(dir),
       CUBBY_VMWARE_USER: 'root',
       CUBBY_VMWARE_PASSWORD: PASSWORD,
-      VMRUN_PASSWORD: PASSWORD,
-      VMRUN_CGROUPS: cgroupParents(cgroups).join(' '),
+      VMWARE_RIG_PASSWORD: PASSWORD,
+      VMWARE_RIG_CGROUPS: cgroupParents(cgroups).join(' '),
     };
     return { env, features: [...FEATURES, 'restart-keeps-files'], info: {}, stop };
   } catch (error) {
@@ -97,7 +97,7 @@ export async function start() {
 }
 
 export function enter(world) {
-  world.env.VMRUN_HOME = world.path('vmrun');
+  world.env.VMWARE_RIG_HOME = world.path('vmrun');
   world.env.CUBBY_VMWARE_CLONES_DIR = world.path('clones');
   for (const folder of ['vmrun/running', 'clones']) fs.mkdirSync(world.path(folder), { recursive: true });
 }

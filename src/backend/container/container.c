@@ -51,7 +51,7 @@ static int container_check_disk(const struct record *record, struct error *err)
 
 #define WHY_NO_NAT "an engine's network also reaches the engine's host and other containers"
 
-#define CONTAINER_BACKEND(engine)                                                                  \
+#define CONTAINER_BACKEND(engine, own_variables)                                                   \
     {                                                                                              \
         .name = (engine), .carriage = CARRIAGE_RESUMED, .probe = container_probe,                  \
         .configure = container_configure, .images = images_list, .discover = labels_discover,      \
@@ -61,8 +61,9 @@ static int container_check_disk(const struct record *record, struct error *err)
         .release = container_release, .freeze = storage_freeze, .rewind = storage_rewind,          \
         .compact = storage_compact, .settle = storage_settle, .tidy = storage_tidy,                \
         .destroy = storage_destroy, .halt = container_halt, .permits = plan_check_ceiling,         \
-        .check_disk = container_check_disk,                                                        \
+        .check_disk = container_check_disk, .variables = "SSH_AUTH_SOCK " own_variables,           \
     }
 
-const struct backend backend_docker = CONTAINER_BACKEND("docker");
-const struct backend backend_podman = CONTAINER_BACKEND("podman");
+const struct backend backend_docker = CONTAINER_BACKEND("docker", "DOCKER_*");
+const struct backend backend_podman =
+    CONTAINER_BACKEND("podman", "CONTAINER_* CONTAINERS_* PODMAN_* STORAGE_DRIVER STORAGE_OPTS");

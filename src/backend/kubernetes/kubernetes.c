@@ -43,6 +43,9 @@ static int destroy(const struct box_spec *spec, struct error *err)
 const struct backend backend_kubernetes = {
     .name = "kubernetes",
     .carriage = CARRIAGE_RESUMED,
+    /* The last four are for the clouds' credential plugins. */
+    .variables = "KUBECONFIG KUBECACHEDIR KUBECTL_* KUBERNETES_* AWS_* AZURE_* CLOUDSDK_* "
+                 "GOOGLE_APPLICATION_CREDENTIALS",
     .why_no_nat = "a pod's own network also reaches the cluster's services and its nodes",
     .probe = kubernetes_probe,
     .configure = configure,

@@ -182,6 +182,7 @@ static unsigned vmware_stop(struct box *box)
 const struct backend backend_vmware = {
     .name = "vmware",
     .carriage = CARRIAGE_NOISY,
+    .variables = VMWARE_PASSWORD_VARIABLE " VMWARE_* DISPLAY XAUTHORITY",
     .probe = vmware_probe,
     .configure = vmware_configure,
     .check_disk = refuse_disk,

@@ -2,7 +2,7 @@
 
 It always prints its errors on stdout after a line of log, ends with 255, refuses a .vmx with a
 repeated key, and leaves its stdout open in a VM that it starts. These faults are chosen in
-$VMRUN_HOME/faults.json:
+$VMWARE_RIG_HOME/faults.json:
 
     hang: [words]        a call hangs if it has one of them; `start` does so after starting the VM
     fail: {word: text}   a call that has the word fails, and {args} in the text is its arguments
@@ -121,7 +121,7 @@ def log_in(login, vmx):
         raise Failure(f"The VMware Tools are not running in the virtual machine: {vmx}")
     if "-gu" not in login:
         raise Failure("Anonymous guest operations are not allowed on this virtual machine")
-    if login["-gu"] not in ACCOUNTS or login.get("-gp") != os.environ["VMRUN_PASSWORD"]:
+    if login["-gu"] not in ACCOUNTS or login.get("-gp") != os.environ["VMWARE_RIG_PASSWORD"]:
         raise Failure("Invalid user name or password for the guest OS")
     kernel.join(note["cgroups"])
     kernel.call("setns", os.pidfd_open(note["init"]), kernel.PID | kernel.OTHERS)

@@ -25,7 +25,7 @@ VNC_KEY = "e84ad660c4721ae0"
 def make_cgroups(vm):
     """By controller, or under "" for version 2."""
     cgroups = {}
-    for item in os.environ["VMRUN_CGROUPS"].split():
+    for item in os.environ["VMWARE_RIG_CGROUPS"].split():
         controller, _, parent = item.partition(":")
         cgroups[controller] = f"{parent}/vm-{os.getpid()}"
         os.mkdir(cgroups[controller])

@@ -2,12 +2,12 @@
 
 Beside the .vmx, disks.json has the overlay layers beneath `top` and those of each snapshot. A
 linked clone names its source's folders, so it breaks if the source is deleted, as a real one does.
-$VMRUN_HOME has faults.json, a log of calls, and a note of each running VM.
+$VMWARE_RIG_HOME has faults.json, a log of calls, and a note of each running VM.
 """
 import json
 import os
 
-HOME = os.environ.get("VMRUN_HOME", "")
+HOME = os.environ.get("VMWARE_RIG_HOME", "")
 
 
 class Failure(Exception):

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/units.h"
-#include "state/audit.h"
+#include "state/audit_calls.h"
 
 #define LAST_DEFAULT 50
 #define LAST_MAX 1000000
@@ -106,6 +106,8 @@ static int show_log(struct invocation *invocation, struct error *err)
                     settings_source(&invocation->settings, "audit-log"));
     if (last && (!units_parse_decimal(last, 1, &count) || count < 1 || count > LAST_MAX))
         return fail(err, EINVAL, "--last: '%.80s' is not a number from 1 to %d", last, LAST_MAX);
+    if (audit_recover(&invocation->settings, err) < 0)
+        print_notice("some calls are missing: %s", err->text);
     scoped(selection_fini) struct selection selection = {
         .sandbox = invocation_option(invocation, "sandbox"),
         .ring = xalloc(count * sizeof(json_t *)),

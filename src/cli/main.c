@@ -7,7 +7,7 @@
 #include "keeper/keeper.h"
 #include "mcp/revision.h"
 #include "profiles/profile.h"
-#include "state/audit.h"
+#include "state/audit_calls.h"
 
 /* Sets `*words` to how many arguments name the command. */
 static const struct command *find_command(int argc, char **argv, int *words)
@@ -25,16 +25,16 @@ static const struct command *find_command(int argc, char **argv, int *words)
 static int run_logged(struct invocation *invocation, struct error *err)
 {
     const struct command *command = invocation->command;
-    const char *log = command->unlogged ? NULL : invocation->settings.audit_log;
     uint64_t began_ms = clock_now_ms();
     scoped_json *entry = invocation->audit = audit_entry("command");
     json_put(entry, "tool", json_format("cubby %s", command->name));
-    if (audit_check_writable(log, err) < 0)
+    if (!command->unlogged && audit_begin(&invocation->settings, entry, err) < 0)
         return error_result(err);
     int result = command->run(invocation, err);
     if (result >= 0 && fflush(stdout) != 0)
         result = errno == EPIPE ? 128 + SIGPIPE : fail(err, errno, "cannot write the output: %m");
-    audit_finish(log, entry, result < 0 ? err : NULL, began_ms);
+    if (!command->unlogged)
+        audit_end(&invocation->settings, entry, audit_outcome(result < 0 ? err : NULL), began_ms);
     return result;
 }
 
@@ -88,6 +88,7 @@ static int invoke(const struct command *command, int argc, char **argv, struct e
     invocation.caller = (struct caller){ .context = &invocation.context, .cancel_fd = -1 };
     int result = parse_and_run(&invocation, argc, argv, err);
     context_fini(&invocation.context);
+    audit_close();
     settings_fini(&invocation.settings);
     strings_fini(&invocation.operands);
     strings_fini(&invocation.options);

@@ -3,7 +3,7 @@
 
 #include "base/units.h"
 #include "cli/attach.h"
-#include "state/audit.h"
+#include "state/audit_calls.h"
 
 static int read_timeout(const struct invocation *invocation, uint64_t *timeout_ms,
                         struct error *err)
@@ -39,13 +39,14 @@ static int run_in(struct invocation *invocation, struct sandbox *sandbox, size_t
     if (terminal)
         strings_adopt(&env, xformat("TERM=%s", type ? type : "xterm"));
     scoped_free char *line = strings_join(&args, " ");
-    audit_add_text(invocation->audit, "args", line, invocation->settings.audit_commands,
+    audit_add_text(invocation->audit, "args", bytes_of(line), invocation->settings.audit_commands,
                    &invocation->settings.env);
     const struct job_request request = { .args = &args,
                                          .directory = invocation_option(invocation, "workdir"),
                                          .env = &env,
                                          .timeout_ms = timeout_ms };
-    if (attach_run(sandbox, &request, terminal, &outcome, err) < 0)
+    if (audit_begin(&invocation->settings, invocation->audit, err) < 0 ||
+        attach_run(sandbox, &request, terminal, &outcome, err) < 0)
         return error_result(err);
     report(invocation, &outcome);
     return outcome.exit_code;

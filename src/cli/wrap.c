@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "state/audit.h"
+#include "state/audit_calls.h"
 #include "state/settings_path.h"
 #include "wrap/learn.h"
 #include "wrap/paths.h"
@@ -131,7 +131,9 @@ static int run_wrap(struct invocation *invocation, struct error *err)
         return error_result(err);
     /* Only ever as a hash: many servers take a key as an argument. */
     scoped_free char *line = strings_join(&invocation->operands, " ");
-    audit_add_text(invocation->audit, "args", line, false, NULL);
+    audit_add_text(invocation->audit, "args", bytes_of(line), false, NULL);
+    if (audit_begin(&invocation->settings, invocation->audit, err) < 0)
+        return error_result(err);
     int status = wrap_run(&invocation->settings, &request, &result, err);
     if (status == -ENOPKG) {
         print_notice("%s", err->text);

@@ -19,11 +19,6 @@ struct endpoint_text {
     char text[HOST_MAX + 16];
 };
 
-static inline struct bytes bytes_of(const char *text)
-{
-    return (struct bytes){ text, strlen(text) };
-}
-
 /* A name or an address. Refuses what a resolver might read as a number, such as 0x7f.1. */
 bool host_parse(struct bytes text, struct host *out);
 

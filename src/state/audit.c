@@ -8,7 +8,9 @@
 #include "base/file.h"
 
 #define REVEALED_MAX (64 * KIB)
-#define SECRET_MIN 4 /* Blanking every "1" would hide the command and no secret. */
+#define RESERVE_BYTES (512 * KIB)
+#define ENDING_BYTES KIB /* More than an entry gains when its call ends. */
+#define SECRET_MIN 4     /* Blanking every "1" would hide the command and no secret. */
 
 json_t *audit_entry(const char *event)
 {
@@ -33,7 +35,8 @@ void audit_hide(const char *secret)
         strings_add(&hidden, secret);
 }
 
-json_t *audit_without_secrets(const char *text, const struct strings *variables)
+/* `text` is followed by a NUL, and may hold others. They are shown as the symbol for one. */
+static json_t *without_secrets(const char *text, size_t size, const struct strings *variables)
 {
     scoped_strings secrets = { 0 };
     strings_extend(&secrets, &hidden);
@@ -44,10 +47,12 @@ json_t *audit_without_secrets(const char *text, const struct strings *variables)
             strings_add(&secrets, value);
     }
     scoped_buffer shown = { 0 };
-    while (*text && shown.length < REVEALED_MAX) {
+    for (const char *end = text + size; text < end && shown.length < REVEALED_MAX;) {
         size_t secret = secret_length_at(text, &secrets);
         if (secret)
             buffer_append_text(&shown, "[secret]");
+        else if (!*text)
+            buffer_append_text(&shown, "\u2400");
         else
             buffer_append(&shown, text, 1);
         text += MAX(secret, 1);
@@ -55,15 +60,32 @@ json_t *audit_without_secrets(const char *text, const struct strings *variables)
     return json_text(buffer_text(&shown));
 }
 
-void audit_add_text(json_t *entry, const char *name, const char *text, bool reveal,
+json_t *audit_without_secrets(const char *text, const struct strings *variables)
+{
+    return without_secrets(text, strlen(text), variables);
+}
+
+void audit_add_text(json_t *entry, const char *name, struct bytes text, bool reveal,
                     const struct strings *variables)
 {
     char hash[SHA256_DIGEST_STRING_LENGTH];
     scoped_free char *hash_key = xformat("%s_sha256", name), *size_key = xformat("%s_bytes", name);
-    json_put(entry, hash_key, json_string(SHA256Data((const uint8_t *)text, strlen(text), hash)));
-    json_put_number(entry, size_key, strlen(text));
+    json_put(entry, hash_key, json_string(SHA256Data((const uint8_t *)text.data, text.size, hash)));
+    json_put_number(entry, size_key, text.size);
     if (reveal)
-        json_put(entry, name, audit_without_secrets(text, variables));
+        json_put(entry, name, without_secrets(text.data, text.size, variables));
+}
+
+char *audit_line(const json_t *entry)
+{
+    scoped_free char *json = json_dumps(entry, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    return xformat("%s\n", json);
+}
+
+static int refuse_log(const char *path, struct error *err)
+{
+    return fail(err, ENOTSUP, "cannot write the audit log %.600s: %s; mend it or set --audit-log",
+                path, strerror(errno));
 }
 
 static int open_log(const char *path, struct error *err)
@@ -76,17 +98,23 @@ static int open_log(const char *path, struct error *err)
         scoped_fd dir_fd = folder_make(AT_FDCWD, folder, 0700);
         fd = dir_fd < 0 ? -1 : openat(dir_fd, name, flags, 0600);
     }
-    if (fd < 0)
-        return fail(err, ENOTSUP,
-                    "cannot write the audit log %.600s: %s; mend it or set --audit-log", path,
-                    strerror(errno));
-    return fd;
+    return fd < 0 ? refuse_log(path, err) : fd;
 }
 
-int audit_check_writable(const char *path, struct error *err)
+int audit_reserve(const char *path, size_t size, struct error *err)
 {
-    scoped_fd fd = path ? open_log(path, err) : -1;
-    return path && fd < 0 ? fd : 0;
+    struct stat log;
+    scoped_fd fd = open_log(path, err);
+    if (fd < 0)
+        return fd;
+    if (fstat(fd, &log) < 0 || !S_ISREG(log.st_mode))
+        return write(fd, "", 0) < 0 ? refuse_log(path, err) : 0;
+    off_t room = log.st_blocks * 512 - log.st_size, needed = (off_t)(size + ENDING_BYTES);
+    if (room >= (off_t)RESERVE_BYTES / 2 ||
+        fallocate(fd, FALLOC_FL_KEEP_SIZE, log.st_size, RESERVE_BYTES) == 0 || room >= needed ||
+        fallocate(fd, FALLOC_FL_KEEP_SIZE, log.st_size, needed) == 0)
+        return 0;
+    return errno == ENOSPC || errno == EDQUOT ? refuse_log(path, err) : 0;
 }
 
 static bool rotate(const char *path)
@@ -104,8 +132,7 @@ int audit_write(const char *path, const json_t *entry, struct error *err)
 {
     if (!path)
         return 0;
-    scoped_free char *json = json_dumps(entry, JSON_COMPACT | JSON_REAL_PRECISION(15));
-    scoped_free char *line = xformat("%s\n", json);
+    scoped_free char *line = audit_line(entry);
     for (;;) {
         struct stat held, named;
         scoped_fd fd = open_log(path, err);
@@ -121,22 +148,10 @@ int audit_write(const char *path, const json_t *entry, struct error *err)
             fchmod(fd, 0600);
         if (fd_write_all(fd, line, strlen(line)) == 0)
             return 0;
-        error_set(err, errno, "cannot write the audit log %.600s: %m", path);
+        refuse_log(path, err);
         /* Half a line would spoil the next one too. */
         if (ftruncate(fd, held.st_size) < 0)
             error_append(err, " (its last line may be cut short)");
         return error_result(err);
     }
-}
-
-void audit_finish(const char *path, json_t *entry, const struct error *failure, uint64_t began_ms)
-{
-    struct error err;
-    const char *outcome = !failure                     ? "ok"
-                          : failure->code == ECANCELED ? "cancelled"
-                                                       : error_kind(failure);
-    json_put(entry, "outcome", json_string(outcome));
-    json_put_number(entry, "duration_ms", clock_now_ms() - began_ms);
-    if (audit_write(path, entry, &err) < 0)
-        fprintf(stderr, "cubby: %s\n", err.text);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "link/message.h"
 #include "state/json.h"
 
 #define AUDIT_VERSION 1
@@ -14,7 +15,7 @@ json_t *audit_entry(const char *event);
 
 /* Adds NAME_sha256 and NAME_bytes, and with `reveal` also the text itself as NAME, with the values
  * of `variables` (NAME=VALUE, or a NAME from our environment) blanked out. */
-void audit_add_text(json_t *entry, const char *name, const char *text, bool reveal,
+void audit_add_text(json_t *entry, const char *name, struct bytes text, bool reveal,
                     const struct strings *variables);
 
 /* The first 64 KiB of `text`, blanked out in that way. */
@@ -23,10 +24,12 @@ json_t *audit_without_secrets(const char *text, const struct strings *variables)
 /* Has both blank out this too, from now on. Only before any thread starts. */
 void audit_hide(const char *secret);
 
-/* Each does nothing for a NULL path. */
-int audit_check_writable(const char *path, struct error *err);
+/* The entry as it stands in the log, with its newline. The caller frees it. */
+char *audit_line(const json_t *entry);
+
+/* Does nothing for a NULL path. A call's entry goes through audit_calls.h instead. */
 int audit_write(const char *path, const json_t *entry, struct error *err);
 
-/* Adds the outcome and the duration, and writes the entry. `failure` is NULL for success. Only its
- * kind is logged, since its text may quote anything. If the write fails, says so on stderr. */
-void audit_finish(const char *path, json_t *entry, const struct error *failure, uint64_t began_ms);
+/* Fails unless the log can be written and has room for an entry of about `size` bytes. It keeps
+ * blocks in hand, so that calls are still logged on a disk that has filled. */
+int audit_reserve(const char *path, size_t size, struct error *err);

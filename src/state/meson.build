@@ -1,5 +1,6 @@
 host_sources += files(
   'audit.c',
+  'audit_calls.c',
   'groups/container.c',
   'groups/desktop.c',
   'groups/fly.c',

@@ -4,7 +4,7 @@
 
 #include "base/base64.h"
 #include "base/clock.h"
-#include "state/audit.h"
+#include "state/audit_calls.h"
 
 int call_open_sandbox(struct call *call, struct sandbox *sandbox, struct error *err)
 {
@@ -51,7 +51,8 @@ static void audit_arguments(const struct tool *tool, const struct call *call)
         arg_texts(call->args, param->name, &words);
         scoped_free char *joined = strings_join(&words, " ");
         audit_add_text(call->audit, param->name,
-                       json_is_string(value) ? json_string_value(value) : joined,
+                       json_is_string(value) ? arg_bytes(call->args, param->name)
+                                             : bytes_of(joined),
                        call->settings->audit_commands, &variables);
     }
     /* An id that is not valid could be anything, even a secret in the wrong place. */
@@ -78,7 +79,7 @@ struct tool_reply tool_decline(const char *name, const struct caller *caller,
                                const struct error *err)
 {
     scoped_json *entry = begin_entry(name, caller);
-    audit_finish(caller->context->settings->audit_log, entry, err, clock_now_ms());
+    audit_end(caller->context->settings, entry, audit_outcome(err), clock_now_ms());
     return failure(err);
 }
 
@@ -87,12 +88,11 @@ static int run(const struct tool *tool, struct call *call, struct error *err)
     const struct error *bad_settings = tool->dialect ? tool->dialect->bad_settings : NULL;
     if (bad_settings && bad_settings->code)
         return fail(err, bad_settings->code, "%s", bad_settings->text);
-    /* What cannot be logged is not done. */
-    if (audit_check_writable(call->settings->audit_log, err) < 0) {
+    audit_arguments(tool, call);
+    if (audit_begin(call->settings, call->audit, err) < 0) {
         call->audit = NULL;
         return error_result(err);
     }
-    audit_arguments(tool, call);
     return tool->handle(call, err);
 }
 
@@ -153,6 +153,8 @@ struct tool_reply tool_call(const struct tool *tool, const struct caller *from,
     const struct error *failed = !args || run(tool, &call, &err) < 0 ? &err : NULL;
     struct tool_reply reply = answer_with_notices(tool, &call, failed);
     if (call.audit && (failed || !call.unlogged))
-        audit_finish(call.settings->audit_log, entry, failed, call.began_ms);
+        audit_end(call.settings, entry, audit_outcome(failed), call.began_ms);
+    else
+        audit_drop(entry);
     return reply;
 }

@@ -9,7 +9,7 @@
 #include "confine/helper.h"
 #include "egress/policy.h"
 #include "sandbox/jobs.h"
-#include "state/audit.h"
+#include "state/audit_calls.h"
 #include "wrap/denials.h"
 #include "wrap/paths.h"
 #include "wrap/say.h"
@@ -249,7 +249,7 @@ static json_t *install(const struct package *package, struct error *err)
         json_decref(take(pin));
     }
     json_put(entry, "pinned", json_incref(json_object_get(pin, "pinned")));
-    audit_finish(server->settings.audit_log, entry, pin ? NULL : err, began_ms);
+    audit_end(&server->settings, entry, audit_outcome(pin ? NULL : err), began_ms);
     if (pin)
         wrap_say("pinned %.300s; only --update changes that", json_member_text(pin, "pinned"));
     else

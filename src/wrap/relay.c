@@ -3,8 +3,9 @@
 #include "base/clock.h"
 #include "base/signal_watch.h"
 #include "mcp/revision.h"
-#include "state/audit.h"
+#include "state/audit_calls.h"
 #include "wrap/pins.h"
+#include "wrap/say.h"
 #include "wrap/secrets.h"
 #include "wrap/session.h"
 
@@ -27,9 +28,7 @@ static void log_call(const struct relay *relay, const json_t *call, const char *
 {
     json_t *entry = json_array_get(call, 0);
     uint64_t began_ms = (uint64_t)json_integer_value(json_array_get(call, 1));
-    json_put(entry, "outcome", json_string(outcome));
-    json_put_number(entry, "duration_ms", clock_now_ms() - began_ms);
-    wrap_server_log(relay->session.server, entry);
+    audit_end(&relay->session.server->settings, entry, outcome, began_ms);
 }
 
 static void end_call(struct relay *relay, const json_t *id, const char *outcome)
@@ -42,8 +41,10 @@ static void end_call(struct relay *relay, const json_t *id, const char *outcome)
     json_object_del(relay->pending, key);
 }
 
-static void begin_call(struct relay *relay, const json_t *message)
+/* False if the call cannot be logged. */
+static bool begin_call(struct relay *relay, const json_t *message)
 {
+    struct error err;
     const struct wrap_server *server = relay->session.server;
     const json_t *params = json_object_get(message, "params"), *id = json_object_get(message, "id");
     const char *name = json_member_text(params, "name");
@@ -53,13 +54,18 @@ static void begin_call(struct relay *relay, const json_t *message)
     scoped_free char *arguments = json_dumps(json_object_get(params, "arguments"), JSON_COMPACT);
     json_put(entry, "tool", json_format("%.128s", name ? name : ""));
     if (arguments)
-        audit_add_text(entry, "arguments", arguments, server->settings.audit_commands,
+        audit_add_text(entry, "arguments", bytes_of(arguments), server->settings.audit_commands,
                        &server->secrets);
     end_call(relay, id, "unanswered");
+    if (audit_begin(&server->settings, entry, &err) < 0) {
+        wrap_say("%s", err.text);
+        return false;
+    }
     if (id && json_object_size(relay->pending) < PENDING_MAX)
         json_object_set_nocheck(relay->pending, key, call);
     else
         log_call(relay, call, "unanswered");
+    return true;
 }
 
 static void relay_fini(struct relay *relay)
@@ -141,8 +147,8 @@ static const char *note_request(struct relay *relay, const json_t *message)
     wrap_secrets_remove(server->policy, &server->secrets, json_object_get(params, "name"));
     const char *name = json_member_text(params, "name");
     bool is_call = method && text_equal(method, "tools/call");
-    if (is_call)
-        begin_call(relay, message);
+    if (is_call && !begin_call(relay, message))
+        return "cubby refused the call, because its audit log cannot be written.";
     if (method && text_equal(method, "notifications/cancelled"))
         end_call(relay, json_object_get(params, "requestId"), "cancelled");
     if (relay->held)

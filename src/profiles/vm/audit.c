@@ -118,7 +118,7 @@ static json_t *masked(const struct call *call, const char *text)
     scoped_json *holder = json_object();
     strings_add(&secrets, "VMSANDBOX_GUEST_PASSWORD");
     strings_extend(&secrets, &call->settings->env);
-    audit_add_text(holder, "text", text, true, &secrets);
+    audit_add_text(holder, "text", bytes_of(text), true, &secrets);
     return json_incref(json_object_get(holder, "text"));
 }
 

@@ -70,15 +70,17 @@ static int list_folder(struct listing *listing, const char *folder, struct error
     scoped_strings names = { 0 };
     folder_list(fd, &names);
     strings_sort(&names);
-    const char *prefix = text_equal(folder, ".") ? "" : folder;
-    const char *slash = !*prefix || prefix[strlen(prefix) - 1] == '/' ? "" : "/";
+    const char *slash = *folder && folder[strlen(folder) - 1] == '/' ? "" : "/";
     for (size_t i = 0; i < names.count; i++) {
         struct stat entry;
         if (fstatat(fd, names.items[i], &entry, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
         if (listing->count++ == FILE_LIST_MAX)
             return 1;
-        scoped_free char *path = xformat("%s%s%s", prefix, slash, names.items[i]);
+        /* A bare "~" would name the home folder in the next call. */
+        bool bare = text_equal(folder, ".") && !text_equal(names.items[i], "~");
+        scoped_free char *path =
+            bare ? xstrdup(names.items[i]) : xformat("%s%s%s", folder, slash, names.items[i]);
         if (send_entry(listing->task, path, &entry, err) < 0)
             return error_result(err);
         if (S_ISDIR(entry.st_mode))
@@ -164,6 +166,8 @@ int files_delete(struct task *task, struct error *err)
 {
     scoped_strings paths = { 0 };
     message_list(task->request, FIELD_PATH, &paths);
+    if (task_lock(task, err) < 0)
+        return error_result(err);
     for (size_t i = 0; i < paths.count; i++)
         if (check_deletable(paths.items[i], message_number(task->request, FIELD_RECURSIVE), err) <
             0)

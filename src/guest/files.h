@@ -10,8 +10,14 @@ struct task {
     const struct message *request;
     const char *path;    /* The request's first FIELD_PATH, or ".". */
     int journal_fd;      /* For base/staging.h, or -1. */
+    int lock_fd;         /* For task_lock(). */
     struct buffer reply; /* Sent on success. Starts as an empty MESSAGE_OK. */
 };
+
+/* Keeps every other task from changing files until this one ends. Call it once the request has all
+ * arrived, so that a slow sender holds up nobody. One lock serves the whole sandbox, since symlinks
+ * and recursive deletes let different paths reach one file. */
+int task_lock(struct task *task, struct error *err);
 
 typedef int task_handler(struct task *task, struct error *err);
 

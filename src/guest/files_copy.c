@@ -4,13 +4,20 @@
 #include "base/file.h"
 #include "link/transfer.h"
 
+static int lock_for_commit(void *task, struct error *err)
+{
+    return task_lock(task, err);
+}
+
 static struct transfer transfer_for(struct task *task)
 {
     /* On a temporary sandbox's file system, syncing does nothing and costs nothing. */
     return (struct transfer){ .wire = &task->wire,
                               .max_bytes = message_number(task->request, FIELD_MAX_BYTES),
                               .journal_fd = task->journal_fd,
-                              .durable = true };
+                              .durable = true,
+                              .before_commit = lock_for_commit,
+                              .user = task };
 }
 
 int files_copy_in(struct task *task, struct error *err)

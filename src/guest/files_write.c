@@ -4,11 +4,14 @@
 
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/staging.h"
 #include "base/units.h"
 
 #define LINKS_MAX 40
+#define EDIT_ATTEMPTS 5
+#define WRITERS_WAIT_MS SECOND_MS
 
 struct draft {
     char *path, *name;
@@ -123,6 +126,8 @@ int files_write(struct task *task, struct error *err)
     while (drafts.count < count)
         if (receive_draft(task, &drafts, err) < 0)
             return error_result(err);
+    if (task_lock(task, err) < 0)
+        return error_result(err);
     /* The path of one file may have made a folder where another was to go. */
     for (size_t i = 0; i < count; i++) {
         struct stat now;
@@ -191,14 +196,73 @@ static ssize_t write_replaced(int fd, const struct buffer *file, const struct bu
     return count;
 }
 
-int files_edit(struct task *task, struct error *err)
+/* Opens the file and reads past `text`. -1 if it no longer starts with that. */
+static int reopen_after(const char *path, const struct buffer *text)
 {
-    scoped_buffer old = { 0 }, new = { 0 }, file = { 0 };
-    if (wire_read(&task->wire, &old, message_number(task->request, FIELD_OLD_SIZE), err) < 0 ||
-        wire_read(&task->wire, &new, message_number(task->request, FIELD_SIZE), err) < 0)
+    char block[64 * KIB];
+    scoped_fd fd = files_open_regular(path, &(struct error){ 0 });
+    for (size_t at = 0, size; fd >= 0 && at < text->length; at += size) {
+        size = MIN(sizeof block, text->length - at);
+        if (fd_read_all(fd, block, size) != (ssize_t)size ||
+            memcmp(block, text->data + at, size) != 0)
+            return -1;
+    }
+    return fd < 0 ? -1 : fd_move(&fd);
+}
+
+/* Copies from the position of `from` to where its end is now. */
+static int copy_appended(int from, int to)
+{
+    char block[64 * KIB];
+    struct stat file;
+    if (fstat(from, &file) < 0)
+        return -1;
+    ssize_t got = 1;
+    while (got && lseek(from, 0, SEEK_CUR) < file.st_size)
+        if ((got = read(from, block, sizeof block)) < 0 || fd_write_all(to, block, (size_t)got) < 0)
+            return -1;
+    return 0;
+}
+
+/* False if a process keeps the file open for writing, which is when a read lease is refused. */
+static bool await_writers(int fd)
+{
+    uint64_t deadline_ms = clock_now_ms() + WRITERS_WAIT_MS;
+    while (fcntl(fd, F_SETLEASE, F_RDLCK) < 0 && errno == EAGAIN) {
+        if (clock_now_ms() > deadline_ms)
+            return false;
+        clock_sleep_ms(1);
+    }
+    return true;
+}
+
+/* Commands take no lock, so what they append to the file, up to and across the rename, is carried
+ * over. Returns 1, with nothing changed, if one has rewritten the `text` that the draft came from.
+ */
+static int commit_edit(struct task *task, struct draft *draft, const struct buffer *text,
+                       struct error *err)
+{
+    if (fsync(draft->fd) < 0 || fcntl(draft->fd, F_SETFL, O_APPEND) < 0)
+        return fail(err, errno, "cannot write '%.300s': %m", task->path);
+    scoped_fd old_fd = reopen_after(task->path, text);
+    if (old_fd < 0)
+        return 1;
+    if (copy_appended(old_fd, draft->fd) < 0)
+        return fail(err, errno, "cannot write '%.300s': %m", task->path);
+    if (draft_commit(draft, err) < 0)
         return error_result(err);
-    if (!old.length)
-        return fail(err, EINVAL, "old_text is empty; to create a file, write it instead");
+    message_add_number(&task->reply, FIELD_HELD_OPEN, !await_writers(old_fd));
+    if (copy_appended(old_fd, draft->fd) < 0)
+        return fail(err, errno, "'%.300s' was edited, but lacks what was appended meanwhile: %m",
+                    task->path);
+    return 0;
+}
+
+/* Returns as commit_edit() does. */
+static int try_edit(struct task *task, const struct buffer *old, const struct buffer *new,
+                    struct error *err)
+{
+    scoped_buffer file = { 0 };
     scoped_fd fd = files_open_regular(task->path, err);
     struct stat found;
     if (fd < 0)
@@ -208,15 +272,37 @@ int files_edit(struct task *task, struct error *err)
                     task->path, units_size(FILE_EDIT_MAX).text);
     if (file_read(AT_FDCWD, fd_path(fd, NULL).text, FILE_EDIT_MAX, &file) < 0)
         return fail(err, errno, "cannot read '%.300s': %m", task->path);
-    if (check_matches(task, &file, &old, err) < 0)
+    if (check_matches(task, &file, old, err) < 0)
         return error_result(err);
 
     scoped(draft_fini) struct draft draft;
     if (draft_open(&draft, task, task->path, -1, err) < 0)
         return error_result(err);
-    ssize_t count = write_replaced(draft.fd, &file, &old, &new);
+    ssize_t count = write_replaced(draft.fd, &file, old, new);
     if (count < 0)
         return fail(err, errno, "cannot write '%.300s': %m", task->path);
-    message_add_number(&task->reply, FIELD_COUNT, (uint64_t)count);
-    return draft_close(&draft, err) < 0 ? error_result(err) : draft_commit(&draft, err);
+    int result = commit_edit(task, &draft, &file, err);
+    if (result == 0)
+        message_add_number(&task->reply, FIELD_COUNT, (uint64_t)count);
+    return result;
+}
+
+int files_edit(struct task *task, struct error *err)
+{
+    scoped_buffer old = { 0 }, new = { 0 };
+    if (wire_read(&task->wire, &old, message_number(task->request, FIELD_OLD_SIZE), err) < 0 ||
+        wire_read(&task->wire, &new, message_number(task->request, FIELD_SIZE), err) < 0)
+        return error_result(err);
+    if (!old.length)
+        return fail(err, EINVAL, "old_text is empty; to create a file, write it instead");
+    if (task_lock(task, err) < 0)
+        return error_result(err);
+    for (int attempt = 0; attempt < EDIT_ATTEMPTS; attempt++) {
+        int result = try_edit(task, &old, &new, err);
+        if (result <= 0)
+            return result;
+    }
+    return fail(err, EBUSY,
+                "a process keeps rewriting '%.300s', so nothing was changed; stop it first",
+                task->path);
 }

@@ -1,4 +1,6 @@
+#include <poll.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -9,7 +11,10 @@
 #include "link/relay.h"
 
 #define JOURNAL "/var/tmp/.cubby-staging"
-enum { WIRE_FD = 3 };
+enum { WIRE_FD = 3, LOCK_FD };
+
+/* In memory, where no workload can remove it and a full disk does not matter. */
+static int lock_file = -1;
 
 static const struct {
     task_handler *handle;
@@ -21,10 +26,22 @@ static const struct {
     [GUEST_COPY_OUT] = { files_copy_out, false },
 };
 
+int task_lock(struct task *task, struct error *err)
+{
+    /* A record lock belongs to a process, so tasks can share the descriptor. */
+    while (fcntl(task->lock_fd, F_SETLKW, &(struct flock){ .l_type = F_WRLCK }) < 0)
+        if (errno != EINTR)
+            return fail(err, errno, "cannot wait for other file operations: %m");
+    if (poll(&(struct pollfd){ task->wire.fd, POLLRDHUP }, 1, 0) > 0)
+        return fail(err, ECANCELED, "the call was cancelled");
+    return 0;
+}
+
 static int become_task(const struct guest_config *config)
 {
     struct rlimit files;
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGIO, SIG_IGN); /* An edit takes a lease. */
     if (workload_enter(config) < 0 || getrlimit(RLIMIT_NOFILE, &files) < 0)
         return -1;
     files.rlim_cur = files.rlim_max;
@@ -35,10 +52,12 @@ static int become_task(const struct guest_config *config)
 static _Noreturn void run_task(const struct guest_config *config, const struct message *request,
                                int fd)
 {
-    if (fd_arrange((const int[]){ 0, 1, 2, fd }, 4) < 0)
+    if (fd_arrange((const int[]){ 0, 1, 2, fd, lock_file }, LOCK_FD + 1) < 0)
         _exit(1);
     const char *path = message_text(request, FIELD_PATH);
-    struct task task = { .request = request, .path = path ? path : ".", .journal_fd = -1 };
+    struct task task = {
+        .request = request, .path = path ? path : ".", .journal_fd = -1, .lock_fd = LOCK_FD
+    };
     struct error err;
     wire_init(&task.wire, WIRE_FD, -1, 0);
     message_begin(&task.reply, MESSAGE_OK);
@@ -47,6 +66,7 @@ static _Noreturn void run_task(const struct guest_config *config, const struct m
         task.journal_fd = folder_make(AT_FDCWD, JOURNAL, 0700);
     if (result < 0 || operations[request->type].handle(&task, &err) < 0)
         message_from_error(&task.reply, &err);
+    fd_drop(&task.lock_fd);
     wire_send(&task.wire, &task.reply, &err);
     _exit(0);
 }
@@ -55,7 +75,9 @@ int task_start(struct guest *guest, struct channel *channel, const struct messag
                struct error *err)
 {
     scoped_fd ours = -1, theirs = -1;
-    if (fd_socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &ours, &theirs) < 0)
+    if (lock_file < 0)
+        lock_file = memfd_create("files-lock", MFD_CLOEXEC);
+    if (lock_file < 0 || fd_socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &ours, &theirs) < 0)
         return fail(err, errno, "cannot start the file operation: %m");
     pid_t pid = fork();
     if (pid == 0)

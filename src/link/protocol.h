@@ -106,6 +106,7 @@ enum field_tag {
     FIELD_REPLACE_ALL = 48,
     FIELD_MISSING = 49,
     FIELD_SKIPPED = 50,
+    FIELD_HELD_OPEN = 51, /* A process still writes to the file that an edit replaced. */
 
     FIELD_MAX_PROCESSES = 60,
     FIELD_MAX_FILE_BYTES = 61,
@@ -123,6 +124,8 @@ enum field_tag {
     FIELD_PLOT = 83,        /* Repeated: a PNG to show. */
     FIELD_ARTIFACT = 84,    /* Repeated: any other file that the code made. */
     FIELD_INTERPRETER = 85, /* enum interpreter_news, as a set. */
+    FIELD_ACKNOWLEDGE = 86, /* Asks for a MESSAGE_OK once the call is in its interpreter's queue. */
+    FIELD_FIND_OUTPUTS = 87, /* Asks for all the files that a job wrote, as artifacts. */
 
     /* 100 to 139 belong to protocol_net.h. */
 };

@@ -21,6 +21,8 @@ struct transfer {
     bool durable;   /* Receiving: reach the disk before replacing anything. */
     /* Optional. Runs as bytes pass. */
     void (*progress)(void *user, uint64_t bytes, uint64_t total_bytes);
+    /* Optional. Receiving: runs when all has arrived, before anything is replaced. */
+    int (*before_commit)(void *user, struct error *err);
     void *user;
     struct transfer_totals totals;
     bool mid_file; /* After a failure: the peer still expects raw bytes. */

@@ -156,7 +156,8 @@ int transfer_receive(struct transfer *transfer, int dir_fd, const char *name, co
         return error_result(err);
     if (transfer->durable && syncfs(to.dir_fd) < 0)
         return fail(err, errno, "cannot write the copy to disk: %m");
-    if (merge(from, to, true, err) < 0)
+    if ((transfer->before_commit && transfer->before_commit(transfer->user, err) < 0) ||
+        merge(from, to, true, err) < 0)
         return error_result(err);
     if (transfer->durable && syncfs(to.dir_fd) < 0)
         return fail(err, errno, "cannot write the copy to disk: %m");

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "sandbox/findings.h"
+#include "sandbox/jobs.h"
 
 #define TENANTS_FOLDER "owners"
 #define COMMIT_PATIENCE_MS (30 * MINUTE_MS) /* The guest may be syncing gigabytes. */
@@ -15,11 +16,13 @@ struct host_place {
     int root_fd;
     uint64_t resolve;
     const char *path, *root;
+    char *expanded; /* What `path` points into, if it was given with a ~. */
 };
 
 static void host_place_fini(struct host_place *place)
 {
     fd_drop(&place->root_fd);
+    free(place->expanded);
 }
 
 /* Tenants that share a server must not share files, so each has a folder that stands in for the
@@ -38,12 +41,30 @@ static int enter_own_folder(const char *tenant, struct host_place *place, struct
     return 0;
 }
 
+static int fail_outside(const char *path, const char *root, struct error *err)
+{
+    return fail(err, EPERM,
+                "'%.300s' is or leads outside the transfer folder %.400s, the only "
+                "host folder that copies may use",
+                path, root);
+}
+
 static int find_place(const struct sandbox *sandbox, const char *path, struct host_place *place,
                       struct error *err)
 {
     const struct context *context = sandbox->caller->context;
     const char *root = context->settings->transfer_dir;
     *place = (struct host_place){ .root_fd = AT_FDCWD, .path = path, .root = root };
+    const char *given = path;
+    if (path_beneath(given, "~")) {
+        scoped_free char *home = settings_home();
+        if (!home)
+            return fail(err, EINVAL,
+                        "HOME is not set, so ~ means nothing; give a whole path, or one in the "
+                        "transfer folder %.400s",
+                        root);
+        path = place->path = place->expanded = xformat("%s%s", home, given + 1);
+    }
     if (!context->from_tool)
         return 0;
     place->resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS;
@@ -64,6 +85,8 @@ static int find_place(const struct sandbox *sandbox, const char *path, struct ho
         path_beneath(path, root) ? path_beneath(path, root) : path_beneath(path, real);
     if (inside)
         place->path = *inside ? inside + strspn(inside, "/") : ".";
+    else if (place->expanded)
+        return fail_outside(given, root, err);
     const char *tenant = sandbox->caller->tenant;
     return tenant && store_is_shared(sandbox->store) ? enter_own_folder(tenant, place, err) : 0;
 }
@@ -82,10 +105,7 @@ char *copy_host_path(const struct sandbox *sandbox, const char *path)
 static int fail_to_open(const struct host_place *place, struct error *err)
 {
     if (errno == EXDEV)
-        return fail(err, EPERM,
-                    "'%.300s' is or leads outside the transfer folder %.400s, the only "
-                    "host folder that copies may use",
-                    place->path, place->root);
+        return fail_outside(place->path, place->root, err);
     if (place->resolve)
         return fail(err, errno, "cannot open '%.300s' in the transfer folder %.400s: %m",
                     place->path, place->root);
@@ -113,8 +133,9 @@ static int send_to_guest(struct sandbox *sandbox, int source_fd, const char *nam
     scoped_wire wire = WIRE_CLOSED;
     struct transfer transfer = transfer_for(sandbox, &wire);
     struct message reply;
+    scoped_free char *destination = jobs_expand_home(sandbox, guest_path);
     message_begin(&request, GUEST_COPY_IN);
-    message_add_text(&request, FIELD_PATH, guest_path);
+    message_add_text(&request, FIELD_PATH, destination);
     message_add_text(&request, FIELD_NAME, name);
     message_add_number(&request, FIELD_MAX_BYTES, transfer.max_bytes);
     if (transfer_measure(&transfer, source_fd, err) < 0 ||
@@ -200,9 +221,10 @@ int copy_out(struct sandbox *sandbox, const char *guest_path, const char *host_p
     struct transfer transfer = transfer_for(sandbox, &wire);
     transfer.journal_fd = journal_fd;
     transfer.max_bytes = MIN(transfer.max_bytes, room_on_host(dir_fd));
-    path_split(guest_path, &guest_parent, &guest_name);
+    scoped_free char *source = jobs_expand_home(sandbox, guest_path);
+    path_split(source, &guest_parent, &guest_name);
     message_begin(&request, GUEST_COPY_OUT);
-    message_add_text(&request, FIELD_PATH, guest_path);
+    message_add_text(&request, FIELD_PATH, source);
     message_add_number(&request, FIELD_MAX_BYTES, sandbox->record.limits.disk_bytes);
     if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0 ||
         transfer_receive(&transfer, dir_fd, name, path_is_name(guest_name) ? guest_name : "file",

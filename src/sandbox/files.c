@@ -3,14 +3,17 @@
 #include <limits.h>
 
 #include "sandbox/findings.h"
+#include "sandbox/jobs.h"
 
 /* Deep folders make paths longer than any that a call could name. */
 #define LISTED_PATH_MAX (2 * PATH_MAX)
 
-static void begin_request(struct buffer *request, uint8_t type, const char *path)
+static void begin_request(const struct sandbox *sandbox, struct buffer *request, uint8_t type,
+                          const char *path)
 {
+    scoped_free char *expanded = jobs_expand_home(sandbox, path);
     message_begin(request, type);
-    message_add_text(request, FIELD_PATH, path);
+    message_add_text(request, FIELD_PATH, expanded);
 }
 
 int files_write(struct sandbox *sandbox, const struct file_to_write *files, size_t count,
@@ -28,7 +31,7 @@ int files_write(struct sandbox *sandbox, const struct file_to_write *files, size
         sandbox_ask_guest(sandbox, NULL, &message, &wire, err) < 0)
         return error_result(err);
     for (size_t i = 0; i < count; i++) {
-        begin_request(&message, FILE_ENTRY, files[i].path);
+        begin_request(sandbox, &message, FILE_ENTRY, files[i].path);
         message_add_number(&message, FIELD_SIZE, files[i].content.size);
         if (files[i].executable >= 0)
             message_add_number(&message, FIELD_EXECUTABLE, (uint64_t)files[i].executable);
@@ -50,7 +53,7 @@ int files_read(struct sandbox *sandbox, const char *path, uint64_t offset, size_
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
-    begin_request(&request, GUEST_FILE_READ, path);
+    begin_request(sandbox, &request, GUEST_FILE_READ, path);
     message_add_number(&request, FIELD_OFFSET, offset);
     message_add_number(&request, FIELD_MAX_BYTES, MIN(max_bytes, FILE_READ_MAX));
     if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0 ||
@@ -64,12 +67,13 @@ int files_read(struct sandbox *sandbox, const char *path, uint64_t offset, size_
     return 0;
 }
 
-int64_t files_edit(struct sandbox *sandbox, const struct file_edit *edit, struct error *err)
+int64_t files_edit(struct sandbox *sandbox, const struct file_edit *edit, bool *held_open,
+                   struct error *err)
 {
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
-    begin_request(&request, GUEST_FILE_EDIT, edit->path);
+    begin_request(sandbox, &request, GUEST_FILE_EDIT, edit->path);
     message_add_number(&request, FIELD_OLD_SIZE, edit->old_text.size);
     message_add_number(&request, FIELD_SIZE, edit->new_text.size);
     message_add_number(&request, FIELD_REPLACE_ALL, edit->replace_all);
@@ -80,6 +84,7 @@ int64_t files_edit(struct sandbox *sandbox, const struct file_edit *edit, struct
         wire_write(&wire, edit->new_text.data, edit->new_text.size, err) < 0 ||
         wire_expect(&wire, MESSAGE_OK, &reply, err) < 0)
         return error_result(err);
+    *held_open = message_number(&reply, FIELD_HELD_OPEN);
     return (int64_t)MIN(message_number(&reply, FIELD_COUNT), INT64_MAX);
 }
 
@@ -100,7 +105,7 @@ int files_list(struct sandbox *sandbox, const char *path, unsigned depth,
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
-    begin_request(&request, GUEST_FILE_LIST, path);
+    begin_request(sandbox, &request, GUEST_FILE_LIST, path);
     message_add_number(&request, FIELD_DEPTH, depth);
     if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0)
         return error_result(err);
@@ -129,7 +134,15 @@ int files_delete(struct sandbox *sandbox, const struct strings *paths, bool recu
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
     message_begin(&request, GUEST_FILE_DELETE);
-    message_add_list(&request, FIELD_PATH, paths);
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *path = paths->items[i];
+        if (*path == '~' && !path[1 + strspn(path + 1, "/")])
+            return fail(err, EPERM,
+                        "'~' is the home folder; delete what is inside, or write ./~ for a file of "
+                        "that name");
+        scoped_free char *expanded = jobs_expand_home(sandbox, path);
+        message_add_text(&request, FIELD_PATH, expanded);
+    }
     message_add_number(&request, FIELD_RECURSIVE, recursive);
     if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0 ||
         wire_expect(&wire, MESSAGE_OK, &reply, err) < 0)

@@ -1,5 +1,5 @@
 /* Files inside a sandbox. The guest does the work, so no path here means anything on the host.
- * A relative path starts in the workspace. */
+ * A relative path starts in the workspace, and ~ is the home folder. */
 #pragma once
 
 #include "sandbox/sandbox.h"
@@ -32,8 +32,10 @@ struct file_edit {
     bool replace_all;
 };
 
-/* Returns the number of replacements. */
-int64_t files_edit(struct sandbox *sandbox, const struct file_edit *edit, struct error *err);
+/* Returns the number of replacements. `held_open` says that a process still writes to the file
+ * that was replaced. */
+int64_t files_edit(struct sandbox *sandbox, const struct file_edit *edit, bool *held_open,
+                   struct error *err);
 
 struct file_listing {
     struct listed_file {

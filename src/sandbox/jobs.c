@@ -30,6 +30,17 @@ void jobs_environment(const struct sandbox *sandbox, struct strings *env)
     apply_variables(env, &sandbox->caller->context->settings->env);
 }
 
+char *jobs_expand_home(const struct sandbox *sandbox, const char *path)
+{
+    if (!path || !path_beneath(path, "~"))
+        return text_copy(path);
+    scoped_strings env = { 0 };
+    jobs_environment(sandbox, &env);
+    const char *home = strings_lookup(&env, "HOME");
+    /* The slash keeps a copy from making a file where a missing home should be. */
+    return xformat("%s%s", home && *home == '/' ? home : "/root", path[1] ? path + 1 : "/");
+}
+
 static int add_exec_list(struct buffer *start, uint8_t tag, const struct strings *list,
                          struct error *err)
 {
@@ -58,7 +69,8 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
             return fail(err, EINVAL, "item %zu of env must have the form NAME=VALUE", i + 1);
         strings_assign(&env, item);
     }
-    const char *given = request->directory ? request->directory : WORKSPACE;
+    scoped_free char *given =
+        jobs_expand_home(sandbox, request->directory ? request->directory : WORKSPACE);
     scoped_free char *directory = xformat("%s%s", *given == '/' ? "" : WORKSPACE "/", given);
     message_add_text(start, FIELD_DIRECTORY, directory);
     screen_describe(sandbox, start);

@@ -35,5 +35,8 @@ struct terminal_size {
 int jobs_attach(struct sandbox *sandbox, const struct job_request *request,
                 const struct terminal_size *terminal, struct wire *wire, struct error *err);
 
+/* `path`, with a leading ~ as the home folder that commands have. The caller frees it. */
+char *jobs_expand_home(const struct sandbox *sandbox, const char *path);
+
 /* The variables that a command would start with, before its own. */
 void jobs_environment(const struct sandbox *sandbox, struct strings *env);

@@ -146,9 +146,13 @@ static int edit_file(struct call *call, struct error *err)
                                     arg_bytes(call->args, "new_text"),
                                     arg_flag(call->args, "replace_all") };
     int64_t count = -1;
+    bool held_open;
     if (call_open_sandbox(call, &sandbox, err) < 0 ||
-        (count = files_edit(&sandbox, &edit, err)) < 0)
+        (count = files_edit(&sandbox, &edit, &held_open, err)) < 0)
         return error_result(err);
+    if (held_open)
+        call_add_note(call, "A process has the old file open for writing. Until it opens the file "
+                            "again, what it writes will not be in the edited one.");
     json_put_number(call->result, "replacements", (uint64_t)count);
     json_put_number(call->audit, "bytes", edit.new_text.size);
     return 0;

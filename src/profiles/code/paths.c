@@ -53,6 +53,8 @@ static const char *find_fault(const char *path)
     scoped_free char *plain = strings_join(&parts, "/");
     if (*path == '/')
         return "it is absolute";
+    if (path_beneath(path, "~"))
+        return "~ is the home folder, outside the workspace";
     if (strchr(path, ':'))
         return "it has a colon";
     if (!*path || !text_equal(plain, path) || strings_contain(&parts, "."))

@@ -116,7 +116,7 @@ static int read_command(const struct call *call, struct strings *args, struct jo
     arg_texts(call->args, "args", args);
     if (!command == !args->count)
         return fail(err, EINVAL, "give exactly one of command and args");
-    if (directory && *directory != '/')
+    if (directory && *directory != '/' && !path_beneath(directory, "~"))
         return fail(err, EINVAL, "working_directory must be an absolute path");
     if (command && computer_settings.shell) {
         strings_add(args, computer_settings.shell);

@@ -1,4 +1,6 @@
 /* The control channel: the keeper's configuration and orders, and our news of jobs. */
+#include "base/clock.h"
+#include "guest/activity.h"
 #include "guest/job.h"
 #include "guest/keepers.h"
 #include "guest/net/net.h"
@@ -11,6 +13,13 @@ struct control {
     struct channel *channel;
 };
 
+static void tell_keepers(const struct guest *guest, const struct buffer *message)
+{
+    const struct control *control;
+    LIST_FOREACH (control, &guest->controls, entry)
+        channel_send(control->channel, message);
+}
+
 void control_report_jobs(struct guest *guest, const char *ended_id)
 {
     scoped_buffer message = { 0 };
@@ -18,9 +27,18 @@ void control_report_jobs(struct guest *guest, const char *ended_id)
     message_add_number(&message, FIELD_COUNT, job_count_running(guest));
     message_add_text(&message, FIELD_JOB, ended_id);
     message_add_number(&message, FIELD_KEEPERS, keepers_count(guest));
-    const struct control *control;
-    LIST_FOREACH (control, &guest->controls, entry)
-        channel_send(control->channel, &message);
+    message_add_number(&message, FIELD_LIVE, job_live_set(guest));
+    message_add_number(&message, FIELD_GUEST, guest->first_keeper_ms);
+    tell_keepers(guest, &message);
+    activity_watch(guest->activity);
+}
+
+void control_report_killed(struct guest *guest, enum limit limit)
+{
+    scoped_buffer message = { 0 };
+    message_begin(&message, CONTROL_KILLED);
+    message_add_number(&message, FIELD_LIMIT, limit);
+    tell_keepers(guest, &message);
 }
 
 static void handle_overdue(struct guest *guest, const char *id)
@@ -79,8 +97,11 @@ int control_open(struct guest *guest, struct channel *channel, const struct mess
     guest->config = (struct guest_config){
         .max_processes = message_number(request, FIELD_MAX_PROCESSES),
         .max_file_bytes = message_number(request, FIELD_MAX_FILE_BYTES),
+        .idle_ms = message_number(request, FIELD_IDLE_MS),
         .layered = message_number(request, FIELD_LAYERED),
     };
+    if (!guest->first_keeper_ms)
+        guest->first_keeper_ms = clock_wall_ms();
     struct control *control = xalloc(sizeof *control);
     *control = (struct control){ .guest = guest, .channel = channel };
     LIST_INSERT_HEAD(&guest->controls, control, entry);

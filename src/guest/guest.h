@@ -15,6 +15,7 @@
 struct guest_config {
     uint64_t max_processes;
     uint64_t max_file_bytes;
+    uint64_t idle_ms;
     bool layered; /* Some of the folders that workloads use lie in an overlay's lower layers. */
 };
 
@@ -26,6 +27,8 @@ struct guest {
     struct guest_config config;
     TAILQ_HEAD(, job) jobs; /* Oldest first. */
     LIST_HEAD(, interpreter) interpreters;
+    uint64_t first_keeper_ms; /* When it was first configured, which names this guest. */
+    struct activity *activity;
     struct pressure *pressure;
     struct net *net;
     struct desktop *desktop; /* NULL until a request mentions a screen. */
@@ -42,6 +45,8 @@ void request_accept(void *guest, struct channel *channel);
 request_handler control_open;
 /* Tells every keeper how many jobs run, and which one just ended (or NULL). */
 void control_report_jobs(struct guest *guest, const char *ended_id);
+/* Tells them that a limit ended background processes, which no outcome will report. */
+void control_report_killed(struct guest *guest, enum limit limit);
 
 /* job_call.c */
 request_handler job_call_start, job_call_check, job_call_stop;

@@ -45,6 +45,14 @@ static void advance(struct job *job)
     }
 }
 
+/* For a job whose last process has gone. The keepers hear of that even if it had ended before. */
+static void advance_and_report(struct job *job)
+{
+    if (job->status != JOB_RUNNING)
+        control_report_jobs(job->guest, NULL);
+    advance(job);
+}
+
 static void close_stream(struct job_stream *stream)
 {
     watch_free(take(stream->watch));
@@ -161,7 +169,7 @@ static void on_kill(void *user)
     if (job->owner)
         timer_start(job->killer, KILL_REPEAT_MS);
     else
-        advance(job);
+        advance_and_report(job);
 }
 
 void job_kill(struct job *job, enum limit limit, uint64_t grace_ms)
@@ -172,6 +180,8 @@ void job_kill(struct job *job, enum limit limit, uint64_t grace_ms)
     }
     if (!job->owner || (job->stopping && grace_ms))
         return;
+    if (limit && job->status != JOB_RUNNING && !job->stopping)
+        control_report_killed(job->guest, limit);
     job->stopping = true;
     timer_start(job->killer, grace_ms);
     if (grace_ms) {
@@ -212,7 +222,7 @@ void job_child_ended(struct guest *guest, pid_t pid, int status)
         job->owner = CENSUS_ORPHANS;
         job_stop(job, LIMIT_NONE, 0);
     }
-    advance(job);
+    advance_and_report(job);
 }
 
 struct job *job_new(struct guest *guest, const char *id, uint64_t timeout_ms)

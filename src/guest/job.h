@@ -79,6 +79,8 @@ void job_finish(struct job *job, int exit_code);
 
 struct job *job_find(struct guest *guest, const char *id);
 size_t job_count_running(const struct guest *guest);
+/* A set of enum live. */
+unsigned job_live_set(const struct guest *guest);
 
 /* Sends SIGTERM to every process of the job, and SIGKILL after `grace_ms`. `limit` is why.
  * A live interpreter is interrupted instead, unless it is over a limit other than time. */

@@ -26,6 +26,21 @@ size_t job_count_running(const struct guest *guest)
     return count;
 }
 
+unsigned job_live_set(const struct guest *guest)
+{
+    unsigned live = 0;
+    const struct job *job;
+    TAILQ_FOREACH (job, &guest->jobs, entry) {
+        if (job->status == JOB_RUNNING)
+            live |= LIVE_JOBS;
+        if (job->owner && job->interpreter)
+            live |= LIVE_VARIABLES;
+        else if (job->owner && job->status != JOB_RUNNING)
+            live |= LIVE_PROCESSES;
+    }
+    return live;
+}
+
 static bool forgettable(const struct job *job)
 {
     return job->status != JOB_RUNNING && !job->owner && LIST_EMPTY(&job->listeners);

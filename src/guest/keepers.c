@@ -214,9 +214,9 @@ static void on_tick(void *user)
         keepers->present = keepers_count(guest);
         control_report_jobs(guest, NULL);
     }
-    if (expiry.jobs_count && job_count_running(guest))
-        keepers->wanted_ms = now_ms;
-    if ((expiry.orphan_ms && now_ms - keepers->wanted_ms > expiry.orphan_ms) ||
+    if (job_count_running(guest))
+        keepers_note_work(guest);
+    if ((expiry.orphan_ms && now_ms - MIN(now_ms, keepers->wanted_ms) > expiry.orphan_ms) ||
         (expiry.lifetime_ms && now_ms - keepers->began_ms > expiry.lifetime_ms))
         loop_quit(guest->loop);
     timer_start(keepers->timer, TICK_MS);
@@ -266,6 +266,12 @@ int keepers_take_stdio(struct guest *guest, struct error *err)
 void keepers_set_expiry(struct guest *guest, struct guest_expiry expiry)
 {
     keepers_of(guest)->expiry = expiry;
+}
+
+void keepers_note_work(struct guest *guest)
+{
+    if (guest->keepers && guest->keepers->expiry.jobs_count)
+        guest->keepers->wanted_ms = clock_now_ms();
 }
 
 size_t keepers_count(const struct guest *guest)

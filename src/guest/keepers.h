@@ -16,6 +16,8 @@ int keepers_take_stdio(struct guest *guest, struct error *err);
 int keepers_listen(struct guest *guest, struct error *err);
 
 void keepers_set_expiry(struct guest *guest, struct guest_expiry expiry);
+/* Puts off the guest's own expiry, where a running job would. */
+void keepers_note_work(struct guest *guest);
 /* How many have been heard from lately. */
 size_t keepers_count(const struct guest *guest);
 /* Ends every session but that of `link`. */

@@ -1,4 +1,5 @@
 guest_sources += files(
+  'activity.c',
   'artifacts.c',
   'attach.c',
   'census.c',

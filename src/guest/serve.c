@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "base/fd.h"
+#include "guest/activity.h"
 #include "guest/job.h"
 #include "guest/keepers.h"
 #include "guest/net/net.h"
@@ -54,6 +55,7 @@ int guest_serve(const struct serving *serving)
 
     TAILQ_INIT(&guest.jobs);
     guest.pressure = pressure_new(&guest, serving->oom_fd);
+    guest.activity = activity_new(&guest);
     guest.net = net_new(&guest);
     if (serving->link_fd >= 0)
         keepers_take_direct(&guest, serving->link_fd);

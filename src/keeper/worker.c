@@ -33,6 +33,8 @@ static void tell_supervisor(const struct worker *worker, uint8_t type)
     scoped_buffer message = { 0 };
     message_begin(&message, type);
     message_add_number(&message, FIELD_KEEPERS, worker->keepers);
+    message_add_number(&message, FIELD_LIVE, worker->live);
+    message_add_number(&message, FIELD_GUEST, worker->guest);
     packet_send(worker->supervisor_fd, &message, -1);
 }
 
@@ -163,6 +165,20 @@ static void report_hosts(struct client *client)
     client_reply(client, &reply);
 }
 
+static int stop_if_unused(struct client *client, struct error *err)
+{
+    struct worker *worker = client->worker;
+    bool may_be_working = worker->live & (LIVE_PROCESSES | LIVE_VARIABLES) &&
+                          clock_now_ms() - worker->worked_ms < 2 * (uint64_t)ACTIVITY_PERIOD_MAX_MS;
+    if (worker->clients || worker->jobs_running || may_be_working)
+        return fail(err, EBUSY, "the sandbox is in use");
+    scoped_buffer reply = { 0 };
+    message_begin(&reply, MESSAGE_OK);
+    client_reply(client, &reply);
+    on_idle(worker);
+    return 0;
+}
+
 static int handle_request(struct client *client, const struct message *request, struct error *err)
 {
     client->counted = !message_has(request, FIELD_WATCHING);
@@ -183,6 +199,8 @@ static int handle_request(struct client *client, const struct message *request, 
         return worker_net_switch(client, err);
     case KEEPER_PUBLISH:
         return worker_net_publish(client, err);
+    case KEEPER_STOP_IF_UNUSED:
+        return stop_if_unused(client, err);
     case KEEPER_FINDINGS:
         return ask_for_findings(client, request, err);
     default:
@@ -237,14 +255,34 @@ static void on_connection(void *user, unsigned events)
 
 /* The guest */
 
+static void pass_on_kill(const struct worker *worker, const struct message *news)
+{
+    scoped_buffer message = { 0 };
+    message_begin(&message, CONTROL_KILLED);
+    message_add_number(&message, FIELD_LIMIT, message_number(news, FIELD_LIMIT));
+    packet_send(worker->supervisor_fd, &message, -1);
+}
+
+static void pass_on_live(struct worker *worker, const struct message *news)
+{
+    uint64_t before = worker->live;
+    worker->live = message_number(news, FIELD_LIVE) & (LIVE_JOBS | LIVE_PROCESSES | LIVE_VARIABLES);
+    worker->guest = message_number(news, FIELD_GUEST);
+    if (worker->ready && worker->live != before)
+        tell_supervisor(worker, CONTROL_LIVE);
+}
+
 static void on_control(void *user)
 {
     struct worker *worker = user;
     struct message news;
     int received;
     while ((received = channel_receive(worker->control, KIB, &news)) > 0) {
+        if (news.type == CONTROL_KILLED)
+            pass_on_kill(worker, &news);
         if (news.type != CONTROL_JOBS)
             continue;
+        pass_on_live(worker, &news);
         /* No request goes out sooner: until the guest has answered, one that had lost the session
          * would take it for a new one, and run the request again. */
         if (!worker->ready) {
@@ -260,6 +298,7 @@ static void on_control(void *user)
         worker->keepers = message_number(&news, FIELD_KEEPERS);
         if (only_company)
             continue;
+        worker->worked_ms = clock_now_ms();
         deadlines_remove(worker->deadlines, message_text(&news, FIELD_JOB));
         worker_net_job_ended(worker, message_text(&news, FIELD_JOB));
         worker_note_activity(worker);
@@ -301,6 +340,7 @@ static void open_link(struct worker *worker, int fd, const struct message *ready
     message_begin(&config, GUEST_CONTROL);
     message_add_number(&config, FIELD_MAX_PROCESSES, worker->record->limits.pids);
     message_add_number(&config, FIELD_MAX_FILE_BYTES, worker->record->limits.disk_bytes);
+    message_add_number(&config, FIELD_IDLE_MS, worker->record->idle_ms);
     message_add_number(&config, FIELD_LAYERED, message_number(ready, FIELD_LAYERED));
     egress_describe(worker->egress, &config);
     channel_send(worker->control, &config);

@@ -24,6 +24,8 @@ struct worker {
     size_t clients;
     bool leaving; /* It has been idle for too long. */
     bool ready, jobs_running;
+    uint64_t live, guest; /* FIELD_LIVE and FIELD_GUEST, as last reported. */
+    uint64_t worked_ms;   /* When a job or a background process last did something. */
 
     struct egress *egress;
     struct refusals *refusals;

@@ -12,8 +12,9 @@ enum message_type {
     MESSAGE_ERROR = 2,
 
     /* A front end's first message to the keeper. */
-    KEEPER_DIAL = 10,     /* The rest of the connection is a channel to the guest. */
-    KEEPER_FINDINGS = 11, /* What the keeper saw during a job; how full the disk is. */
+    KEEPER_DIAL = 10,           /* The rest of the connection is a channel to the guest. */
+    KEEPER_FINDINGS = 11,       /* What the keeper saw during a job; how full the disk is. */
+    KEEPER_STOP_IF_UNUSED = 15, /* Go idle now, or fail with EBUSY. */
 
     /* The first message on a channel to the guest. */
     GUEST_CONTROL = 20,
@@ -41,7 +42,7 @@ enum message_type {
     FILE_LEAVE = 51, /* The end of a folder's entries. */
 
     /* On the control channel, and between the keeper's two processes. */
-    CONTROL_JOBS = 60,    /* Up: a job started or ended. */
+    CONTROL_JOBS = 60,    /* Up: a job started or ended, or what one left is working. */
     CONTROL_OVERDUE = 61, /* Down: this job is past its deadline. */
     CONTROL_BREACH = 62,  /* Down: the sandbox is over a watched limit. */
     CONTROL_READY = 63,   /* From here on, only between the keeper's processes. */
@@ -52,6 +53,8 @@ enum message_type {
     CONTROL_DROPPED = 68, /* The stream to the guest has ended. CONTROL_READY brings another. */
     CONTROL_RESTORED = 69,
     CONTROL_DISMISSED = 70,
+    CONTROL_LIVE = 75,   /* FIELD_LIVE has changed. */
+    CONTROL_KILLED = 76, /* Also up: a limit ended processes that no running job owns. */
 
     MESSAGE_NET_FIRST = 100, /* These belong to protocol_net.h. */
     MESSAGE_NET_LAST = 139,
@@ -116,6 +119,9 @@ enum field_tag {
     FIELD_USED_NETWORK = 65,
     FIELD_KEEPERS = 66, /* How many the guest has. */
     FIELD_ALONE = 67,   /* The guest is to dismiss the others. */
+    FIELD_LIVE = 75,    /* enum live, as a set. */
+    FIELD_GUEST = 76,   /* Tells a box's guest from its earlier ones. */
+    FIELD_IDLE_MS = 77,
 
     /* A start request for code, and what its outcome adds. */
     FIELD_REQUIRES = 80,  /* A program that must be on the PATH, or the start is ENOPKG. */
@@ -144,6 +150,18 @@ enum interpreter_news {
     INTERPRETER_INTERRUPTED = 4,
     INTERPRETER_QUEUED = 8, /* The call has not begun. */
 };
+
+/* What would be lost if the box stopped now. */
+enum live {
+    LIVE_JOBS = 1,
+    LIVE_PROCESSES = 2, /* Those that ended jobs left behind. */
+    LIVE_VARIABLES = 4,
+    LIVE_FILES = 8, /* The keeper adds these two, by what the backend keeps. */
+    LIVE_SYSTEM_FILES = 16,
+};
+
+/* The longest that a guest lets background work go unreported. */
+#define ACTIVITY_PERIOD_MAX_MS 15000
 
 enum job_status { JOB_RUNNING = 0, JOB_EXITED = 1, JOB_STOPPED = 2 };
 

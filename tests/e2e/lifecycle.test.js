@@ -90,6 +90,21 @@ test('idle: a temporary sandbox expires, but not while a job runs', { needs: 'qu
   await server.create({ sandbox_id: idle.id });
 });
 
+test('idle: a background process that writes or computes is work, and one that sleeps is not', { needs: 'quick' }, async (world) => {
+  const server = await world.mcp(['--idle-timeout', '4s']);
+  const leave = async (loop) => {
+    const box = await server.create();
+    await box.sh(`nohup sh -c '${loop}' > /dev/null 2>&1 &`);
+    return box;
+  };
+  const busy = [await leave('while sleep 0.5 && ! test -e done; do echo >> log; done'), await leave('until test -e done; do :; done')];
+  const asleep = await leave('sleep 600');
+  await eventually(() => !world.stored('sandboxes').includes(asleep.id), 'the sleeping one to expire');
+  await sleep(2000);
+  for (const box of busy) await box.sh('touch done');
+  await eventually(() => !world.stored('sandboxes').length, 'the others to expire once their work is over');
+});
+
 test('the maximum lifetime ends a temporary sandbox in mid-job, and spares a persistent one', { needs: 'quick' }, async (world) => {
   const seconds = has('native') ? 3 : 20;
   const server = await world.mcp(['--max-lifetime', `${seconds}s`]);

@@ -133,6 +133,11 @@ static int call_interpreter(struct start *start, struct strings *argv, struct st
     control_report_jobs(start->guest, NULL);
     interpreter_call(job, argv, env, (struct bytes){ start->script.data, start->script.length },
                      message_number(&start->request, FIELD_CODE_MODE) == CODE_LIVE);
+    if (message_number(&start->request, FIELD_ACKNOWLEDGE)) {
+        scoped_buffer queued = { 0 };
+        message_begin(&queued, MESSAGE_OK);
+        channel_send(start->channel, &queued);
+    }
     job_wait(job, start->channel, &start->request, JOB_WAIT_STARTED);
     return 0;
 }

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "sandbox/ticket.h"
 
 #define STACK_BYTES (2 * MIB)
 #define HEARTBEAT_MS (2 * SECOND_MS)
@@ -88,6 +89,7 @@ bool calls_tick(struct calls *calls)
 static void call_free(struct running_call *call)
 {
     struct calls *calls = call->calls;
+    ticket_free(call->caller.ticket);
     json_decref((json_t *)call->plan.arguments);
     pthread_mutex_lock(&calls->lock);
     LIST_REMOVE(call, entry);
@@ -104,6 +106,7 @@ static void *run_call(void *user)
     struct running_call *call = user;
     const struct call_plan *plan = &call->plan;
     struct tool_reply reply = tool_call(plan->tool, &call->caller, plan->arguments);
+    ticket_end(call->caller.ticket);
     pthread_mutex_lock(&call->calls->lock);
     bool cancelled = call->cancelled;
     call->answered = true;
@@ -140,6 +143,7 @@ int calls_start(struct calls *calls, const struct call_plan *plan, struct error 
         .progress_at_ms = clock_now_ms(),
     };
     int failed = call->caller.cancel_fd < 0 ? errno : 0;
+    call->caller.ticket = tool_take_ticket(plan->tool, &call->caller, plan->arguments);
     json_incref((json_t *)plan->id);
     json_incref((json_t *)plan->arguments);
     json_incref((json_t *)plan->progress_token);

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "sandbox/network.h"
 #include "sandbox/screen.h"
+#include "sandbox/ticket.h"
 
 #define ANSWER_SLACK_MS (30 * SECOND_MS)
 #define STOP_WAIT_MS (JOB_TERM_GRACE_MS + 10 * SECOND_MS)
@@ -79,6 +80,8 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
     message_add_text(start, FIELD_REQUIRES, request->requires);
     if (request->code_mode)
         message_add_number(start, FIELD_CODE_MODE, request->code_mode);
+    if (request->code_mode == CODE_LIVE)
+        message_add_number(start, FIELD_ACKNOWLEDGE, true);
     if (request->command)
         message_add_number(start, FIELD_SCRIPT_SIZE, strlen(request->command));
     if (request->args && add_exec_list(start, FIELD_ARG, request->args, err) < 0)
@@ -112,6 +115,11 @@ static int await_outcome(const struct sandbox *sandbox, struct wire *wire, const
     snprintf(outcome->job_id, sizeof outcome->job_id, "%s", id);
     wire->patience_ms = view->wait_ms + ANSWER_SLACK_MS;
     int result = wire_receive(wire, &reply, err);
+    if (result == 0 && reply.type == MESSAGE_OK) {
+        /* The code is in its interpreter's queue, where later calls cannot overtake it. */
+        ticket_end(sandbox->caller->ticket);
+        result = wire_receive(wire, &reply, err);
+    }
     if (result == 0)
         return outcome_read(outcome, sandbox, &reply, view, err);
     if (result != -ECONNRESET)

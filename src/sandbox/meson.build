@@ -16,4 +16,5 @@ host_sources += files(
   'project.c',
   'sandbox.c',
   'spare.c',
+  'ticket.c',
 )

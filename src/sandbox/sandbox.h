@@ -37,6 +37,7 @@ struct caller {
     bool watching;           /* It only looks: it starts no box, and keeps none from going idle. */
     const char *connection;  /* Names the client connection, where the transport has several. */
     struct strings *notices; /* Where caller_notice() collects. Without it, they go to stderr. */
+    struct ticket *ticket;   /* Its place among calls that keep their order (ticket.h), or NULL. */
 };
 
 /* Tells whoever called something that they would not otherwise learn, even if the call fails. */

@@ -4,6 +4,7 @@
 
 #include "base/base64.h"
 #include "base/clock.h"
+#include "sandbox/ticket.h"
 #include "state/audit_calls.h"
 
 int call_open_sandbox(struct call *call, struct sandbox *sandbox, struct error *err)
@@ -93,6 +94,8 @@ static int run(const struct tool *tool, struct call *call, struct error *err)
         call->audit = NULL;
         return error_result(err);
     }
+    if (ticket_wait(call->caller->ticket, call->caller->cancel_fd, err) < 0)
+        return error_result(err);
     return tool->handle(call, err);
 }
 
@@ -137,6 +140,22 @@ static struct tool_reply answer_with_notices(const struct tool *tool, struct cal
     return reply;
 }
 
+static json_t *check_arguments(const struct tool *tool, const json_t *given, struct error *err)
+{
+    return (tool->dialect ? arguments_dialect_check : arguments_check)(tool->params, given, err);
+}
+
+struct ticket *tool_take_ticket(const struct tool *tool, const struct caller *caller,
+                                const json_t *arguments)
+{
+    scoped_json *args = tool->queue ? check_arguments(tool, arguments, &(struct error){ 0 }) : NULL;
+    scoped_free char *name = args ? tool->queue(args, caller) : NULL;
+    if (!name)
+        return NULL;
+    scoped_free char *queue = xformat("%s\n%s", caller->tenant ? caller->tenant : "", name);
+    return ticket_new(queue);
+}
+
 struct tool_reply tool_call(const struct tool *tool, const struct caller *from,
                             const json_t *arguments)
 {
@@ -146,8 +165,7 @@ struct tool_reply tool_call(const struct tool *tool, const struct caller *from,
     caller->notices = &notices;
     scoped_json *result = json_object(), *images = json_array(), *facts = json_object();
     scoped_json *entry = begin_entry(tool->name, caller);
-    scoped_json *args = tool->dialect ? arguments_dialect_check(tool->params, arguments, &err)
-                                      : arguments_check(tool->params, arguments, &err);
+    scoped_json *args = check_arguments(tool, arguments, &err);
     struct call call = { caller,         caller->context->settings, args, result, images, entry,
                          .facts = facts, .began_ms = clock_now_ms() };
     const struct error *failed = !args || run(tool, &call, &err) < 0 ? &err : NULL;

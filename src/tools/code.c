@@ -6,8 +6,23 @@
 #include "image/reference.h"
 #include "tools/run.h"
 
-/* What is left of wait_seconds after an install is never less than this. */
-#define WAIT_AFTER_INSTALL_MS (2 * SECOND_MS)
+#define WAIT_LEFT_MIN_MS (2 * SECOND_MS)
+
+/* Takes the time spent behind earlier calls, or on an install, off wait_seconds. */
+static void shorten_wait(struct output_view *view, uint64_t since_ms)
+{
+    uint64_t left_ms = view->wait_ms - MIN(view->wait_ms, clock_now_ms() - since_ms);
+    view->wait_ms = MAX(left_ms, MIN(view->wait_ms, WAIT_LEFT_MIN_MS));
+}
+
+static char *interpreter_queue(const json_t *args, const struct caller *caller)
+{
+    (void)caller;
+    const char *id = arg_text(args, "sandbox_id");
+    const struct language *language =
+        language_find(arg_text(args, "language"), &(struct error){ 0 });
+    return id && language && language->bootstrap ? xformat("%s %s", language->name, id) : NULL;
+}
 
 /* 1 if the code may now run. 0 if `outcome` is the install's, to be reported in its place. */
 static int install(struct call *call, struct sandbox *sandbox, const struct language *language,
@@ -19,8 +34,7 @@ static int install(struct call *call, struct sandbox *sandbox, const struct lang
     if (install_run(sandbox, language, libraries, view, outcome, err) < 0)
         return error_result(err);
     if (outcome->status == JOB_EXITED && !outcome->exit_code) {
-        uint64_t left_ms = view->wait_ms - MIN(view->wait_ms, clock_now_ms() - began_ms);
-        view->wait_ms = MAX(left_ms, MIN(view->wait_ms, WAIT_AFTER_INSTALL_MS));
+        shorten_wait(view, began_ms);
         outcome_fini(outcome);
         return 1;
     }
@@ -44,6 +58,7 @@ static int run_code(struct call *call, struct error *err)
                                     .code = arg_bytes(call->args, "code"),
                                     .live = arg_text(call->args, "sandbox_id") != NULL };
     arg_texts(call->args, "libraries", &libraries);
+    shorten_wait(&view, call->began_ms);
     if (!request.language || install_check(request.language, &libraries, err) < 0 ||
         run_timeout(call, &request.timeout_ms, err) < 0 || run_open(call, &sandbox, err) < 0)
         return error_result(err);
@@ -156,7 +171,8 @@ const struct tool tools_code[] = {
             "C++.", .max = LIBRARIES_MAX },
           PARAMS_OF_A_RUN,
           { 0 } },
-      .destructive = true, .open_world = true, .images = true, .handle = run_code },
+      .destructive = true, .open_world = true, .images = true, .queue = interpreter_queue,
+      .handle = run_code },
 
     { "sandbox_images", "List images and languages",
       "List the images that a sandbox can be made from, and which languages one of them has.",

@@ -207,6 +207,13 @@ static int delete_files(struct call *call, struct error *err)
     return 0;
 }
 
+/* Or an edit could land before the write that was sent ahead of it, and be overwritten. */
+static char *changes_queue(const json_t *args, const struct caller *caller)
+{
+    (void)caller;
+    return xformat("files %s", arg_text(args, "sandbox_id"));
+}
+
 /* clang-format off */
 #define PARAM_PATH \
     { "path", PARAM_TEXT, "Absolute, or from /workspace, such as \"src/main.py\".", \
@@ -227,7 +234,7 @@ const struct tool tools_files[] = {
                 { "executable", PARAM_FLAG, .help = "Set true for a script to be run directly." },
                 { 0 } } },
           { 0 } },
-      .destructive = true, .idempotent = true, .handle = write_files },
+      .destructive = true, .idempotent = true, .queue = changes_queue, .handle = write_files },
 
     { "sandbox_read_file", "Read a file",
       "Read a file in a sandbox. Text comes as text, a PNG or JPEG as a picture, and anything else "
@@ -256,7 +263,7 @@ const struct tool tools_files[] = {
           { "new_text", PARAM_DATA, "What replaces it. Empty deletes it.", .required = true },
           { "replace_all", PARAM_FLAG, "Replace every occurrence.", .initial = "false" },
           { 0 } },
-      .destructive = true, .handle = edit_file },
+      .destructive = true, .queue = changes_queue, .handle = edit_file },
 
     { "sandbox_list_files", "List files",
       "List a folder in a sandbox, up to 1000 entries. Links are listed, not followed. A byte in a "
@@ -279,7 +286,7 @@ const struct tool tools_files[] = {
             .required = true, .max = 10000 },
           { "recursive", PARAM_FLAG, "Also delete folders that are not empty.", .initial = "false" },
           { 0 } },
-      .destructive = true, .idempotent = true, .handle = delete_files },
+      .destructive = true, .idempotent = true, .queue = changes_queue, .handle = delete_files },
     { 0 },
 };
 /* clang-format on */

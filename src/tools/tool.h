@@ -62,6 +62,9 @@ struct tool {
     bool images;      /* It can return some, so its result goes as text alone. */
     const char *meta; /* Optional: its _meta, as JSON. */
     bool (*offered)(const struct settings *settings); /* NULL for always. */
+    /* Optional: names the queue in which a call waits for earlier ones, or gives NULL for none.
+     * The caller frees the name. */
+    char *(*queue)(const json_t *args, const struct caller *caller);
     int (*handle)(struct call *call, struct error *err);
     const struct dialect *dialect; /* NULL for cubby's own. */
 };
@@ -110,6 +113,10 @@ struct tool_reply {
 };
 
 void tool_reply_fini(struct tool_reply *reply);
+
+/* The `ticket` for a caller of tool_call(), or NULL. Take it as the call arrives. */
+struct ticket *tool_take_ticket(const struct tool *tool, const struct caller *caller,
+                                const json_t *arguments);
 
 /* Checks the arguments, runs the tool and writes the audit log. */
 struct tool_reply tool_call(const struct tool *tool, const struct caller *caller,

@@ -75,6 +75,12 @@ static char *instructions(const struct settings *settings)
                    "and run_javascript, and destroy_sandbox when you have finished.");
 }
 
+static char *session_queue(const json_t *args, const struct caller *caller)
+{
+    (void)caller;
+    return xformat("session %s", arg_text(args, "session_id"));
+}
+
 /* clang-format off */
 #define PARAM_SESSION \
     { "session_id", PARAM_DATA, "The session, as create_sandbox gave it.", .required = true, \
@@ -98,7 +104,8 @@ static const struct tool tools[] = {
           { "overwrite", PARAM_FLAG, "Replace files that exist, instead of skipping them.",
             .initial = "false" },
           { 0 } },
-      .destructive = true, .idempotent = true, .handle = code_write_files, .dialect = &code_dialect },
+      .destructive = true, .idempotent = true, .queue = session_queue,
+      .handle = code_write_files, .dialect = &code_dialect },
 
     { "list_files", "List files", "List the files and folders in the workspace, or in part of it.",
       .params = (const struct param[]){
@@ -107,7 +114,8 @@ static const struct tool tools[] = {
           { "recursive", PARAM_FLAG, "Look inside folders too.", .initial = "true" },
           { "max_depth", PARAM_INTEGER, "How many folders to go down.", .max = 10, .initial = "5" },
           { 0 } },
-      .read_only = true, .idempotent = true, .handle = code_list_files, .dialect = &code_dialect },
+      .read_only = true, .idempotent = true, .queue = session_queue,
+      .handle = code_list_files, .dialect = &code_dialect },
 
     { "read_file", "Read a file", "Read a text file from the workspace.",
       .params = (const struct param[]){
@@ -116,7 +124,8 @@ static const struct tool tools[] = {
           { "max_bytes", PARAM_INTEGER, "The most to read, from the start.", .min = 1,
             .max = WORKSPACE_FILE_MAX, .initial = "65536" },
           { 0 } },
-      .read_only = true, .idempotent = true, .handle = code_read_file, .dialect = &code_dialect },
+      .read_only = true, .idempotent = true, .queue = session_queue,
+      .handle = code_read_file, .dialect = &code_dialect },
 
     { "delete_files", "Delete files", "Delete files, but not folders, from the workspace.",
       .params = (const struct param[]){
@@ -124,7 +133,8 @@ static const struct tool tools[] = {
           { "paths", PARAM_TEXTS, "Relative to the workspace.", .required = true,
             .max = WORKSPACE_ENTRIES_MAX, .raw = true },
           { 0 } },
-      .destructive = true, .idempotent = true, .handle = code_delete_files, .dialect = &code_dialect },
+      .destructive = true, .idempotent = true, .queue = session_queue,
+      .handle = code_delete_files, .dialect = &code_dialect },
 
     { "run_javascript", "Run JavaScript",
       "Run a file of the workspace with Node.js and get its exit code and output. Its files last; "
@@ -137,7 +147,8 @@ static const struct tool tools[] = {
           { "timeout_seconds", PARAM_INTEGER, "Stop it after this long; usually 30.", .min = 1,
             .max = 120 },
           { 0 } },
-      .destructive = true, .handle = code_run_javascript, .dialect = &code_dialect },
+      .destructive = true, .queue = session_queue,
+      .handle = code_run_javascript, .dialect = &code_dialect },
 
     { "destroy_sandbox", "Destroy a sandbox", "End a session and delete its files.",
       .params = (const struct param[]){ PARAM_SESSION, { 0 } },

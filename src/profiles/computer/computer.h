@@ -20,6 +20,7 @@ int computer_complete(struct settings *settings, struct error *err);
 
 /* computers.c */
 
+char *computer_queue(const json_t *args, const struct caller *caller);
 int computer_exec(struct call *call, struct error *err);
 int computer_create(struct call *call, struct error *err);
 int computer_list(struct call *call, struct error *err);

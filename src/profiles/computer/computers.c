@@ -17,9 +17,9 @@ static bool is_another_profiles(const char *id)
 }
 
 /* The caller frees it. NULL on failure. */
-static char *read_id(struct call *call, struct error *err)
+static char *read_id(const json_t *args, struct error *err)
 {
-    const char *given = arg_text(call->args, "computer_id");
+    const char *given = arg_text(args, "computer_id");
     const char *start = given + strspn(given, SPACES);
     size_t length = strlen(start);
     while (length && strchr(SPACES, start[length - 1]))
@@ -153,6 +153,11 @@ static void report_run(struct call *call, const struct sandbox *sandbox, uint64_
     command_note(call, outcome);
 }
 
+char *computer_queue(const json_t *args, const struct caller *caller)
+{
+    return arg_text(args, "computer_id") ? read_id(args, &(struct error){ 0 }) : default_id(caller);
+}
+
 int computer_exec(struct call *call, struct error *err)
 {
     scoped_sandbox sandbox = SANDBOX_CLOSED;
@@ -162,7 +167,7 @@ int computer_exec(struct call *call, struct error *err)
     const struct output_rule rule = { computer_settings.output_limit,
                                       computer_settings.output_limit, .kill = true };
     scoped_free char *id =
-        arg_text(call->args, "computer_id") ? read_id(call, err) : default_id(call->caller);
+        arg_text(call->args, "computer_id") ? read_id(call->args, err) : default_id(call->caller);
     if (!id || read_command(call, &args, &request, err) < 0 || attach(call, id, &sandbox, err) < 0)
         return error_result(err);
     scoped_named_lock lock = named_lock(call->caller, "use", id, err);
@@ -176,7 +181,7 @@ int computer_create(struct call *call, struct error *err)
 {
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     scoped_free char *id = NULL;
-    if ((arg_text(call->args, "computer_id") && !(id = read_id(call, err))) ||
+    if ((arg_text(call->args, "computer_id") && !(id = read_id(call->args, err))) ||
         attach(call, id, &sandbox, err) < 0)
         return error_result(err);
     report_computer(call, &sandbox);
@@ -214,7 +219,7 @@ int computer_list(struct call *call, struct error *err)
 /* Opens the computer that the call names, which must exist. */
 static int find(struct call *call, struct sandbox *sandbox, struct error *err)
 {
-    scoped_free char *id = read_id(call, err);
+    scoped_free char *id = read_id(call->args, err);
     if (!id)
         return error_result(err);
     json_put(call->audit, "sandbox", json_string(id));
@@ -245,7 +250,7 @@ int computer_factory_reset(struct call *call, struct error *err)
 
 int computer_delete(struct call *call, struct error *err)
 {
-    scoped_free char *id = read_id(call, err);
+    scoped_free char *id = read_id(call->args, err);
     if (!id)
         return error_result(err);
     json_put(call->audit, "sandbox", json_string(id));

@@ -55,8 +55,8 @@ static struct tool tools[] = {
             "for this connection's own.", .max = 200 },
           PARAM_TEMPORARY,
           { 0 } },
-      .destructive = true, .open_world = true, .meta = META, .handle = computer_exec,
-      .dialect = &dialect },
+      .destructive = true, .open_world = true, .meta = META, .queue = computer_queue,
+      .handle = computer_exec, .dialect = &dialect },
 
     { "computer_create", "Create a computer", "Make a computer, or attach to the one with this id.",
       .params = (const struct param[]){

@@ -58,11 +58,26 @@ static int run_profile(const struct profile *profile, struct invocation *invocat
     return run_logged(invocation, err);
 }
 
+/* Every user of the host can read a command line, and a server's lasts for hours. */
+static void erase_env_values(int argc, char **argv)
+{
+    for (int i = 0; i < argc && !text_equal(argv[i], "--"); i++) {
+        bool follows_flag = i && text_equal(argv[i - 1], "--env");
+        char *variable = text_starts(argv[i], "--env=") ? argv[i] + strlen("--env=")
+                         : follows_flag                 ? argv[i]
+                                                        : NULL;
+        char *equals = variable ? strchr(variable, '=') : NULL;
+        if (equals)
+            memset(equals + 1, '*', strlen(equals + 1));
+    }
+}
+
 static int parse_and_run(struct invocation *invocation, int argc, char **argv, struct error *err)
 {
     scoped_strings args = { 0 };
     for (int i = 0; i < argc; i++)
         strings_add(&args, argv[i]);
+    erase_env_values(argc, argv);
     const struct profile *profile =
         text_equal(invocation->command->name, "mcp") ? profile_named_in(&args) : NULL;
     int result = profile && profile->take_flags ? profile->take_flags(&args, err) : 0;

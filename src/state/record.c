@@ -213,6 +213,19 @@ json_t *record_to_json(const struct record *record)
     return json;
 }
 
+json_t *record_to_shared_json(const struct record *record)
+{
+    scoped_strings env = { 0 };
+    struct record shared = *record;
+    for (size_t i = 0; i < record->env.count; i++)
+        if (i < record->image_variables || !strchr(record->env.items[i], '='))
+            strings_add(&env, record->env.items[i]);
+    shared.env = env;
+    shared.masks = (struct strings){ 0 };
+    shared.audit_log = NULL;
+    return record_to_json(&shared);
+}
+
 int record_save(const struct record *record, int dir_fd, struct error *err)
 {
     scoped_json *json = record_to_json(record);

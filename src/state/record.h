@@ -72,5 +72,7 @@ int record_save(const struct record *record, int dir_fd, struct error *err);
 /* What those two read and write. */
 int record_from_json(struct record *record, const json_t *json, struct error *err);
 json_t *record_to_json(const struct record *record);
+/* For an engine to keep, where others can read it: without this machine's paths or --env values. */
+json_t *record_to_shared_json(const struct record *record);
 
 int record_check_id(const char *id, struct error *err);

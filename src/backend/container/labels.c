@@ -36,12 +36,10 @@ int labels_add(const struct site *site, bool for_note, struct strings *words, st
     scoped_buffer label = { 0 };
     buffer_append_text(&label, "--label=" LABEL_RECORD "=");
     if (!site->record->owner) {
-        scoped_json *json = record_to_json(site->record);
+        scoped_json *json = record_to_shared_json(site->record);
         json_object_set_new(json_object_get(json, "box"), "options",
                             options_hash(site->plan.options));
         json_object_del(json_object_get(json, "box"), "address");
-        json_object_set_new(json, "masks", json_array()); /* This machine's paths. */
-        json_object_del(json, "audit_log");
         json_object_set_new(json_object_get(json, "box"), "as_made", json_boolean(!for_note));
         if (!for_note)
             json_put_number(json, "network", NETWORK_NONE);

@@ -152,10 +152,9 @@ static void begin_generation(json_t *anchor, const struct record *record)
 static int create(const struct box_spec *spec, struct error *err)
 {
     const struct record *record = spec->record;
-    scoped_json *anchor = manifest_anchor(record), *shared = record_to_json(record);
-    for (const char *const *key = WORDS("box", "owner", "audit_log"); *key; key++)
+    scoped_json *anchor = manifest_anchor(record), *shared = record_to_shared_json(record);
+    for (const char *const *key = WORDS("box", "owner"); *key; key++)
         json_object_del(shared, *key);
-    json_put(shared, "masks", json_array());
     json_put(object_at(anchor, "metadata"), "annotations",
              json_pack("{s:s*}", NOTE_RUNTIME_CLASS,
                        json_member_text(site_of(record), "runtime_class")));

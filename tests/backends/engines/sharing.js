@@ -88,7 +88,7 @@ test('a label gets nothing that the settings here do not give', async (world) =>
   const probe = ['exec', 'box', 'sh', '-c', 'echo $SEEN$SECRET; curl -sf --max-time 30 http://example.com/; true'];
   assert.equal(await world.ok(probe, { env: { ...env, SECRET: 'canary', CUBBY_MAX_NETWORK: 'none' } }), 'yes\n');
   assert.deepEqual([site.requests, fs.existsSync(world.path('planted'))], [[], false]);
-  const generous = { ...elsewhere(world, 'third').env, SECRET: 'canary', CUBBY_ENV: 'SECRET' };
+  const generous = { ...elsewhere(world, 'third').env, SECRET: 'canary', CUBBY_ENV: 'SECRET', CUBBY_NETWORK: 'web' };
   assert.equal(await world.ok(probe, { env: generous }), 'yescanary\nhello from example.com\n');
 });
 
@@ -164,4 +164,21 @@ test('a sandbox stays with its engine when the environment names another', async
   assert.equal(await world.ok(['exec', 'box', 'ls'], { env }), 'file\n');
   await world.refuse(['run', '--', 'true'], /nowhere.sock/, { env });
   await world.refuse(['run', '--', 'true'], new RegExp(`no ${RIG.name} on the PATH`), { env: { PATH: world.home } });
+});
+
+test('an --env value is in no label and on no command line', async (world) => {
+  const secret = 'made-up-secret';
+  await world.ok(['create', 'box', '--network', 'web', '--env', `KEY=${secret}`]);
+  assert.equal(await world.ok(['exec', 'box', 'printenv', 'KEY']), `${secret}\n`);
+  const labels = world.processes().flatMap((one) => one.args).filter((word) => word.startsWith('--label=cubby.record='))
+    .map((word) => word.slice('--label=cubby.record='.length));
+  const note = engine('volume', 'ls', '--quiet', `--filter=label=cubby.scope=${world.scope}`).trim();
+  labels.push(JSON.parse(engine('volume', 'inspect', note))[0].Labels['cubby.record'], encode(recordOf(world, 'box')));
+  for (const label of labels) {
+    const text = Buffer.from(label, 'base64').toString();
+    assert.ok(text.includes('PATH=') && !text.includes(secret), text);
+  }
+  await world.ok(['restart', 'box']);
+  assert.equal(await world.ok(['exec', 'box', 'printenv', 'KEY']), `${secret}\n`);
+  assert.equal(await world.ok(['exec', '--env', 'KEY=own', 'box', 'printenv', 'KEY'], elsewhere(world)), 'own\n');
 });

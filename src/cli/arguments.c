@@ -27,6 +27,11 @@ static int parse_flag(struct invocation *invocation, const char *word, const cha
     if (option && !placeholder && equals)
         return fail(err, EINVAL, "--%s takes no value", name);
     const char *value = equals ? equals + 1 : placeholder ? next : option ? "" : "on";
+    if (placeholder && !value[strspn(value, ", \t\n")] && !(setting && setting->empty_is_strictest))
+        return fail(err, EINVAL,
+                    "%s%s is empty, perhaps from a shell variable that is not set; give it a "
+                    "value, or leave it out",
+                    word[1] == '-' ? "--" : "", name);
     strings_adopt(option ? &invocation->options : &invocation->flags,
                   xformat("%s=%s", option ? option->name : name, value));
     if (!option && settings_set_flag(&invocation->settings, setting, value, err) < 0)

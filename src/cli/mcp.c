@@ -12,8 +12,6 @@ static int choose_tools(const struct invocation *invocation, const struct toolse
     const char *list = invocation_option(invocation, "tools");
     scoped_strings given = { 0 };
     strings_split(&given, list ? list : "", ", ");
-    if (list && !given.count)
-        return fail(err, EINVAL, "--tools is empty; name at least one tool");
     for (size_t i = 0; i < given.count; i++) {
         const char *name = given.items[i];
         bool whole = toolset_find(toolset, name) || text_starts(name, "sandbox_");

@@ -58,8 +58,6 @@ static int read_grants(const struct invocation *invocation, struct plugin *plugi
             if (!wrapped)
                 return fail(err, EINVAL, "--%s has an effect only with --probe or --confine",
                             kinds[i]);
-            if (!*values.items[j])
-                return fail(err, EINVAL, "--%s is empty", kinds[i]);
             if (i < 2 && !strchr("/~", *values.items[j]))
                 return fail(err, EINVAL,
                             "--%s needs a whole path, since clients start in another folder",

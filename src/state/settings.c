@@ -219,7 +219,7 @@ static int load_variable(struct settings *settings, const struct setting *settin
         *at = (char)(*at == '-' ? '_' : toupper((unsigned char)*at));
     const char *value = getenv(name);
     /* Clients pass unset options as empty variables. But an empty list is a list: of nothing. */
-    if (!value || (!*value && !setting->separators))
+    if (!value || (!*value && (!setting->separators || setting->restricts)))
         return 0;
     return apply(settings, setting, value, true, (struct origin){ .label = name }, err);
 }

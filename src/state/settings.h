@@ -58,7 +58,9 @@ struct setting {
     const char *const *choices;
     /* Makes it a list. These separate its items in a variable; "," also does in any source. */
     const char *separators;
-    bool fixed; /* A sandbox keeps the value that it was made with. */
+    bool empty_is_strictest; /* A list whose flag may be empty, since that allows nothing. */
+    bool restricts;          /* A list that an empty variable does not clear. */
+    bool fixed;              /* A sandbox keeps the value that it was made with. */
     /* Optional. Checks one text or path. */
     int (*check)(const char *value, struct error *err);
 };

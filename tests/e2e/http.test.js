@@ -183,7 +183,7 @@ test('a server that cannot be as it was asked does not start', async (world) => 
   const tokens = (text) => ['--token-file', world.write('tokens', text)];
   const refuse = (flags, pattern) => world.refuse(['mcp', '--http', '127.0.0.1:0', ...flags], pattern);
   await refuse(['--http', taken], /cannot listen on .*in use/);
-  for (const address of ['', 'localhost', '127.0.0.1:65536', 'http://localhost:80', '::1:80']) await refuse([`--http=${address}`], /not an address and port/);
+  for (const address of ['localhost', '127.0.0.1:65536', 'http://localhost:80', '::1:80']) await refuse([`--http=${address}`], /not an address and port/);
   await refuse(tokens('# None.\n'), /has no token/);
   await refuse(tokens('same\nsame\n'), /line 2: .*earlier line/);
   await refuse(tokens('secret ../up\n'), /line 1: an owner's name/);

@@ -1,4 +1,5 @@
-// The operator's variables and --env values stay out of keepers and off command lines.
+// The operator's variables stay out of keepers, --env values off command lines, and credential
+// files out of grants.
 import fs from 'node:fs';
 import { assert, eventually, test } from '../lib/world.js';
 
@@ -63,9 +64,23 @@ for (const [name, start] of Object.entries(STARTS)) {
     });
   }
 
-  test(`a value given to cubby ${name} is on no keeper's command line`, async (world) => {
+  test(`a value given to cubby ${name} is on no command line`, async (world) => {
     assert.equal(await start(world, ['--env', `GIVEN=${SECRET}`]), SECRET);
     assert.ok(keepers(world).length >= 2);
-    for (const one of keepers(world)) assert.ok(!one.args.join().includes(SECRET), one.args.join(' '));
+    for (const one of world.processes()) assert.ok(!one.args.join().includes(SECRET), one.args.join(' '));
   });
 }
+
+test('an empty flag is refused, and an empty variable drops no protection', async (world) => {
+  for (const flag of ['project', 'hide', 'read', 'env', 'web-ports', 'container-cap-drop', 'container-security-opt', 'workdir'])
+    await world.refuse(['run', `--${flag}`, '', '--', 'true'], new RegExp(`--${flag} is empty, perhaps from a shell variable`));
+  await world.refuse(['mcp', '--project='], /--project is empty/);
+  await world.refuse(['run', '--hide', ' , ', '--', 'true'], /--hide is empty/);
+  await world.refuse(['wrap', '--allow-host', ',', '--', 'true'], /--allow-host is empty/);
+  await world.ok(['run', '--allow-host', '', '--env', 'NAME=', '--', 'true']);
+
+  world.write('app/notes', '');
+  world.write('app/users.db', '');
+  world.write('home/.config/cubby/config.ini', 'hide = *.db\n');
+  assert.equal(await world.ok(['run', '--project', 'app', '--', 'ls'], { env: { CUBBY_HIDE: '' } }), 'notes\n');
+});

@@ -12,6 +12,7 @@ int code_run(struct sandbox *sandbox, const struct code_request *request,
                                .input = request->code,
                                .timeout_ms = request->timeout_ms,
                                .requires = language->program,
+                               .find_outputs = request->find_outputs,
                                .code_mode = CODE_ON_STDIN };
     if (request->env)
         strings_extend(&env, request->env);

@@ -6,7 +6,8 @@
 struct code_request {
     const struct language *language;
     struct bytes code;
-    bool live; /* Use the sandbox's lasting interpreter, where the language has one. */
+    bool live;         /* Use the sandbox's lasting interpreter, where the language has one. */
+    bool find_outputs; /* As in a job_request. */
     uint64_t timeout_ms;
     const struct strings *env; /* Optional: more NAME=VALUE. */
 };

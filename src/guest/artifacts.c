@@ -8,6 +8,7 @@
 
 /* The guest has one thread, so a huge folder is read only in part. */
 #define ENTRIES_MAX 2000
+#define OUTPUTS_MAX 20
 
 /* Adds "STAMP/NAME" for each artifact in `folder`. The stamp changes when the file does. */
 static void scan(const char *folder, struct strings *found)
@@ -18,7 +19,7 @@ static void scan(const char *folder, struct strings *found)
     const struct dirent *entry;
     for (size_t seen = 0; seen < ENTRIES_MAX && (entry = readdir(dir)); seen++) {
         struct stat file;
-        if (!text_equal(artifact_mime_type(entry->d_name), ARTIFACT_UNKNOWN) &&
+        if (artifact_kind(entry->d_name).visual &&
             fstatat(dirfd(dir), entry->d_name, &file, AT_SYMLINK_NOFOLLOW) == 0 &&
             S_ISREG(file.st_mode))
             strings_adopt(found,
@@ -50,10 +51,8 @@ void artifacts_begin(struct artifacts *artifacts)
     scan(WORKSPACE, &artifacts->before);
 }
 
-void artifacts_collect(struct artifacts *artifacts, const char *job_id)
+static void collect_visuals(struct artifacts *artifacts, const char *job_id)
 {
-    if (!artifacts->watching)
-        return;
     scoped_free char *folder = xformat(ARTIFACTS_FOLDER "/%s", job_id);
     scoped_strings own = { 0 }, written = { 0 };
     list_new(folder, &(struct strings){ 0 }, &own);
@@ -65,6 +64,60 @@ void artifacts_collect(struct artifacts *artifacts, const char *job_id)
     for (size_t i = 0; i < written.count; i++)
         keep(artifacts, &artifacts->others, written.items[i]);
     strings_fini(&artifacts->before);
+}
+
+/* By the inode's change time, since tar and `cp -p` give a new file an old modification time. */
+static bool changed_since(const struct stat *file, struct timespec since)
+{
+    return file->st_ctim.tv_sec != since.tv_sec ? file->st_ctim.tv_sec > since.tv_sec
+                                                : file->st_ctim.tv_nsec >= since.tv_nsec;
+}
+
+/* Outside the workspace, what is hidden or in a folder is taken for a program's cache. */
+static void scan_outputs(const char *folder, struct timespec since, size_t *budget,
+                         struct strings *folders, struct strings *found)
+{
+    bool in_workspace = path_beneath(folder, WORKSPACE) != NULL;
+    DIR *dir = opendir(folder);
+    if (!dir)
+        return;
+    for (const struct dirent *entry; *budget && (entry = readdir(dir)); --*budget) {
+        const char *name = entry->d_name;
+        struct stat file;
+        if (!path_is_name(name) || (*name == '.' && !in_workspace) ||
+            fstatat(dirfd(dir), name, &file, AT_SYMLINK_NOFOLLOW) < 0)
+            continue;
+        if (S_ISREG(file.st_mode) && changed_since(&file, since))
+            strings_adopt(found, xformat("%s/%s", folder, name));
+        else if (S_ISDIR(file.st_mode) && in_workspace && !text_equal(name, "__pycache__"))
+            strings_adopt(folders, xformat("%s/%s", folder, name));
+    }
+    closedir(dir);
+}
+
+/* Breadth first, so that a result is named before the insides of a tree that was unpacked. */
+static void collect_outputs(struct artifacts *artifacts)
+{
+    scoped_strings folders = { 0 };
+    size_t budget = ENTRIES_MAX, count = 0;
+    strings_split(&folders, WORKSPACE " /root /tmp", " ");
+    for (size_t i = 0; i < folders.count && budget && count <= OUTPUTS_MAX; i++) {
+        scoped_strings found = { 0 };
+        scan_outputs(folders.items[i], artifacts->outputs_since, &budget, &folders, &found);
+        strings_sort(&found);
+        for (size_t j = 0; j < found.count; j++)
+            if (!strings_contain(&artifacts->others, found.items[j]) && ++count <= OUTPUTS_MAX)
+                keep(artifacts, &artifacts->others, found.items[j]);
+    }
+    artifacts->more_outputs = count > OUTPUTS_MAX;
+}
+
+void artifacts_collect(struct artifacts *artifacts, const char *job_id)
+{
+    if (artifacts->watching)
+        collect_visuals(artifacts, job_id);
+    if (artifacts->outputs_since.tv_sec)
+        collect_outputs(artifacts);
 }
 
 void artifacts_fini(struct artifacts *artifacts)

@@ -1,6 +1,9 @@
 /* The pictures and pages that code made: those in its job's own folder, where the runners put
- * plots, and those that it wrote at the top of the workspace. */
+ * plots, and those that it wrote at the top of the workspace. In a one-off, any other file
+ * that a job wrote counts too, since it would otherwise be deleted unseen. */
 #pragma once
+
+#include <time.h>
 
 #include "base/strings.h"
 
@@ -10,7 +13,9 @@
 /* Zero is a job that is not watched. */
 struct artifacts {
     bool watching;
-    struct strings before; /* A stamp for each such file that the workspace already had. */
+    struct strings before;         /* A stamp for each such file that the workspace already had. */
+    struct timespec outputs_since; /* If not zero, every file that changed since then counts. */
+    bool more_outputs;             /* Than `others` lists. */
     struct strings plots, others;
 };
 

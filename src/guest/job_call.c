@@ -22,6 +22,7 @@ struct start {
     int script_fd, input_fd;
     int feed_fd; /* For an attached job: the writing end of its input. */
     struct job_plan plan;
+    struct timespec outputs_since;
 };
 
 static void start_free(struct start *start)
@@ -130,6 +131,7 @@ static int call_interpreter(struct start *start, struct strings *argv, struct st
         return error_result(err);
     struct job *job = job_new(start->guest, start->plan.id, start->plan.timeout_ms);
     label_job(job, start, argv);
+    job->artifacts.outputs_since = start->outputs_since;
     control_report_jobs(start->guest, NULL);
     interpreter_call(job, argv, env, (struct bytes){ start->script.data, start->script.length },
                      message_number(&start->request, FIELD_CODE_MODE) == CODE_LIVE);
@@ -160,6 +162,8 @@ static int launch(struct start *start, struct error *err)
     const char *required = message_text(request, FIELD_REQUIRES);
     if (required && check_program(required, &env, err) < 0)
         return error_result(err);
+    if (message_number(request, FIELD_FIND_OUTPUTS))
+        clock_gettime(CLOCK_REALTIME_COARSE, &start->outputs_since); /* Files' own clock. */
     plan->makes_artifacts = message_number(request, FIELD_CODE_MODE) != CODE_NONE;
     if (plan->makes_artifacts)
         strings_adopt(&env, xformat("CUBBY_ARTIFACTS=" ARTIFACTS_FOLDER "/%s", plan->id));
@@ -181,6 +185,7 @@ static int launch(struct start *start, struct error *err)
     if (!(job = job_start(start->guest, plan, err)))
         return error_result(err);
     label_job(job, start, &argv);
+    job->artifacts.outputs_since = start->outputs_since;
     if (attached)
         job_serve_attached(job, start->channel, fd_move(&start->feed_fd), plan->spawn.terminal);
     else

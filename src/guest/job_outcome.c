@@ -50,7 +50,10 @@ bool job_send_outcome(const struct job *job, const struct job_view *view, struct
     message_add_number(&message, FIELD_LEFTOVERS, !running && leftovers);
     message_add_number(&message, FIELD_USED_NETWORK,
                        net_activity(job->guest->net) != job->net_activity_before);
-    message_add_text(&message, FIELD_NOTE, job->note);
+    message_add_text(&message, FIELD_NOTE,
+                     !job->note && job->artifacts.more_outputs
+                         ? "It wrote more files than artifacts lists; see sandbox_list_files."
+                         : job->note);
     message_add_number(&message, FIELD_INTERPRETER, job->interpreter_news);
     if (!running && job->value.length)
         message_add_bytes(&message, FIELD_VALUE, job->value.data, job->value.length);

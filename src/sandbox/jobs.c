@@ -82,6 +82,8 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
         message_add_number(start, FIELD_CODE_MODE, request->code_mode);
     if (request->code_mode == CODE_LIVE)
         message_add_number(start, FIELD_ACKNOWLEDGE, true);
+    if (request->find_outputs)
+        message_add_number(start, FIELD_FIND_OUTPUTS, true);
     if (request->command)
         message_add_number(start, FIELD_SCRIPT_SIZE, strlen(request->command));
     if (request->args && add_exec_list(start, FIELD_ARG, request->args, err) < 0)

@@ -14,6 +14,7 @@ struct job_request {
     const struct strings *grant_hosts; /* Hosts that this job alone may reach. */
     const char *requires;              /* A program that it needs. Without it, ENOPKG. */
     enum code_mode code_mode;          /* For `input` that is code. */
+    bool find_outputs;                 /* Its artifacts include the other files that it writes. */
     const char *id; /* For jobs_run(): one that no other job has, or NULL for a random one. */
 };
 

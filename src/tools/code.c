@@ -63,6 +63,7 @@ static int run_code(struct call *call, struct error *err)
         run_timeout(call, &request.timeout_ms, err) < 0 || run_open(call, &sandbox, err) < 0)
         return error_result(err);
     json_put(call->audit, "language", json_string(request.language->name));
+    request.find_outputs = run_needs_outputs(call, &sandbox);
     int result = libraries.count
                      ? install(call, &sandbox, request.language, &libraries, &view, &outcome, err)
                      : 1;

@@ -42,6 +42,7 @@ static int run_command(struct call *call, struct error *err)
         run_open(call, &sandbox, err) < 0)
         return error_result(err);
     json_put_number(call->audit, "stdin_bytes", command.request.input.size);
+    command.request.find_outputs = run_needs_outputs(call, &sandbox);
     int result = jobs_run(&sandbox, &command.request, &view, &outcome, err);
     run_close(call, &sandbox, result == 0 && run_report(call, &sandbox, &view, &outcome));
     return result;
@@ -107,7 +108,7 @@ const struct tool tools_jobs[] = {
       "Run a command in a sandbox and get its exit_code, stdout and stderr. Give command or args. "
       "Each call has a new shell, so cd and variables do not carry over; in a named sandbox, files "
       "and background processes do.",
-      "An outcome",
+      "An outcome; if a one-off wrote files, also `artifacts[{path, mime_type}]`",
       (const struct param[]){
           PARAM_OPTIONAL_SANDBOX_ID,
           PARAMS_OF_A_COMMAND,

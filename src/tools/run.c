@@ -60,6 +60,12 @@ int run_open(struct call *call, struct sandbox *sandbox, struct error *err)
     return 0;
 }
 
+/* Changes to a project keep a one-off by themselves, and sandbox_diff names them. */
+bool run_needs_outputs(const struct call *call, const struct sandbox *sandbox)
+{
+    return !arg_text(call->args, "sandbox_id") && !sandbox->record.project;
+}
+
 void run_close(struct call *call, struct sandbox *sandbox, bool keep)
 {
     if (arg_text(call->args, "sandbox_id"))

@@ -30,6 +30,9 @@ int run_timeout(const struct call *call, uint64_t *timeout_ms, struct error *err
 /* Opens the sandbox that the call names, or makes a one-off. */
 int run_open(struct call *call, struct sandbox *sandbox, struct error *err);
 
+/* True if the files that the call's job writes would be lost unless they are reported. */
+bool run_needs_outputs(const struct call *call, const struct sandbox *sandbox);
+
 /* Ends a one-off that this call made, unless there is a reason to `keep` it. Call it last. */
 void run_close(struct call *call, struct sandbox *sandbox, bool keep);
 

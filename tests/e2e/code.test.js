@@ -220,7 +220,7 @@ if (isRoot) {
 test('pictures and pages are artifacts, and keep a one-off until they are fetched', async (world) => {
   const server = await start(world);
   const made = await coder(server, 'bash').ok('echo "<svg/>" > a.svg; echo x > notes.txt');
-  assert.deepEqual(made.artifacts, [{ path: '/workspace/a.svg', mime_type: 'image/svg+xml' }]);
+  assert.deepEqual(made.artifacts, [{ path: '/workspace/a.svg', mime_type: 'image/svg+xml' }, { path: '/workspace/notes.txt', mime_type: 'text/plain' }]);
   const box = server.use(made.sandbox_id);
   const rich = await coder(box).ok('class Page:\n  def _repr_html_(self): return "<p>hi"\nPage()');
   assert.deepEqual(rich.artifacts.map((one) => one.mime_type), ['text/html']);

@@ -173,7 +173,8 @@ test('a record from a newer cubby is refused and left alone; a damaged one can b
   assert.equal(await statusOf(world, 'box'), 'unreadable');
   fs.writeFileSync(file, JSON.stringify({ ...record, memory_bytes: undefined }));
   await world.refuse(['exec', 'box', 'true'], /damaged at 'memory_bytes'/);
-  await world.ok(['rm', 'box']);
+  await world.refuse(['rm', 'box'], /--discard/);
+  await world.ok(['rm', '--discard', 'box']);
   await assertSweptByNextStart(world);
 });
 
@@ -188,7 +189,7 @@ test('a spare one-off is fresh, is not listed, and makes way at the count limit'
   const server = await world.mcp(['--max-sandboxes', '2']);
   const spare = () => eventually(() => world.stored('sandboxes').find((id) =>
     ['spare', 'socket'].every((name) => fs.existsSync(`${world.state}/sandboxes/${id}/${name}`))), 'a spare');
-  const once = async () => assert.equal((await server.call('sandbox_run', { command: 'ls; touch used' })).stdout, '');
+  const once = async () => assert.equal((await server.call('sandbox_run', { command: 'ls /used; touch /used' })).stdout, '');
   await once();
   await eventually(async () => {
     await once();

@@ -84,7 +84,7 @@ test(`${SANDBOXES} sandboxes under faults lose no acknowledged write and leave n
     const work = async (index) => {
       const name = `${round}-${index}`;
       if (index % 5) {
-        const outcome = await call('sandbox_run', { command: `ls; echo ${name} | tee file` });
+        const outcome = await call('sandbox_run', { command: `cat /used 2>/dev/null; echo ${name} | tee /used` });
         if (outcome) assert.equal(outcome.stdout, `${name}\n`);
         counts.made += !!outcome;
         return;

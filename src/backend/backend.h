@@ -13,6 +13,11 @@ struct box_spec {
     const int *cancel_fd; /* Optional: once it is readable, a long wait fails with ECANCELED. */
 };
 
+static inline int box_cancel_fd(const struct box_spec *spec)
+{
+    return spec->cancel_fd ? *spec->cancel_fd : -1;
+}
+
 /* How a limit is held. */
 enum enforcement {
     ENFORCED_NOT, /* There is no limit. */

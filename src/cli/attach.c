@@ -137,8 +137,11 @@ static int step(struct attachment *self, struct error *err)
     struct pollfd fds[] = { { .fd = self->signals.fd, .events = POLLIN },
                             { .fd = may_read ? STDIN_FILENO : -1, .events = POLLIN },
                             { .fd = self->wire.fd, .events = POLLIN } };
-    if (poll(fds, COUNT_OF(fds), buffered ? 0 : -1) < 0)
+    int ready = poll(fds, COUNT_OF(fds), buffered ? 0 : WIRE_CHECK_MS);
+    if (ready < 0)
         return errno == EINTR ? CONTINUE : fail(err, errno, "cannot wait for the command: %m");
+    if (!ready && !buffered)
+        return self->wire.check(self->wire.fd, err);
     if (fds[0].revents)
         return pass_signal(self);
     if (fds[1].revents)

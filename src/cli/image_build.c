@@ -97,7 +97,8 @@ static int keep_files(const struct caller *caller, const char *id, const char *n
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     scoped_layer_draft draft = { 0 };
     scoped_fd hold = -1;
-    if (sandbox_open_locked(caller, id, &sandbox, err) < 0 || keeper_stop(sandbox.dir_fd, err) < 0)
+    if (sandbox_open_locked(caller, id, &sandbox, err) < 0 ||
+        keeper_stop(sandbox.dir_fd, -1, err) < 0)
         return error_result(err);
     /* Nothing else has this content, so its name need not come from it. */
     scoped_free char *content = random_name("built ", 32);

@@ -1,22 +1,76 @@
 #include "keeper/keeper.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "keeper/custody.h"
 #include "keeper/environment.h"
 #include "keeper/sockets.h"
 #include "keeper/supervisor.h"
 
 #define STOP_PATIENCE_MS MINUTE_MS
+#define NAMED " (cubby-" /* How /proc/PID/stat names a keeper's processes, and no front end. */
 
 int keeper_connect(int dir_fd)
 {
     return socket_connect(dir_fd, SOCKET_REQUESTS);
+}
+
+/* The keeper's processes that a signal has stopped, or 0: the worker, which listens at the other
+ * end of `fd`, and its supervisor. */
+static void find_suspended(int fd, pid_t suspended[2])
+{
+    struct ucred peer = { 0 };
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof peer });
+    suspended[0] = suspended[1] = 0;
+    for (pid_t pid = peer.pid, i = 0; i < 2 && pid > 0; i++) {
+        scoped_buffer stat = { 0 };
+        scoped_free char *path = xformat("/proc/%d/stat", pid);
+        const char *rest =
+            file_read(AT_FDCWD, path, 4 * KIB, &stat) < 0 ? NULL : strrchr(buffer_text(&stat), ')');
+        if (!rest || strlen(rest) < 5 || !strstr(buffer_text(&stat), NAMED))
+            return;
+        suspended[i] = rest[2] == 'T' ? pid : 0;
+        pid = (pid_t)strtol(rest + 4, NULL, 10);
+    }
+}
+
+static int refuse_suspended(pid_t pid, struct error *err)
+{
+    return fail(err, EBUSY,
+                "the sandbox's keeper (process %d) has been suspended; restart the sandbox", pid);
+}
+
+int keeper_check_supervised(int fd, struct error *err)
+{
+    pid_t suspended[2];
+    find_suspended(fd, suspended);
+    return suspended[1] ? refuse_suspended(suspended[1], err) : 0;
+}
+
+int keeper_check_awake(int fd, struct error *err)
+{
+    pid_t suspended[2];
+    find_suspended(fd, suspended);
+    pid_t pid = MAX(suspended[0], suspended[1]);
+    return pid ? refuse_suspended(pid, err) : 0;
+}
+
+/* A suspended keeper would never take an order. */
+static void resume(int dir_fd)
+{
+    pid_t suspended[2];
+    scoped_fd fd = keeper_connect(dir_fd);
+    find_suspended(fd, suspended);
+    for (size_t i = 0; i < COUNT_OF(suspended); i++)
+        if (suspended[i])
+            kill(suspended[i], SIGCONT);
 }
 
 bool keeper_order(int dir_fd, enum keeper_order order)
@@ -34,15 +88,18 @@ static int halt_unattended(int dir_fd, struct error *err)
     return backend->halt ? backend->halt(&record, err) : 0;
 }
 
-int keeper_stop(int dir_fd, struct error *err)
+int keeper_stop(int dir_fd, int cancel_fd, struct error *err)
 {
-    if (!store_is_running(dir_fd))
+    if (!fd_is_readable(cancel_fd) && !store_is_running(dir_fd))
         return halt_unattended(dir_fd, err);
     /* A keeper whose front end was killed may still be starting, and not listen yet. */
     for (uint64_t waited_ms = 0; waited_ms < STOP_PATIENCE_MS; waited_ms += 100) {
+        if (fd_is_readable(cancel_fd))
+            return fail(err, ECANCELED, "the call was cancelled");
         keeper_order(dir_fd, KEEPER_STOP);
         if (store_await_stopped(dir_fd, 100))
             return 0;
+        resume(dir_fd);
     }
     return fail(err, EBUSY, "the sandbox's processes will not end; one may be stuck on a disk");
 }
@@ -113,8 +170,11 @@ int keeper_start(const struct box_spec *spec, enum keeper_birth birth, struct bo
 
     struct readiness ready;
     int patience_ms = (int)(spec->record->boot_timeout_ms + 10 * SECOND_MS);
-    if (fd_wait(reader, POLLIN, patience_ms) <= 0 ||
-        fd_read_all(reader, &ready, sizeof ready) != sizeof ready)
+    struct pollfd waits[] = { { reader, POLLIN }, { box_cancel_fd(spec), POLLIN } };
+    (void)TEMP_FAILURE_RETRY(poll(waits, COUNT_OF(waits), patience_ms));
+    if (!waits[0].revents && waits[1].revents)
+        return fail(err, ECANCELED, "the call was cancelled");
+    if (!waits[0].revents || fd_read_all(reader, &ready, sizeof ready) != sizeof ready)
         return fail(err, ENOTSUP, "the sandbox's keeper ended or hung while starting; try again");
     if (ready.error.code)
         return fail(err, ENOTSUP, "%s", ready.error.text);

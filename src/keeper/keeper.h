@@ -13,12 +13,18 @@ enum keeper_birth {
 };
 
 /* Starts one and waits until its guest answers. The caller holds the sandbox's lock, and has saved
- * the record. */
+ * the record. If the wait is cancelled, the start goes on. */
 int keeper_start(const struct box_spec *spec, enum keeper_birth birth, struct box_report *report,
                  struct error *err);
 
 /* A non-blocking connection for one request, or -1 with errno set. */
 int keeper_connect(int dir_fd);
+
+/* For such a connection. The first fails if the supervisor has been suspended, as by SIGSTOP, so
+ * that nothing watches the sandbox's limits. The second also if the worker has, so that no answer
+ * will come. */
+int keeper_check_supervised(int fd, struct error *err);
+int keeper_check_awake(int fd, struct error *err);
 
 enum keeper_order {
     KEEPER_STOP = 's',
@@ -28,8 +34,9 @@ enum keeper_order {
 /* False if no keeper is listening. It does not wait. */
 bool keeper_order(int dir_fd, enum keeper_order order);
 
-/* Stops the box, if there is one, and waits for that. The caller holds the sandbox's lock. */
-int keeper_stop(int dir_fd, struct error *err);
+/* Stops the box, if there is one, and waits for that. The caller holds the sandbox's lock. If the
+ * wait is cancelled (`cancel_fd` may be -1), the box may still stop. */
+int keeper_stop(int dir_fd, int cancel_fd, struct error *err);
 
 /* Runs custody_sweep() in a process of its own, which the caller does not wait for. */
 void keeper_sweep_later(const struct store *store);

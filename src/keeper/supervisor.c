@@ -171,6 +171,10 @@ static void on_worker(void *user, unsigned events)
         self->ready = true;
         report_readiness(self, NULL);
         on_lifetime(self);
+        /* A call that made the sandbox may have been cancelled before we listened for orders. */
+        self->discarded = !store_holds(&self->store, self->record.id, self->spec.dir_fd);
+        if (self->discarded)
+            finish(self, ENDING_NONE, NULL);
     } else if (message.type == CONTROL_DROPPED) {
         reconnect_later(self);
     } else if (message.type == CONTROL_RESTORED) {
@@ -249,6 +253,7 @@ static int start_worker(struct supervisor *self, struct error *err)
     if (self->worker == 0) {
         environment_reduce_to_worker();
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == supervisor &&
+            listen(requests, SOMAXCONN) == 0 && /* Again, so that SO_PEERCRED names the worker. */
             fd_close_others((int[]){ requests, theirs }, 2) == 0)
             worker_run(&self->record, self->backend->carriage, requests, theirs);
         _exit(0);

@@ -34,12 +34,16 @@ static int await(struct wire *wire, short events, uint64_t since_ms, struct erro
             return fail(err, ETIMEDOUT, "the sandbox did not answer within %s; restart it",
                         units_duration(wire->patience_ms).text);
         int timeout_ms = wire->patience_ms ? (int)MIN(wire->patience_ms - waited_ms, INT_MAX) : -1;
+        if (wire->check && (timeout_ms < 0 || timeout_ms > WIRE_CHECK_MS))
+            timeout_ms = WIRE_CHECK_MS;
         if (poll(fds, COUNT_OF(fds), timeout_ms) < 0 && errno != EINTR)
             return fail(err, errno, "cannot wait for the sandbox: %m");
         if (fds[1].revents)
             return fail(err, ECANCELED, "the call was cancelled");
         if (fds[0].revents)
             return 0;
+        if (wire->check && wire->check(wire->fd, err) < 0)
+            return error_result(err);
     }
 }
 

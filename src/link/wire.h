@@ -4,10 +4,14 @@
 
 #include "link/message.h"
 
+#define WIRE_CHECK_MS 1000
+
 struct wire {
     int fd;
     int cancel_fd;        /* Borrowed, or -1. Once readable, waits fail with ECANCELED. */
     uint64_t patience_ms; /* For the next message or block to pass whole. 0 is for ever. */
+    /* Optional. Asked after each WIRE_CHECK_MS of silence whether to go on waiting. */
+    int (*check)(int fd, struct error *err);
     struct buffer in;
     size_t held; /* The bytes of `in` that the last received message still uses. */
 };

@@ -149,6 +149,7 @@ int layer_reader_open(struct layer_reader *reader, const struct box_spec *spec, 
         return fail(err, ENOTSUP, "the %s backend cannot show changes to a project", backend->name);
     scoped(project_layers_fini) struct project_layers layers = { 0 };
     scoped_fd theirs = -1;
+    reader->cancel_fd = box_cancel_fd(spec);
     if (backend->project_layers(spec, &layers, err) < 0)
         return error_result(err);
     if (fd_socket_pair(SOCK_STREAM, &reader->fd, &theirs) < 0)
@@ -177,6 +178,8 @@ static int ask(struct layer_reader *reader, struct question *question, const cha
                struct answer *answer, struct buffer *out, struct error *err)
 {
     snprintf(question->path, sizeof question->path, "%s", path);
+    if (fd_is_readable(reader->cancel_fd))
+        return fail(err, ECANCELED, "the call was cancelled");
     if (send(reader->fd, question, sizeof *question, MSG_NOSIGNAL) != sizeof *question ||
         fd_wait(reader->fd, POLLIN, PATIENCE_MS) != 1 ||
         fd_read_all(reader->fd, answer, sizeof *answer) != sizeof *answer ||

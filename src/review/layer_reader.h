@@ -10,10 +10,10 @@
 
 struct layer_reader {
     struct helper_child child;
-    int fd;
+    int fd, cancel_fd;
 };
 
-#define LAYER_READER_CLOSED ((struct layer_reader){ .fd = -1 })
+#define LAYER_READER_CLOSED ((struct layer_reader){ .fd = -1, .cancel_fd = -1 })
 
 /* The caller holds the sandbox's lock. */
 int layer_reader_open(struct layer_reader *reader, const struct box_spec *spec, struct error *err);

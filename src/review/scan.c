@@ -419,6 +419,9 @@ int scan_changes(const struct box_spec *spec, const struct scan_options *options
     if (paths_cover(&options->paths, "") &&
         branches_find(&reader, changes->project_fd, &changes->omitted[OMITTED_COMMITS], err) < 0)
         return error_result(err);
+    /* Some of the reads above may fail quietly, so what was found may not be all. */
+    if (fd_is_readable(reader.cancel_fd))
+        return fail(err, ECANCELED, "the call was cancelled");
     add_cautions(spec->record->project, changes);
     changes_sort(changes);
     return 0;

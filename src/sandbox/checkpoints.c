@@ -81,7 +81,7 @@ static const struct backend *capable_backend(const struct record *record, struct
 static int stop(struct sandbox *sandbox, bool *stopped, struct error *err)
 {
     *stopped = sandbox_is_running(sandbox);
-    if (keeper_stop(sandbox->dir_fd, err) < 0)
+    if (keeper_stop(sandbox->dir_fd, sandbox->caller->cancel_fd, err) < 0)
         return error_result(err);
     /* It tells the calls that this cut short why, and starts the idle time afresh. */
     store_write_stop_note(sandbox->dir_fd, LIMIT_NONE,

@@ -27,7 +27,9 @@ int sandbox_ask_running_keeper(const struct sandbox *sandbox, const struct buffe
         message_add_number(&marked, FIELD_WATCHING, true);
     }
     wire_init(wire, fd, sandbox->caller->cancel_fd, watching ? WATCHER_PATIENCE_MS : PATIENCE_MS);
-    if (wire_send(wire, watching ? &marked : request, err) < 0 ||
+    wire->check = keeper_check_awake;
+    if (keeper_check_supervised(fd, err) < 0 ||
+        wire_send(wire, watching ? &marked : request, err) < 0 ||
         wire_expect(wire, MESSAGE_OK, reply, err) < 0)
         return error_result(err);
     wire->patience_ms = PATIENCE_MS;

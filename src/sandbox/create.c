@@ -219,8 +219,10 @@ int sandbox_create(const struct caller *caller, const struct sandbox_options *op
         return error_result(err);
     }
     int result = sandbox_boot(sandbox, err);
-    if (result < 0)
+    if (result < 0) {
         store_discard(sandbox->store, sandbox->record.id, NULL, &ignored);
+        keeper_order(sandbox->dir_fd, KEEPER_STOP_FOR_GOOD); /* It may still be starting. */
+    }
     flock(sandbox->dir_fd, LOCK_UN);
     if (result < 0)
         keeper_sweep_later(sandbox->store);

@@ -36,7 +36,8 @@ int sandbox_restart(const struct caller *caller, const char *id, struct sandbox 
         return fail(err, ENOTSUP,
                     "this sandbox's files are in memory and a restart would lose them, because "
                     "the state directory is on an overlay; put --state-dir on a volume");
-    return keeper_stop(sandbox->dir_fd, err) < 0 ? error_result(err) : sandbox_boot(sandbox, err);
+    return keeper_stop(sandbox->dir_fd, caller->cancel_fd, err) < 0 ? error_result(err)
+                                                                    : sandbox_boot(sandbox, err);
 }
 
 int sandbox_reset(const struct caller *caller, const char *id, struct sandbox *sandbox,
@@ -45,7 +46,7 @@ int sandbox_reset(const struct caller *caller, const char *id, struct sandbox *s
     const struct backend *backend;
     if (sandbox_open_for(caller, id, OPERATION_RESET, true, sandbox, err) < 0 ||
         !(backend = backend_find(sandbox->record.backend, err)) ||
-        keeper_stop(sandbox->dir_fd, err) < 0 ||
+        keeper_stop(sandbox->dir_fd, caller->cancel_fd, err) < 0 ||
         backend->reset(sandbox->store, sandbox->dir_fd, &sandbox->record, err) < 0)
         return error_result(err);
     /* No file is left that could be older than the host's, unless a checkpoint has one. */
@@ -67,11 +68,12 @@ static int destroy_if_shared(const struct sandbox *sandbox, struct error *err)
     return backend && backend->discover ? backend->destroy(&spec, err) : 0;
 }
 
-/* The sandbox is locked. Its keeper, if it has one, deletes the files after we let go. */
+/* The sandbox is locked. Its keeper, if it has one, deletes the files after we let go. This cannot
+ * be cancelled, since it is how a cancelled call cleans up. */
 static int remove_sandbox(struct sandbox *sandbox, const char *id, bool wait, struct error *err)
 {
     bool has_keeper = keeper_order(sandbox->dir_fd, KEEPER_STOP_FOR_GOOD);
-    if (((wait || !has_keeper) && keeper_stop(sandbox->dir_fd, err) < 0) ||
+    if (((wait || !has_keeper) && keeper_stop(sandbox->dir_fd, -1, err) < 0) ||
         (wait && destroy_if_shared(sandbox, err) < 0) ||
         store_discard(sandbox->store, id, NULL, err) < 0)
         return error_result(err);
@@ -87,6 +89,8 @@ static int refuse_if_unapplied(const struct sandbox *sandbox, struct error *err)
     struct box_spec spec = sandbox_spec(sandbox);
     struct error failure;
     int unapplied = review_has_unapplied(&spec, &failure);
+    if (unapplied < 0 && failure.code == ECANCELED)
+        return fail(err, ECANCELED, "%s", failure.text);
     if (unapplied < 0)
         return fail(err, EPERM,
                     "cannot tell whether sandbox '%s' has unapplied changes: %.600s. To destroy it "
@@ -107,8 +111,9 @@ static int stop_unless_unapplied(struct sandbox *sandbox, struct error *err)
         return error_result(err);
     if (!store_is_running(sandbox->dir_fd))
         return 0;
-    return keeper_stop(sandbox->dir_fd, err) < 0 ? error_result(err)
-                                                 : refuse_if_unapplied(sandbox, err);
+    return keeper_stop(sandbox->dir_fd, sandbox->caller->cancel_fd, err) < 0
+               ? error_result(err)
+               : refuse_if_unapplied(sandbox, err);
 }
 
 int sandbox_destroy(const struct caller *caller, const char *id, bool discard, struct error *err)
@@ -137,12 +142,13 @@ bool sandbox_end_one_off(struct sandbox *sandbox, struct strings *notes)
 {
     struct error err;
     struct box_spec spec = sandbox_spec(sandbox);
+    spec.cancel_fd = NULL; /* A scan that is cut short would keep the sandbox for nothing. */
     flock(sandbox->dir_fd, LOCK_EX);
     if (!store_holds(sandbox->store, sandbox->record.id, sandbox->dir_fd))
         return true;
     scoped_strings hidden = { 0 };
     project_report(sandbox, &hidden, notes);
-    int result = sandbox->record.project ? keeper_stop(sandbox->dir_fd, &err) : 0;
+    int result = sandbox->record.project ? keeper_stop(sandbox->dir_fd, -1, &err) : 0;
     if (result == 0 && custody_keep_if_unapplied(&spec)) {
         scoped_free char *advice = project_apply_advice(sandbox);
         strings_adopt(notes, xformat("The project was changed, so sandbox %s is stopped and kept "

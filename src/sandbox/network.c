@@ -132,7 +132,7 @@ static int tell_keeper(const struct backend *backend, struct sandbox *sandbox, s
     int result = sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, err);
     if (result != -ECONNRESET)
         return result;
-    if (store_is_running(sandbox->dir_fd) && keeper_stop(sandbox->dir_fd, err) < 0)
+    if (store_is_running(sandbox->dir_fd) && keeper_stop(sandbox->dir_fd, -1, err) < 0)
         return error_result(err);
     /* Keepers on other machines learn of the change only from the guest. */
     if (backend->discover)
@@ -175,7 +175,7 @@ int network_change(struct sandbox *sandbox, const char *mode, const struct strin
     if (rose && exchange_policy(sandbox, &other, &later) == 0 &&
         tell_keeper(backend, sandbox, &later) == 0)
         return error_result(err);
-    if (keeper_stop(sandbox->dir_fd, &later) == 0 &&
+    if (keeper_stop(sandbox->dir_fd, -1, &later) == 0 &&
         halt_leftover(backend, &sandbox->record, &later) == 0)
         error_append(err, "; the sandbox was stopped, and has network %s on its next use",
                      network_mode_names[sandbox->record.network.mode]);

@@ -143,6 +143,15 @@ static bool try_lock(int fd)
     return flock(fd, LOCK_EX | LOCK_NB) == 0;
 }
 
+int store_await_lock(int fd, uint64_t timeout_ms, int cancel_fd, struct error *err)
+{
+    if (await(try_lock, fd, timeout_ms, cancel_fd))
+        return 0;
+    if (fd_is_readable(cancel_fd))
+        return fail(err, ECANCELED, "the call was cancelled");
+    return fail(err, EBUSY, "another cubby process is holding it; end that one");
+}
+
 int store_lock_visible(const struct store *store, const char *id, const char *tenant, int cancel_fd,
                        struct error *err)
 {
@@ -150,11 +159,8 @@ int store_lock_visible(const struct store *store, const char *id, const char *te
         scoped_fd fd = store_find_visible(store, id, tenant, err);
         if (fd < 0)
             return fd;
-        bool locked = await(try_lock, fd, LOCK_PATIENCE_MS, cancel_fd);
-        if (!locked && fd_is_readable(cancel_fd))
-            return fail(err, ECANCELED, "the call was cancelled");
-        if (!locked)
-            return fail(err, EBUSY, "another cubby process is holding sandbox '%s'; end it", id);
+        if (store_await_lock(fd, LOCK_PATIENCE_MS, cancel_fd, err) < 0)
+            return fail_context(err, "cannot lock sandbox '%s'", id);
         if (store_holds(store, id, fd))
             return fd_move(&fd);
     }

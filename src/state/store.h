@@ -38,8 +38,9 @@ int store_find_visible(const struct store *store, const char *id, const char *te
                        struct error *err);
 int store_lock_visible(const struct store *store, const char *id, const char *tenant, int cancel_fd,
                        struct error *err);
-/* Fail as for an id that was never used, and for one that is taken by what the caller cannot see.
- */
+/* flock(LOCK_EX) with a deadline. `cancel_fd` may be -1. */
+int store_await_lock(int fd, uint64_t timeout_ms, int cancel_fd, struct error *err);
+/* Fail as for an id that was never used, and for one taken by what the caller cannot see. */
 int store_deny_existence(const char *id, struct error *err);
 int store_deny_id(const char *id, struct error *err);
 /* Leaves out spares. */

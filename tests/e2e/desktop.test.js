@@ -25,7 +25,7 @@ test('--gui decides which tools exist, and whether programs get a display', asyn
 
 test('a screen is private, has the size asked for, opens no port and comes back', async (world) => {
   const server = await world.mcp(['--gui', 'view', '--screen', '333x222']);
-  const [box, other] = [await server.create(), await server.create()];
+  const [box, other] = [await server.create({ temporary: false }), await server.create()];
   const shots = await Promise.all([look(box), look(box), look(box)]);
   for (const shot of shots) assert.deepEqual([shot.width, shot.height, shot.at(332, 221)], [333, 222, '000000']);
   assert.equal(displays(world).length, 1);

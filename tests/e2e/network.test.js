@@ -18,7 +18,7 @@ test("calls stay under the operator's ceiling", async (world) => {
   for (const host of ['https://example.com', 'example.com:80', 'a.*.com', '0x7f.1', 'é.com', '']) {
     await open.refuse('sandbox_create', { network: 'web', allow_hosts: [host] }, /^invalid_argument: .*is not a host/);
   }
-  const wide = await open.create({ network: 'web' });
+  const wide = await open.create({ network: 'web', temporary: false });
   assert.deepEqual(wide.info.allow_hosts, ['*']);
 
   const listed = await world.mcp(['--allow-host', '*.example.com', '--max-network', 'nat']);
@@ -39,7 +39,7 @@ test("calls stay under the operator's ceiling", async (world) => {
 
 test("a sandbox that sees the host's data reaches only registries, through any server", { needs: 'native' }, async (world) => {
   world.write('data/file', '');
-  const box = await (await world.mcp(['--read', world.path('data')])).create({ network: 'web' });
+  const box = await (await world.mcp(['--read', world.path('data')])).create({ network: 'web', temporary: false });
   assert.ok(box.info.allow_hosts.includes('pypi.org') && !box.info.allow_hosts.includes('*'));
   for (const handle of [box, (await world.mcp()).use(box.id)]) {
     await handle.refuse('sandbox_network', { network: 'web', allow_hosts: ['example.com'] }, /^denied/);

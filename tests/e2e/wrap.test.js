@@ -246,9 +246,10 @@ test('no tool can see or use a wrapped server\'s sandbox', NATIVE, async (world)
   const [id] = world.stored('sandboxes');
   const tools = await world.mcp();
   for (const [name, args] of [['sandbox_run', { sandbox_id: id, command: 'true' }], ['sandbox_create', { from: id }],
-    ['sandbox_read_file', { sandbox_id: id, path: '/etc/passwd' }], ['sandbox_destroy', { sandbox_id: id }],
+    ['sandbox_read_file', { sandbox_id: id, path: '/etc/passwd' }],
     ['sandbox_network', { sandbox_id: id, network: 'web' }], ['sandbox_restart', { sandbox_id: id }]])
-    await tools.refuse(name, args, /^denied: .*cubby wrap/);
+    await tools.refuse(name, args, /^not_found: there is no sandbox/);
+  assert.equal((await tools.call('sandbox_destroy', { sandbox_id: id })).destroyed, false);
   assert.deepEqual((await tools.call('sandbox_list')).sandboxes, []);
   assert.equal(await world.ok(['exec', id, '--', 'echo', 'the operator can']), 'the operator can\n');
   assert.equal(await wrapped.run('1 + 1'), '2');

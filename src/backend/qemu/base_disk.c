@@ -111,7 +111,8 @@ char *base_disk_provide(const struct box_order *order, const struct record *reco
     scoped_free char *prefix = xformat(CACHE_DISK "%s-", record->image_id);
     scoped_free char *recipe = xformat("%ju", (uintmax_t)room_bytes);
     scoped_free char *path = cache_path(prefix, recipe);
-    if (cache_provide(order->store, path, fill, &making, err) == 0)
+    if (cache_provide(order->store, path, fill, &making,
+                      order->watcher ? order->watcher->cancel_fd : -1, err) == 0)
         return take(path);
     error_prefix(err, "cannot make a disk from the image '%.200s'", record->image);
     return NULL;

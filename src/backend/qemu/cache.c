@@ -11,6 +11,7 @@
 /* Part of every name, so change it with the way that any of the files is made. */
 #define CACHE_FORMAT "1"
 #define HASH_LENGTH 24
+#define MAKING_PATIENCE_MS (120 * MINUTE_MS)
 #define PARTIAL ".partial"
 #define UNUSED_MS (14 * DAY_MS)
 /* A tool call chooses a machine's size, so it must not be able to add these without end. */
@@ -54,7 +55,7 @@ static int make(const struct store *store, const char *path, const char *partial
 }
 
 int cache_provide(const struct store *store, const char *path, cache_filler *fill, void *user,
-                  struct error *err)
+                  int cancel_fd, struct error *err)
 {
     scoped_free char *partial = xformat("%s" PARTIAL, path);
     while (utimensat(store->fd, path, NULL, 0) < 0) {
@@ -64,8 +65,10 @@ int cache_provide(const struct store *store, const char *path, cache_filler *fil
         if (folder < 0)
             return folder;
         scoped_fd fd = openat(store->fd, partial, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-        if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0)
+        if (fd < 0)
             return fail(err, errno, "cannot write %.600s/%s: %m", store->path, partial);
+        if (store_await_lock(fd, MAKING_PATIENCE_MS, cancel_fd, err) < 0)
+            return fail_context(err, "cannot lock %.600s/%s", store->path, partial);
         int result = 0;
         if (still_named(store->fd, partial, fd)) {
             bool needed = faccessat(store->fd, path, F_OK, 0) < 0;

@@ -25,6 +25,6 @@ typedef int cache_filler(void *user, int fd, const char *path, struct error *err
 
 /* Makes the file if it is missing, or waits for whoever is making it, and marks it as used. */
 int cache_provide(const struct store *store, const char *path, cache_filler *fill, void *user,
-                  struct error *err);
+                  int cancel_fd, struct error *err);
 
 void cache_sweep(const struct store *store);

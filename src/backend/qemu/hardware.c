@@ -86,9 +86,9 @@ static int provide_boot_files(struct hardware *hardware, const struct box_spec *
     cache_stamp(&recipe, files.guest);
     cache_stamp(&recipe, files.kernel.modules ? files.kernel.modules : "");
     hardware->initrd = cache_path("initrd-", buffer_text(&recipe));
-    if (cache_provide(spec->store, hardware->kernel, fill_kernel, &files, err) < 0)
+    if (cache_provide(spec->store, hardware->kernel, fill_kernel, &files, -1, err) < 0)
         return error_result(err);
-    return cache_provide(spec->store, hardware->initrd, fill_initrd, &files, err);
+    return cache_provide(spec->store, hardware->initrd, fill_initrd, &files, -1, err);
 }
 
 int hardware_choose_accel(enum qemu_accel accel, bool *kvm, struct error *err)

@@ -130,7 +130,7 @@ static char *name_booted(const struct boot *boot, const struct jail *jail)
 static int resume(struct boot *boot, struct jail *jail, const char *path, struct error *err)
 {
     const struct store *store = boot->spec->store;
-    if (cache_provide(store, path, fill_booted, boot, err) < 0)
+    if (cache_provide(store, path, fill_booted, boot, -1, err) < 0)
         return error_result(err);
     scoped_fd saved = openat(store->fd, path, O_RDONLY | O_CLOEXEC);
     if (saved < 0)

@@ -2,7 +2,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
-import { assert, eventually, test } from '../lib/world.js';
+import { assert, eventually, isRoot, test } from '../lib/world.js';
 
 const KEEPER = { supervisor: ['cubby-keeper'], worker: ['cubby-worker'], 'whole keeper': ['cubby-keeper', 'cubby-worker'] };
 const SUSPENDED = /keeper \(process \d+\) has been suspended; restart/;
@@ -64,7 +64,9 @@ test('a call that is cancelled while it waits for the lock does not run later', 
   assert.equal(await box.sh('ls'), 'precious\n');
 });
 
-test('a creation that is cancelled while the sandbox starts leaves nothing', async (world) => {
+const NEEDS_TUN = { skip: !isRoot && 'an ordinary user may be unable to open /dev/net/tun' };
+
+test('a creation that is cancelled while the sandbox starts leaves nothing', NEEDS_TUN, async (world) => {
   // This program never says that the network is ready, until the test lets it go.
   const started = world.path('started'), release = world.path('release');
   world.write('bin/slirp4netns', `#!/bin/sh\ncase $1 in --version|--help) exit;; esac\ntouch ${started}\nuntil [ -e ${release} ]; do sleep 0.1; done\n`, 0o755);

@@ -219,6 +219,9 @@ static void on_timer(void *user)
     else if (dial->stage == FINDING_TARGET && dial->upstream.fields &&
              lookup_is_answered(dial->lookup))
         return; /* It is about to be judged, and must be. */
+    else if (dial->stage == FINDING_TARGET && dial->upstream.fields &&
+             lookup_is_waiting(dial->lookup))
+        timer_start(dial->timer, LOOKUP_MS); /* DNS has not had its chance. */
     else if (dial->stage == FINDING_TARGET && dial->upstream.fields)
         find_proxy(dial);
     else if (dial->stage == CONNECTING)

@@ -32,6 +32,8 @@ const struct evdns_library *evdns_library_load(void)
     void *handle = dlopen(path, RTLD_NOW);
 #define FIND(name) (library.name = (__typeof__(library.name))dlsym(handle, "evdns_" #name))
     bool found = handle && FIND(base_new) && FIND(base_set_option) &&
-                 FIND(base_resolv_conf_parse) && FIND(base_load_hosts) && FIND(getaddrinfo);
+                 FIND(base_resolv_conf_parse) && FIND(base_load_hosts) &&
+                 FIND(base_clear_host_addresses) && FIND(base_clear_nameservers_and_suspend) &&
+                 FIND(base_resume) && FIND(getaddrinfo);
     return found ? &library : NULL;
 }

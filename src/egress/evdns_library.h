@@ -9,6 +9,9 @@ struct evdns_library {
     __typeof__(evdns_base_set_option) *base_set_option;
     __typeof__(evdns_base_resolv_conf_parse) *base_resolv_conf_parse;
     __typeof__(evdns_base_load_hosts) *base_load_hosts;
+    __typeof__(evdns_base_clear_host_addresses) *base_clear_host_addresses;
+    __typeof__(evdns_base_clear_nameservers_and_suspend) *base_clear_nameservers_and_suspend;
+    __typeof__(evdns_base_resume) *base_resume;
     __typeof__(evdns_getaddrinfo) *getaddrinfo;
 };
 

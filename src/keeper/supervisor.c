@@ -198,6 +198,8 @@ static void on_worker(void *user, unsigned events)
         network_log_write(&self->network_log, &self->record, &message);
     } else if (message.type == NET_SWITCH_NAT) {
         switch_nat(self);
+    } else if (message.type == NET_RESOLVER_FILES) {
+        supervisor_send_resolver_files(self->worker_fd);
     }
 }
 

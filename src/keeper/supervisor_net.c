@@ -3,7 +3,10 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "egress/policy.h"
+#include "egress/resolver.h"
+#include "keeper/sockets.h"
 #include "link/protocol_net.h"
 #include "state/audit.h"
 
@@ -68,6 +71,14 @@ void network_log_write(struct network_log *log, const struct record *record,
     json_put(entry, "outcome", json_string(outcome_of(verdict)));
     json_put(entry, "rule", json_string(verdict_name(verdict)));
     audit_write(record->audit_log, entry, &ignored);
+}
+
+void supervisor_send_resolver_files(int worker_fd)
+{
+    scoped_buffer reply = { 0 };
+    scoped_fd copy = resolver_copy_files();
+    message_begin(&reply, NET_RESOLVER_FILES);
+    packet_send(worker_fd, &reply, copy);
 }
 
 int supervisor_match_nat(const struct backend *backend, struct box *box,

@@ -19,6 +19,9 @@ void network_log_write(struct network_log *log, const struct record *record,
 /* Owns up to any lines that were left out. */
 void network_log_flush(struct network_log *log, const struct record *record);
 
+/* Answers a NET_RESOLVER_FILES. */
+void supervisor_send_resolver_files(int worker_fd);
+
 /* Gives the box NAT if `record` says so, and otherwise takes it away. */
 int supervisor_match_nat(const struct backend *backend, struct box *box,
                          const struct record *record, struct error *err);

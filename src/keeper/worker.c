@@ -16,12 +16,12 @@
 #include "confine/landlock.h"
 #include "egress/evdns_library.h"
 #include "egress/host_tally.h"
-#include "egress/resolver.h"
 #include "keeper/deadlines.h"
 #include "keeper/lifeline.h"
 #include "keeper/refusals.h"
 #include "keeper/sockets.h"
 #include "keeper/worker_state.h"
+#include "link/protocol_net.h"
 #include "link/protocol_watch.h"
 #include "link/relay.h"
 
@@ -385,6 +385,8 @@ static void on_supervisor(void *user, unsigned events)
         take_stream(worker, fd_move(&passed_fd), &message);
     else if (message.type == CONTROL_MEASURED)
         deliver_findings(worker, &message);
+    else if (message.type == NET_RESOLVER_FILES)
+        egress_load_resolver(worker->egress, passed_fd);
     else if (message.type == MESSAGE_OK || message.type == MESSAGE_ERROR)
         worker_net_switched(worker, &message);
     else if (message.type == CONTROL_BREACH && channel_room(worker->control))
@@ -394,11 +396,9 @@ static void on_supervisor(void *user, unsigned events)
 static int confine(struct error *err)
 {
     /* Any sandbox may be given a network later, and confinement cannot be loosened. */
-    scoped_fd config = open(RESOLVER_CONFIG, O_PATH | O_CLOEXEC);
-    scoped_fd hosts = open(RESOLVER_HOSTS, O_PATH | O_CLOEXEC);
     scoped_free char *library_path = evdns_library_path();
     scoped_fd library = open(library_path, O_PATH | O_CLOEXEC);
-    const struct landlock_rule readable[] = { { config }, { hosts }, { library } };
+    const struct landlock_rule readable[] = { { library } };
     if (capability_keep_only(0) < 0)
         return fail(err, errno, "cannot drop capabilities: %m");
     if (landlock_confine(readable, COUNT_OF(readable), err) < 0)

@@ -95,12 +95,21 @@ static void on_grant_expired(void *user)
     configure_guest(user, NULL, NULL);
 }
 
+static void on_resolver_files_wanted(void *user)
+{
+    const struct worker *worker = user;
+    scoped_buffer message = { 0 };
+    message_begin(&message, NET_RESOLVER_FILES);
+    packet_send(worker->supervisor_fd, &message, -1);
+}
+
 void worker_net_init(struct worker *worker)
 {
     worker->refusals = refusals_new();
     worker->hosts = host_tally_new();
     worker->egress =
-        egress_new(worker->loop, (struct egress_observer){ on_ruled, on_grant_expired, worker });
+        egress_new(worker->loop, (struct egress_observer){ on_ruled, on_grant_expired,
+                                                           on_resolver_files_wanted, worker });
     worker->mode = worker->record->network.mode;
     egress_set_policy(worker->egress, &worker->record->network);
 }

@@ -21,7 +21,8 @@ enum net_message_type {
 
     /* Between the keeper's two processes. */
     NET_AUDIT = 120,
-    NET_SWITCH_NAT = 121, /* Make the box agree with the record. Answered with OK or ERROR. */
+    NET_SWITCH_NAT = 121,     /* Make the box agree with the record. Answered with OK or ERROR. */
+    NET_RESOLVER_FILES = 122, /* Answered in kind, with a descriptor of a copy if there is one. */
 
     /* Inside a FIELD_REFUSAL. */
     NET_REFUSAL = 125,

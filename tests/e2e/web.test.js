@@ -1,5 +1,6 @@
 // Web mode against mocks, in a network namespace with no route out.
 import crypto from 'node:crypto';
+import fs from 'node:fs';
 import http from 'node:http';
 import { HOST_ADDRESS, echoServer, privateNetwork } from '../lib/network.js';
 import { assert, eventually, test } from '../lib/world.js';
@@ -136,6 +137,31 @@ test("the host's public subnets are refused unless granted, from when it joins t
 
   await net.configure('ip address delete 203.0.113.65/26 dev lo && ip address delete 2001:db8:0:1::1/64 dev lo');
   await reaches(box, neighbours);
+});
+
+test("a running sandbox follows the host's name servers and hosts file", { needs: 'native' }, async (world) => {
+  const net = await privateNetwork(world);
+  await net.site('example.com');
+  const [first, second] = [await net.site([], (request, response) => response.end('first')),
+    await net.site([], (request, response) => response.end('second'))];
+  const working = fs.readFileSync(world.path('network/resolv.conf'));
+  // The path leads to a new file, as when a network manager renames one into place.
+  let serial = 0;
+  const replace = (name, text) => net.configure(`mount -n --bind ${world.write(`network/${++serial}`, text)} /etc/${name}`);
+  await replace('resolv.conf', 'nameserver 203.0.113.252\n');
+  await replace('hosts', `${first.address} pinned.example.com`);
+  const box = await webBox(world);
+  const pinned = () => box.sh(`${CURL} pinned.example.com`);
+  assert.equal(await pinned(), 'first');
+  await box.run(`${CURL} --max-time 1 lost.example.com`); // Its query is still under way.
+  assert.deepEqual(net.queries, []);
+
+  await replace('resolv.conf', working);
+  assert.equal(await box.sh(`${CURL} example.com`), 'hello from example.com\n');
+  await replace('hosts', `${second.address} pinned.example.com`);
+  assert.equal(await pinned(), 'second');
+  world.write(`network/${serial}`, `${first.address} pinned.example.com # edited in place`);
+  assert.equal(await pinned(), 'first');
 });
 
 test('each request on a kept-alive connection is judged', { needs: 'native' }, async (world) => {

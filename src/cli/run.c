@@ -3,6 +3,7 @@
 
 #include "base/units.h"
 #include "cli/attach.h"
+#include "sandbox/grants.h"
 #include "state/audit_calls.h"
 
 static int read_timeout(const struct invocation *invocation, uint64_t *timeout_ms,
@@ -67,6 +68,7 @@ static int run_one_off(struct invocation *invocation, struct error *err)
         settings_source(&invocation->settings, "memory") && isatty(STDERR_FILENO))
         print_notice(
             "there is no cgroup here, so the memory limit can overshoot; see `cubby doctor`");
+    grants_report(&sandbox, NULL, NULL, &notes);
     int result = run_in(invocation, &sandbox, 0, timeout_ms, err);
     sandbox_end_one_off(&sandbox, &notes);
     print_notices(&notes);

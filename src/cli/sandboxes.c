@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "sandbox/grants.h"
 #include "sandbox/project.h"
 
 int invocation_create_sandbox(struct invocation *invocation, const struct sandbox_options *options,
@@ -32,6 +33,7 @@ static int create(struct invocation *invocation, struct error *err)
     puts(sandbox.record.id);
     scoped_strings hidden = { 0 }, notes = { 0 };
     project_report(&sandbox, &hidden, &notes);
+    grants_report(&sandbox, NULL, NULL, &notes);
     print_notices(&notes);
     if (sandbox.stopped_source)
         print_notice("every process in '%s' was stopped for the copy", options.from);

@@ -150,7 +150,7 @@ static int run_wrap(struct invocation *invocation, struct error *err)
 
 /* clang-format off */
 static const struct option_row wrap_options[] = {
-    { "read", "PATH", "Show a host folder or file, read-only, at the same path. Repeatable." },
+    { "read", "PATH", "Show a host folder or file, read-only, at the same path. Credentials in it, such as .env, are hidden unless named. Repeatable." },
     { "write", "PATH", "The same, and the server may change it. Repeatable." },
     { "allow-host", "HOST", "Turn on web mode for this host: name or *.name. Repeatable." },
     { "allow-private", "HOST:PORT", "Let it reach one private service. Repeatable." },

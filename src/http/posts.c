@@ -358,17 +358,19 @@ void posts_receive(struct posts *posts, struct peer *peer, const char *tenant)
     struct evbuffer *body = peer_body(peer);
     size_t size = evbuffer_get_length(body);
     struct error err;
-    scoped_json *message =
-        session_parse(size ? (const char *)evbuffer_pullup(body, -1) : "", size, &err);
+    const char *text = size ? (const char *)evbuffer_pullup(body, -1) : "";
+    scoped_json *message = session_parse(text, size, &err);
+    size_t parsed_size = message ? MAX(size, json_count_values(text, size) * JSON_VALUE_BYTES) : 0;
     evbuffer_drain(body, size);
     if (!post->takes_json && !post->takes_stream)
         refuse(post, 406,
                shape_error(NULL, RPC_INVALID_REQUEST,
                            "send Accept: application/json, text/event-stream", NULL));
     else if (!message)
-        refuse(post, 400, shape_error(NULL, RPC_PARSE_ERROR, err.text, NULL));
+        refuse(post, err.code == EMSGSIZE ? 413 : 400,
+               shape_error(NULL, session_parse_code(&err), err.text, NULL));
     else
-        start(post, &envelope, message, size);
+        start(post, &envelope, message, parsed_size);
     deliver(post);
 }
 

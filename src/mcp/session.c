@@ -236,8 +236,25 @@ static json_t *handle_message(struct exchange *exchange, const json_t *message)
     return dispatch(exchange, &request);
 }
 
+int session_check_size(const char *text, size_t size, struct error *err)
+{
+    if (json_count_values(text, size) <= JSON_VALUES_MAX)
+        return 0;
+    return fail(err, EMSGSIZE,
+                "the message has more than %d JSON values; send less at once, or put the data in "
+                "a string",
+                JSON_VALUES_MAX);
+}
+
+int session_parse_code(const struct error *err)
+{
+    return err->code == EMSGSIZE ? RPC_INVALID_REQUEST : RPC_PARSE_ERROR;
+}
+
 json_t *session_parse(const char *text, size_t size, struct error *err)
 {
+    if (session_check_size(text, size, err) < 0)
+        return NULL;
     json_error_t problem;
     json_t *message = json_loadb(text, size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
     if (!message)

@@ -20,8 +20,12 @@ struct session_plan {
     void (*cancelled)(void *user, const json_t *id); /* The client has cancelled this request. */
 };
 
-/* NULL, with the text for RPC_PARSE_ERROR, if it is not JSON. */
+/* Fails if the message has too many values to parse. */
+int session_check_size(const char *text, size_t size, struct error *err);
+
+/* NULL if it is not JSON or is too large. session_parse_code() gives the JSON-RPC error's code. */
 json_t *session_parse(const char *text, size_t size, struct error *err);
+int session_parse_code(const struct error *err);
 
 /* An error response if a modern request's _meta lacks what it must have, or else NULL. */
 json_t *session_check_meta(const json_t *id, const json_t *meta);

@@ -58,7 +58,7 @@ static void end_line(struct transport *transport)
         if (message)
             session_receive(transport->session, message);
         else
-            reject_line(transport, RPC_PARSE_ERROR, err.text);
+            reject_line(transport, session_parse_code(&err), err.text);
     }
     buffer_fini(line);
     transport->oversized = false;

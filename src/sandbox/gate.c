@@ -2,6 +2,7 @@
 
 #include "sandbox/network.h"
 #include "sandbox/project.h"
+#include "state/credentials.h"
 #include "state/owner.h"
 
 /* What a model needs for each operation, besides a sandbox that has no grant beyond its server's.
@@ -40,10 +41,13 @@ static int check_paths(const struct strings *grants, const struct strings *paths
 {
     for (size_t i = 0; i < paths->count; i++) {
         scoped_free char *path = path_resolve(paths->items[i]);
-        bool granted = false;
+        bool granted = false, secret = credential_holds(path) || credential_holds(paths->items[i]);
         for (size_t j = 0; j < grants->count && !granted; j++) {
             scoped_free char *grant = path_resolve(grants->items[j]);
-            granted = path_beneath(path, grant) != NULL;
+            /* A grant of the folder around a credential would have hidden it. */
+            granted = path_beneath(path, grant) &&
+                      (!secret || text_equal(path, grant) || credential_holds(grants->items[j]) ||
+                       credential_holds(grant));
         }
         if (!granted)
             return fail(err, EPERM, "it is shown %.600s, which this server was not given (--read)",

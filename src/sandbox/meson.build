@@ -8,6 +8,7 @@ host_sources += files(
   'findings.c',
   'fork.c',
   'gate.c',
+  'grants.c',
   'jobs.c',
   'lifecycle.c',
   'list.c',

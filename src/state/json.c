@@ -5,6 +5,46 @@
 
 #include "base/utf8.h"
 
+/* Past the string that starts at `at`, or else past one byte. */
+static const char *skip_token(const char *at, const char *end)
+{
+    if (*at++ != '"')
+        return at;
+    while (at < end && *at != '"')
+        at += *at == '\\' && at + 1 < end ? 2 : 1;
+    return at < end ? at + 1 : end;
+}
+
+size_t json_count_values(const char *text, size_t size)
+{
+    size_t count = 1;
+    for (const char *at = text; size && at < text + size; at = skip_token(at, text + size))
+        count += *at == ',' || *at == '[' || *at == '{';
+    return count;
+}
+
+json_t *json_load_bounded(const char *text, size_t size, size_t flags)
+{
+    return json_count_values(text, size) > JSON_VALUES_MAX ? NULL
+                                                           : json_loadb(text, size, flags, NULL);
+}
+
+void json_outline(const char *text, size_t size, size_t depth, struct buffer *out)
+{
+    const char *kept = text, *end = text + size;
+    size_t open = 0;
+    for (const char *at = text; at < end; at = skip_token(at, end)) {
+        if ((*at == '[' || *at == '{') && open++ == depth) {
+            buffer_append(out, kept, (size_t)(at - kept));
+            buffer_append_text(out, "null");
+        } else if ((*at == ']' || *at == '}') && open && --open == depth) {
+            kept = at + 1;
+        }
+    }
+    if (open <= depth)
+        buffer_append(out, kept, (size_t)(end - kept));
+}
+
 json_t *json_text(const char *text)
 {
     if (!text)

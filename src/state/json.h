@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "base/buffer.h"
 #include "base/strings.h"
 
 static inline void json_drop(json_t **value)
@@ -10,6 +11,20 @@ static inline void json_drop(json_t **value)
     json_decref(*value);
 }
 #define scoped_json scoped(json_drop) json_t
+
+/* Parsed, a value takes up to JSON_VALUE_BYTES although its text may be one byte. So text from a
+ * client or a sandbox is counted before it is parsed. */
+#define JSON_VALUES_MAX 250000
+#define JSON_VALUE_BYTES 256
+
+/* Without parsing or allocating. An empty array or object counts twice. */
+size_t json_count_values(const char *text, size_t size);
+
+/* json_loadb(), but NULL for more than JSON_VALUES_MAX values. */
+json_t *json_load_bounded(const char *text, size_t size, size_t flags);
+
+/* Appends `text` with null for each array or object that is inside `depth` others. */
+void json_outline(const char *text, size_t size, size_t depth, struct buffer *out);
 
 /* A string from bytes of unknown origin: what is not UTF-8 becomes U+FFFD. */
 json_t *json_text(const char *text);

@@ -1,6 +1,7 @@
 host_sources += files(
   'audit.c',
   'audit_calls.c',
+  'credentials.c',
   'groups/container.c',
   'groups/desktop.c',
   'groups/fly.c',

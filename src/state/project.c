@@ -3,16 +3,10 @@
 #include <errno.h>
 #include <fnmatch.h>
 
+#include "state/credentials.h"
+
 #define GLOB_MAX 1000
 #define DOUBLE_STARS_MAX 2 /* Each one multiplies the time that a match can take. */
-
-/* clang-format off */
-static const char *const secret_names[] = {
-    ".env", ".env.*", "*.pem", "*.key", "*.p12", "*.pfx", "id_rsa", "id_dsa", "id_ecdsa",
-    "id_ed25519", ".ssh", ".aws", ".gnupg", ".netrc", ".pypirc", ".git-credentials", NULL,
-};
-/* clang-format on */
-static const char *const sample_names[] = { ".env.example", ".env.sample", ".env.template", NULL };
 
 /* Large, and not the user's own. Their .pem files are certificates that programs need, and a
  * branch may be called anything. */
@@ -26,6 +20,11 @@ static bool in_bulk_folder(const char *path, const char *suffix)
         if (strstr(framed, bulk_folders[i]))
             return true;
     return false;
+}
+
+bool project_is_bulk_folder(const char *folder)
+{
+    return in_bulk_folder(folder, "/");
 }
 
 static const char *next_part(const char *text)
@@ -82,11 +81,7 @@ static bool any_glob_matches(const struct strings *globs, const char *path, bool
 
 static bool looks_secret(const char *path)
 {
-    const char *name = last_part(path);
-    for (const char *const *secret = secret_names; *secret; secret++)
-        if ((**secret == '*' || **secret == *name) && fnmatch(*secret, name, 0) == 0)
-            return text_index(sample_names, name) < 0 && !in_bulk_folder(path, "");
-    return false;
+    return credential_name_in_project(last_part(path)) && !in_bulk_folder(path, "");
 }
 
 bool project_hides_entry(const struct record *record, const char *path)
@@ -97,7 +92,7 @@ bool project_hides_entry(const struct record *record, const char *path)
 
 bool project_may_hide_within(const struct record *record, const char *folder)
 {
-    return !in_bulk_folder(folder, "/") || any_glob_matches(&record->hide, folder, true);
+    return !project_is_bulk_folder(folder) || any_glob_matches(&record->hide, folder, true);
 }
 
 static bool is_masked(const struct record *record, const char *path)

@@ -12,5 +12,9 @@ bool project_hides_entry(const struct record *record, const char *path);
 /* False if no glob can hide anything in that folder, so that it need not be read. */
 bool project_may_hide_within(const struct record *record, const char *folder);
 
+/* Whether it is, or is inside, a folder such as node_modules, where no name counts as a secret's.
+ */
+bool project_is_bulk_folder(const char *folder);
+
 /* Checks a glob of --hide or --show. */
 int project_check_glob(const char *glob, struct error *err);

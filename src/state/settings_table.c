@@ -114,8 +114,9 @@ static const struct setting settings_core[] = {
       .help = "A variable for every command. A bare NAME takes cubby's own value." },
     { "read", SETTING_PATH, FIXED(read), .placeholder = "PATH", .separators = ":",
       .check = check_readable,
-      .help = "A host folder or file to show read-only at the same path. The host's PATH entries "
-              "beneath it join the sandbox's PATH." },
+      .help = "A host folder or file to show read-only at the same path, without credentials "
+              "such as .env unless they are named. The host's PATH entries beneath it join the "
+              "sandbox's PATH." },
     { "transfer-dir", SETTING_PATH, AT(transfer_dir), .placeholder = "DIR",
       .default_note = "$XDG_DATA_HOME/cubby/transfer",
       .help = "The only host folder that tools may copy from and to." },

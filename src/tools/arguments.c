@@ -32,7 +32,7 @@ static json_t *unwrap(const json_t *value)
     if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
         return json_boolean(strcasecmp(text, "true") == 0);
     json_t *inner =
-        json_loadb(text, json_string_length(value), JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        json_load_bounded(text, json_string_length(value), JSON_DECODE_ANY | JSON_ALLOW_NUL);
     return inner ? inner : json_incref((json_t *)value);
 }
 

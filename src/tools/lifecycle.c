@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "sandbox/grants.h"
 #include "sandbox/project.h"
 
 #define HIDDEN_LISTED_MAX 200
@@ -35,16 +36,19 @@ static json_t *describe_limits(const struct record *record, const struct box_rep
     return json;
 }
 
-static void describe_project(struct call *call, const struct sandbox *sandbox)
+static void describe_host_files(struct call *call, const struct sandbox *sandbox)
 {
     scoped_strings hidden = { 0 }, notes = { 0 };
-    scoped_free char *advice = project_apply_advice(sandbox);
     json_t *listed = json_array();
     project_report(sandbox, &hidden, &notes);
+    grants_report(sandbox, NULL, &hidden, &notes);
     for (size_t i = 0; i < MIN(hidden.count, HIDDEN_LISTED_MAX); i++)
         json_array_append_new(listed, json_name(hidden.items[i]));
     json_put(call->result, "hidden", listed);
-    call_add_note(call, "/workspace is this sandbox's own view of the project. %s.", advice);
+    if (sandbox->record.project) {
+        scoped_free char *advice = project_apply_advice(sandbox);
+        call_add_note(call, "/workspace is this sandbox's own view of the project. %s.", advice);
+    }
     if (hidden.count > HIDDEN_LISTED_MAX)
         call_add_note(call, "%zu more files are hidden.", hidden.count - HIDDEN_LISTED_MAX);
     for (size_t i = 0; i < notes.count; i++)
@@ -72,8 +76,8 @@ static int create_sandbox(struct call *call, struct error *err)
     json_put(call->audit, "sandbox", json_string(sandbox.record.id));
     json_object_update_new(call->result, sandbox_describe(&sandbox.record, true));
     json_put(call->result, "limits", describe_limits(&sandbox.record, &sandbox.report));
-    if (sandbox.record.project)
-        describe_project(call, &sandbox);
+    if (sandbox.record.project || sandbox.record.read.count)
+        describe_host_files(call, &sandbox);
     if (sandbox.stopped_source)
         call_add_note(call,
                       "Every process in '%s' was stopped for the copy. It starts again, with its "
@@ -130,7 +134,7 @@ const struct tool tools_lifecycle[] = {
       "its sandbox_id. A temporary one ends when this server exits or at "
       "the idle or lifetime limit in the result; a persistent one stays until it is destroyed.",
       "Its entry as in `sandbox_list`, and `limits`, with how each is held in `enforced_by`. "
-      "With a project, `hidden[]`",
+      "With a project or --read, `hidden[]`",
       (const struct param[]){
           { "sandbox_id", PARAM_TEXT, "A name of 1 to 63 of a-z, 0-9 and -. Omit it to get one.",
             .max = 200 },

@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "code/plots.h"
 #include "link/artifact.h"
+#include "sandbox/grants.h"
 #include "sandbox/spare.h"
 
 /* The official clients drop the connection at a line of 10 MiB. */
@@ -71,6 +72,7 @@ void run_close(struct call *call, struct sandbox *sandbox, bool keep)
     if (arg_text(call->args, "sandbox_id"))
         return;
     scoped_strings notes = { 0 };
+    grants_report(sandbox, NULL, NULL, &notes);
     if (keep)
         call_add_note(call, "The one-off sandbox %s stays until it has been idle for %s.",
                       sandbox->record.id, units_duration(sandbox->record.idle_ms).text);

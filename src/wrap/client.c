@@ -20,6 +20,7 @@ struct client {
     bool modern;
     json_int_t last_id;
     json_t *reply;
+    size_t values; /* In the messages that held a reply. */
 };
 
 void wrap_visit_fini(struct wrap_visit *visit)
@@ -42,7 +43,6 @@ static void send_message(struct client *client, json_t *message)
 
 static int on_message(void *user, json_t *parsed, struct bytes line, struct error *err)
 {
-    (void)line;
     struct client *client = user;
     json_t *message;
     for (size_t i = 0; (message = rpc_at(parsed, i)); i++) {
@@ -57,6 +57,8 @@ static int on_message(void *user, json_t *parsed, struct bytes line, struct erro
         else if (!client->reply && json_number_value(id) == (double)client->last_id)
             client->reply = json_incref(message);
     }
+    if (client->reply)
+        client->values += json_count_values(line.data, line.size);
     if (client->session.input.length > RPC_LINE_MAX)
         return fail(err, EPROTO, "the server sends requests and does not read the answers");
     return 0;
@@ -144,6 +146,9 @@ static int list_tools(struct client *client, struct wrap_visit *visit, struct er
             visit->tools = take(tools);
             return 0;
         }
+        if (client->values > JSON_VALUES_MAX)
+            return fail(err, EPROTO, "the server's tools have more than %d JSON values",
+                        JSON_VALUES_MAX);
     }
     return fail(err, EPROTO, "the server lists more than %d tools or %d pages", TOOLS_MAX,
                 PAGES_MAX);

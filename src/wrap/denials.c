@@ -10,6 +10,7 @@
 #include "wrap/say.h"
 
 #define DENIALS_MAX 500
+#define HIDDEN_REASON "it is hidden as a likely credential"
 
 /* Language runtimes and libc look here by habit, and manage without. */
 static const char *const routine[] = {
@@ -163,6 +164,10 @@ static void judge_read(struct wrap_server *server, const char *path, bool hollow
     scoped_free char *real = realpath(path, NULL);
     if (!real || is_routine(real) || stat(real, &found) < 0)
         return;
+    if (paths_holder(&server->hidden, real)) {
+        report_path(server, "read", path, real, HIDDEN_REASON);
+        return;
+    }
     if (is_shown(server, real) && !paths_holder(&server->sandbox.record.masks, real)) {
         if (!hollow)
             explain_missing(server, path);
@@ -202,6 +207,10 @@ static void judge_write(struct wrap_server *server, const char *path, bool entry
     if (!target || is_routine(target) || is_scratch(target) || strstr(path, "/__pycache__") ||
         path_beneath(path, WRAP_PACKAGE_AT))
         return;
+    if (paths_holder(&server->hidden, target)) {
+        report_path(server, "write", path, target, HIDDEN_REASON);
+        return;
+    }
     const char *writable = paths_holder(&server->write, target);
     const char *readable = paths_holder(&server->shown, target);
     if (writable ? (!readable || strlen(readable) <= strlen(writable)) &&

@@ -2,35 +2,23 @@
 
 #include <fnmatch.h>
 
+#include "state/credentials.h"
 #include "wrap/paths.h"
 #include "wrap/secrets.h"
 
-/* A server that asks for one of these by itself has not thereby earned it. */
+/* A server that asks for a credential, or one of these, has not thereby earned it. */
 static const char *const sensitive[] = {
-    "*/.ssh",
-    "*/.gnupg",
-    "*/.aws",
-    "*/.azure",
-    "*/.kube",
-    "*/.docker",
-    "*/.netrc",
-    "*/.npmrc",
-    "*/.pypirc",
-    "*/.git-credentials",
-    "*/.password-store",
-    "*/.env*",
-    "*/.config/gcloud",
-    "*/.config/gh",
-    "*/.mozilla",
-    "*/keyrings",
-    "*/.*_history",
-    "*.pem",
-    "*.key",
-    "/etc/shadow*",
-    "/etc/ssh",
-    "/etc/sudoers*",
-    NULL,
+    "*/.docker", "*/.npmrc",     "*/.env*",  "*/.mozilla",    "*/keyrings", "*/.*_history",
+    "*.pem",     "/etc/shadow*", "/etc/ssh", "/etc/sudoers*", NULL,
 };
+
+static bool is_sensitive(const char *path)
+{
+    for (const char *const *pattern = sensitive; *pattern; pattern++)
+        if (fnmatch(*pattern, path, FNM_LEADING_DIR) == 0)
+            return true;
+    return credential_holds(path);
+}
 
 /* NULL if nothing speaks against it. */
 static const char *objection(const struct wrap_server *server, const char *key, const char *value)
@@ -43,9 +31,8 @@ static const char *objection(const struct wrap_server *server, const char *key, 
     const char *in_home = path_beneath(value, server->user_home);
     if (path_beneath(server->user_home, value) || (in_home && text_equal(in_home, ".config")))
         return "it holds far more than one server needs";
-    for (const char *const *pattern = sensitive; *pattern; pattern++)
-        if (fnmatch(*pattern, value, FNM_LEADING_DIR) == 0)
-            return "it may hold keys or passwords";
+    if (is_sensitive(value) || paths_holder(&server->hidden, value))
+        return "it may hold keys or passwords";
     if (writes && (paths_is_system(value) || path_beneath(value, "/etc") ||
                    (in_home && *in_home == '.') || paths_holder(&server->program.read, value)))
         return "programs or their settings are kept there";

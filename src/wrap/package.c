@@ -151,7 +151,8 @@ static json_t *run_script(struct wrap_server *server, const struct strings *args
     if (jobs_run(&server->sandbox, &request, &view, &outcome, err) < 0)
         return NULL;
     denials_from_keeper(server, began_ms);
-    scoped_json *report = json_loads(buffer_text(&outcome.streams[STREAM_OUT].text), 0, NULL);
+    struct buffer *text = &outcome.streams[STREAM_OUT].text;
+    scoped_json *report = json_load_bounded(buffer_text(text), text->length, 0);
     if (outcome.status == JOB_EXITED && !outcome.exit_code && json_member_text(report, "command") &&
         json_member_text(report, "pinned"))
         return take(report);

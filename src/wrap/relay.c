@@ -2,7 +2,8 @@
 
 #include "base/clock.h"
 #include "base/signal_watch.h"
-#include "mcp/revision.h"
+#include "mcp/id_scanner.h"
+#include "mcp/session.h"
 #include "state/audit_calls.h"
 #include "wrap/pins.h"
 #include "wrap/say.h"
@@ -158,8 +159,24 @@ static const char *note_request(struct relay *relay, const json_t *message)
     return NULL;
 }
 
+/* It could hold a call, which must not run unlogged. */
+static void refuse_unparsed(struct relay *relay, struct bytes line, struct error *err)
+{
+    struct id_scanner scanner = { 0 };
+    id_scanner_feed(&scanner, line.data, line.size);
+    scoped_json *id = id_scanner_result(&scanner);
+    error_prefix(err, "cubby refused the client's message");
+    wrap_say("%s", err->text);
+    refuse(relay, id, err->text);
+}
+
 static void from_client(struct relay *relay, struct bytes line)
 {
+    struct error err;
+    if (session_check_size(line.data, line.size, &err) < 0) {
+        refuse_unparsed(relay, line, &err);
+        return;
+    }
     scoped_json *parsed = rpc_parse(line, false);
     const char *refusal = relay->held ? HELD_TEXT : NULL;
     json_t *message;
@@ -208,6 +225,7 @@ int wrap_relay(struct wrap_server *server, struct error *err)
                                               .pending = json_object(),
                                               .signals = SIGNAL_WATCH_CLOSED };
     struct wrap_session *session = &relay.session;
+    session->outline_suffices = !relay.pins;
     if (wrap_session_start(session, err) < 0 || signal_watch_init(&relay.signals, false, err) < 0)
         return error_result(err);
     while (!session->ended && !relay.client_gone) {

@@ -60,19 +60,46 @@ static bool has_lookalike(json_t *object, const char *name)
     return false;
 }
 
+static bool may_be_message(struct bytes line)
+{
+    return memmem(line.data, line.size, "jsonrpc", strlen("jsonrpc")) != NULL;
+}
+
+bool rpc_is_oversized(struct bytes line)
+{
+    return json_count_values(line.data, line.size) > JSON_VALUES_MAX && may_be_message(line);
+}
+
+static json_t *load(struct bytes text, size_t flags)
+{
+    json_t *parsed = json_loadb(text.data, text.size, flags, NULL);
+    if (parsed)
+        return parsed;
+    scoped_buffer repaired = { 0 };
+    utf8_append_repaired(&repaired, text.data, text.size);
+    replace_lone_surrogates(&repaired);
+    return json_loadb(repaired.data, repaired.length, flags | JSON_DECODE_INT_AS_REAL, NULL);
+}
+
+/* Two levels hold a message's id and its result's isError. A batch has one more. */
+static json_t *load_outline(struct bytes line, size_t flags)
+{
+    for (size_t depth = *line.data == '[' ? 3 : 2; depth; depth--) {
+        scoped_buffer outline = { 0 };
+        json_outline(line.data, line.size, depth, &outline);
+        if (json_count_values(outline.data, outline.length) <= JSON_VALUES_MAX)
+            return load((struct bytes){ buffer_text(&outline), outline.length }, flags);
+    }
+    return NULL;
+}
+
 json_t *rpc_parse(struct bytes line, bool strict)
 {
     size_t flags = JSON_ALLOW_NUL | (strict ? JSON_REJECT_DUPLICATES : 0);
-    if (!memmem(line.data, line.size, "jsonrpc", strlen("jsonrpc")) ||
-        (strict && has_inner_return(line)))
+    bool oversized = rpc_is_oversized(line);
+    if (!may_be_message(line) || (strict && (oversized || has_inner_return(line))))
         return NULL;
-    scoped_json *parsed = json_loadb(line.data, line.size, flags, NULL);
-    if (!parsed) {
-        scoped_buffer repaired = { 0 };
-        utf8_append_repaired(&repaired, line.data, line.size);
-        replace_lone_surrogates(&repaired);
-        parsed = json_loadb(repaired.data, repaired.length, flags | JSON_DECODE_INT_AS_REAL, NULL);
-    }
+    scoped_json *parsed = oversized ? load_outline(line, flags) : load(line, flags);
     size_t count = 0;
     for (json_t *message; (message = rpc_at(parsed, count)); count++)
         if (!json_object_get(message, "jsonrpc") ||

@@ -9,8 +9,12 @@
 
 /* A JSON-RPC message or a batch of them, or NULL for anything else. What JavaScript writes and
  * Jansson refuses, such as half of a surrogate pair, is read as U+FFFD. With `strict`, it refuses
- * what would let another reader find other tools in the line, such as a repeated key. */
+ * what would let another reader find other tools in the line, such as a repeated key.
+ * Of a line with too many values to parse it gives the outer levels only, or with `strict` NULL. */
 json_t *rpc_parse(struct bytes line, bool strict);
+
+/* Whether a line that may be a message has too many values to parse. */
+bool rpc_is_oversized(struct bytes line);
 
 /* A batch's messages, or else the one. NULL past the last. */
 json_t *rpc_at(json_t *parsed, size_t index);

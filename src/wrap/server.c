@@ -8,6 +8,7 @@
 #include "egress/policy.h"
 #include "image/host.h"
 #include "image/image.h"
+#include "sandbox/grants.h"
 #include "state/audit.h"
 #include "state/program.h"
 #include "state/settings_network.h"
@@ -82,12 +83,14 @@ static void warn_of_wide_grants(const struct wrap_server *server)
 {
     scoped_free char *self = program_self();
     if (paths_holder(&server->write, server->user_home))
-        wrap_say("warning: the server can write to your whole home directory. It can read your "
-                 "keys, and change files that run as you, such as ~/.profile; grant only the "
+        wrap_say("warning: the server can write to your whole home directory. It can read any "
+                 "keys that cubby does not know by name, and change files that run as you, such as "
+                 "~/.profile; grant only the "
                  "folders that it needs");
     else if (paths_holder(&server->read, server->user_home))
-        wrap_say("warning: the server can read your whole home directory, with any keys and "
-                 "passwords in it; grant only the folders that it needs");
+        wrap_say(
+            "warning: the server can read your whole home directory, with any keys and "
+            "passwords that cubby does not know by name; grant only the folders that it needs");
     if (self && paths_holder(&server->write, self))
         wrap_say("warning: the server can replace cubby itself, since %s is in a --write grant",
                  self);
@@ -132,7 +135,8 @@ void wrap_server_fini(struct wrap_server *server)
     context_fini(&server->context);
     wrap_program_fini(&server->program);
     struct strings *lists[] = { &server->private_paths, &server->command, &server->argv,
-                                &server->secrets,       &server->read,    &server->write };
+                                &server->secrets,       &server->read,    &server->write,
+                                &server->hidden };
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         strings_fini(lists[i]);
     free(server->user_home);
@@ -252,6 +256,18 @@ static void add_program(const struct wrap_server *server, struct strings *read,
     }
 }
 
+/* Those among the program's own files are only worth a word when it asks for one. */
+static void report_hidden(struct wrap_server *server)
+{
+    scoped_strings granted = { 0 }, notes = { 0 };
+    strings_extend(&granted, &server->read);
+    strings_extend(&granted, &server->write);
+    strings_fini(&server->hidden);
+    grants_report(&server->sandbox, &granted, &server->hidden, &notes);
+    for (size_t i = 0; i < notes.count; i++)
+        wrap_say("%s", notes.items[i]);
+}
+
 int wrap_server_open(struct wrap_server *server, struct error *err)
 {
     const struct wrap_policy *policy = server->policy;
@@ -273,8 +289,11 @@ int wrap_server_open(struct wrap_server *server, struct error *err)
     const struct network_policy network = { .allow_hosts = policy->allow_hosts,
                                             .allow_private = policy->allow_private,
                                             .web_ports = policy->web_ports };
-    return start(server, &read, &network,
-                 &(struct sandbox_options){ .one_off = true, .wrap = &wrap, .masks = &masks }, err);
+    const struct sandbox_options options = { .one_off = true, .wrap = &wrap, .masks = &masks };
+    if (start(server, &read, &network, &options, err) < 0)
+        return error_result(err);
+    report_hidden(server);
+    return 0;
 }
 
 int wrap_server_open_installer(struct wrap_server *server, const struct strings *read,

@@ -30,7 +30,8 @@ struct wrap_server {
 
     struct strings read, write; /* The real paths that the policy grants. */
     struct strings shown;       /* The real paths of all that the open sandbox has read-only. */
-    bool installing;            /* That sandbox is the installer's. */
+    struct strings hidden; /* The real paths of the credentials that are kept from the server. */
+    bool installing;       /* That sandbox is the installer's. */
     struct sandbox sandbox;
     json_t *denials; /* denials.h */
 };

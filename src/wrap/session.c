@@ -110,6 +110,11 @@ static void ask_keeper(struct wrap_session *session)
 static int handle_line(struct wrap_session *session, struct bytes line, struct error *err)
 {
     bool strict = session->server->policy->pin_tools;
+    if (!session->outline_suffices && rpc_is_oversized(line))
+        return fail(err, EMSGSIZE,
+                    "the server wrote a message of more than %d JSON values, which is too many to "
+                    "check, and was stopped",
+                    JSON_VALUES_MAX);
     scoped_json *parsed = rpc_parse(line, strict);
     /* A banner with no newline runs into the message after it. */
     const char *brace = parsed ? NULL : memchr(line.data, '{', line.size);

@@ -12,6 +12,7 @@ struct wrap_session {
     /* `line` is as the server wrote it. */
     int (*on_message)(void *user, json_t *parsed, struct bytes line, struct error *err);
     void *user;
+    bool outline_suffices; /* For a message that is too large to parse whole (rpc.h). */
     bool ended;
     int exit_code;
 
@@ -25,7 +26,7 @@ struct wrap_session {
     uint64_t began_ms, network_ms, asked_ms;
 };
 
-/* The caller sets the first three members and zeroes the rest. It needs wrap_session_fini(), which
+/* The caller sets the first four members and zeroes the rest. It needs wrap_session_fini(), which
  * kills the server, even if this fails. */
 int wrap_session_start(struct wrap_session *session, struct error *err);
 void wrap_session_fini(struct wrap_session *session);

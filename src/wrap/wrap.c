@@ -55,6 +55,7 @@ static json_t *describe(const struct wrap_server *server, const struct wrap_visi
     json_put(report, "package", json_text(server->package_version));
     json_put(report, "host_user", check_host_user(server));
     json_put(report, "program_files", json_names(&server->program.read));
+    json_put(report, "hidden", json_names(&server->hidden));
     json_put(report, "policy", json_text(buffer_text(&policy)));
     json_put(report, "problem", json_text(visit->problem));
     json_put(report, "protocol", json_text(visit->protocol));

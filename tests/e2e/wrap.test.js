@@ -126,7 +126,7 @@ test('each server has a private home that lasts', NATIVE, async (world) => {
   assert.equal((await sh('cat ~/.ssh/id')).status, 1);
   assert.equal((await sh('cat ~/notes/a', '--read', '~/notes')).stderr, 'granted\n');
   assert.match((await sh('mkdir ~/notes; echo b >~/notes/b')).stderr, /nothing reached the host; --write \S+\/notes would/);
-  const whole = await sh('cat ~/.ssh/id', '--read', '~');
+  const whole = await sh('cat ~/.ssh/id', '--read', '~', '--read', '~/.ssh');
   assert.match(whole.stderr, /warning: the server can read your whole home directory.*\nkey/);
 });
 

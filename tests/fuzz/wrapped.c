@@ -26,6 +26,11 @@ static void check_tools(const json_t *tools)
 
 static void run_message(struct bytes input)
 {
+    /* No input here is large enough for rpc_parse() to outline it. */
+    scoped_buffer outline = { 0 };
+    json_outline(input.data, input.size, 1 + input.size % 3, &outline);
+    require(json_count_values(outline.data, outline.length) <=
+            json_count_values(input.data, input.size));
     scoped_json *loose = rpc_parse(input, false), *strict = rpc_parse(input, true);
     const json_t *message;
     require(!strict || json_equal(loose, strict));

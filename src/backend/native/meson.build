@@ -4,6 +4,7 @@ host_sources += files(
   'devices.c',
   'diagnose.c',
   'frozen.c',
+  'grant_survey.c',
   'holdings.c',
   'launch.c',
   'layers.c',

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "backend/native/devices.h"
+#include "backend/native/grant_survey.h"
 #include "backend/native/layers.h"
 #include "backend/native/mounts.h"
 #include "backend/native/show.h"
@@ -33,6 +34,7 @@ struct rootfs {
     struct grant *grants;
     size_t grant_count;
     struct strings mounts, masks;
+    struct grant_survey credentials;
     struct workspace *workspace; /* NULL with no project. */
     struct lowers root, project;
     int upper_fd, scratch_fd, root_fd, home_fd, package_fd; /* Opened in the box. */
@@ -71,6 +73,7 @@ void rootfs_free(struct rootfs *rootfs)
     lowers_fini(&rootfs->project);
     strings_fini(&rootfs->mounts);
     strings_fini(&rootfs->masks);
+    grant_survey_fini(&rootfs->credentials);
     workspace_free(rootfs->workspace);
     free(rootfs);
 }
@@ -131,6 +134,10 @@ static int plan(struct rootfs *rootfs, struct error *err)
     for (size_t i = 0; i < record->wrap.write.count; i++)
         if (plan_writable(rootfs, record->wrap.write.items[i], err) < 0)
             return error_result(err);
+    if (grant_survey_take(&rootfs->credentials, record, &rootfs->masks, err) < 0)
+        return error_result(err);
+    if (rootfs->grant_count)
+        grant_survey_save(&rootfs->credentials, spec->dir_fd);
     if (record->wrap.server &&
         fd_socket_pair(SOCK_SEQPACKET, &rootfs->offer_fd, &rootfs->collect_fd) < 0)
         return fail(err, errno, "cannot make a socket pair: %m");
@@ -340,7 +347,8 @@ static int show_writable(const struct rootfs *rootfs, const struct show *show,
                          const struct grant *grant, struct error *err)
 {
     scoped_fd target_fd = open_place(rootfs, grant, err);
-    if (target_fd < 0 || writable_mount(show, grant->fd, grant->real_path, target_fd, err) < 0)
+    if (target_fd < 0 || writable_mount(show, &rootfs->credentials.hidden, grant->fd,
+                                        grant->real_path, target_fd, err) < 0)
         return error_result(err);
     /* Or the box could swap a grant inside this one for a link, which its next start would follow.
      */
@@ -425,8 +433,12 @@ int rootfs_enter(struct rootfs *rootfs, struct error *err)
         return error_result(err);
     if (record->wrap.server && mount_own_folders(rootfs, err) < 0)
         return error_result(err);
+    scoped_strings read_masks = { 0 };
+    strings_extend(&read_masks, &rootfs->masks);
+    strings_extend(&read_masks, &rootfs->credentials.hidden);
     for (size_t i = 0; i < rootfs->grant_count; i++) {
         const struct grant *grant = &rootfs->grants[i];
+        show.masks = grant->writable ? &rootfs->masks : &read_masks;
         if ((grant->writable ? show_writable(rootfs, &show, grant, err)
                              : show_grant(rootfs, &show, grant, err)) < 0)
             return fail_grant(grant, err);

@@ -37,12 +37,11 @@ static void note_owner(struct walk *walk, int dir_fd, const char *name)
         walk->survey->foreign = xstrdup(walk->path.length ? buffer_text(&walk->path) : ".");
 }
 
-/* A whiteout covers one spelling, and such a file system answers to all of them. */
-static bool ignores_case(int dir_fd, const char *name)
+bool survey_ignores_case(int dir_fd, const char *name)
 {
     struct stat one, other;
     scoped_free char *flipped = xstrdup(name);
-    for (unsigned char *at = (unsigned char *)flipped; *at; at++)
+    for (unsigned char *at = (unsigned char *)basename(flipped); *at; at++)
         *at = (unsigned char)(islower(*at) ? toupper(*at) : tolower(*at));
     return !text_equal(name, flipped) &&
            fstatat(dir_fd, flipped, &other, AT_SYMLINK_NOFOLLOW) == 0 &&
@@ -51,7 +50,7 @@ static bool ignores_case(int dir_fd, const char *name)
 
 static int hide(struct walk *walk, int dir_fd, const char *name, struct error *err)
 {
-    if (ignores_case(dir_fd, name))
+    if (survey_ignores_case(dir_fd, name))
         return fail(err, ENOTSUP,
                     "'%.300s' cannot be hidden, because its file system ignores case; move the "
                     "project to one that does not, move the file out, or --show it",

@@ -16,6 +16,9 @@ void survey_fini(struct survey *survey);
 int survey_project(struct survey *survey, const struct record *record, const struct strings *barred,
                    struct error *err);
 
+/* A whiteout covers one spelling of a path's last name, and such a file system answers to all. */
+bool survey_ignores_case(int dir_fd, const char *name);
+
 /* The last survey is kept in the sandbox's folder, for front ends to report. */
 void survey_save(const struct survey *survey, int dir_fd);
 void survey_load(struct survey *survey, int dir_fd);

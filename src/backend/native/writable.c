@@ -87,6 +87,33 @@ static int cover_masks(const struct show *show, int tree_fd, const char *real_pa
     return 0;
 }
 
+/* With a device that cannot be opened. An empty file would be taken for the real one's contents,
+ * and committed or copied as such. */
+static int cover_with_refusal(int scratch_fd, int target_fd)
+{
+    if (mknodat(scratch_fd, "refusal", S_IFCHR, 0) < 0 && errno != EEXIST)
+        return -1;
+    scoped_fd device_fd = openat(scratch_fd, "refusal", O_PATH | O_CLOEXEC);
+    return device_fd < 0 ? -1 : mount_bind_read_only(device_fd, target_fd);
+}
+
+static int cover_credential(int scratch_fd, int tree_fd, const char *path, struct error *err)
+{
+    struct stat found;
+    scoped_fd fd = file_open_resolved(tree_fd, path, O_PATH, INSIDE);
+    if (fd < 0 && errno == ENOENT) /* Gone, or inside what is covered already. */
+        return 0;
+    /* Or the box could move its folder deeper than the next start searches. */
+    if (writable_pin(tree_fd, path, err) < 0)
+        return error_result(err);
+    fd_replace(&fd, file_open_resolved(tree_fd, path, O_PATH, INSIDE));
+    if (fd < 0 || fstat(fd, &found) < 0 ||
+        (S_ISDIR(found.st_mode) ? cover(scratch_fd, fd, true)
+                                : cover_with_refusal(scratch_fd, fd)) < 0)
+        return fail(err, errno, "cannot hide '%.600s': %m", path);
+    return 0;
+}
+
 /* A write through a shared mapping leaves these bits on. */
 static bool is_set_id(const struct stat *file)
 {
@@ -129,8 +156,8 @@ static int visit(void *user, const struct tree_entry *entry, struct error *err)
     return TREE_SKIP;
 }
 
-int writable_mount(const struct show *show, int tree_fd, const char *real_path, int target_fd,
-                   struct error *err)
+int writable_mount(const struct show *show, const struct strings *credentials, int tree_fd,
+                   const char *real_path, int target_fd, struct error *err)
 {
     struct stat top;
     struct mount_attr attributes = { .attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV };
@@ -145,6 +172,11 @@ int writable_mount(const struct show *show, int tree_fd, const char *real_path, 
         return 0;
     if (cover_masks(show, tree_fd, real_path, err) < 0)
         return error_result(err);
+    for (size_t i = 0; i < credentials->count; i++) {
+        const char *rest = path_beneath(credentials->items[i], real_path);
+        if (rest && cover_credential(show->scratch_fd, tree_fd, rest, err) < 0)
+            return error_result(err);
+    }
     /* With the box's own rights, so that it sees all that the box could list. */
     struct search search = { .scratch_fd = show->scratch_fd, .plain_device = top.st_dev };
     const struct tree_visitor visitor = { .enter = visit, .user = &search, .lenient = true };

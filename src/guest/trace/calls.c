@@ -112,7 +112,8 @@ static enum trace_use use_of(enum purpose purpose, int flags, const char *path)
         return TRACE_ENTRY;
     if (!exists)
         return TRACE_MISSING;
-    bool hollow = S_ISDIR(found.st_mode) || (S_ISREG(found.st_mode) && !found.st_size);
+    bool hollow = S_ISDIR(found.st_mode) || (S_ISREG(found.st_mode) && !found.st_size) ||
+                  (S_ISCHR(found.st_mode) && !found.st_rdev); /* What covers a credential. */
     return purpose == OPEN && !(flags & O_PATH) && hollow ? TRACE_HOLLOW : 0;
 }
 

@@ -2,6 +2,7 @@
  * Callers test what a backend can do, never its name. */
 #pragma once
 
+#include "base/disk.h"
 #include "image/image.h"
 #include "state/store.h"
 
@@ -31,22 +32,27 @@ enum enforcement {
 
 struct box_report {
     enum enforcement memory, cpus, pids, disk;
-    bool layered; /* As in the guest's configuration. */
+    bool layered, reports_space; /* As in the guest's configuration. */
 };
 
 /* The start of each backend's own struct. */
 struct box {
     int ended_fd; /* Becomes readable when the box has died. -1 if only connect() can tell. */
     struct box_report report;
+    struct disk_space reported_space; /* The guest's latest word, if it `reports_space`. */
 };
 
 struct box_usage {
     bool busy;             /* Something besides the guest is running. */
     uint64_t memory_bytes; /* Only where memory is ENFORCED_WATCH. */
     pid_t largest;         /* The process, as the guest numbers it, with most of that. */
-    uint64_t disk_bytes;   /* As last counted. */
-    uint64_t disk_counts;  /* How many counts have finished. */
-    bool counting;         /* One is under way; ask again soon. */
+    uint64_t largest_bytes;
+    uint64_t disk_bytes;                               /* As last counted. */
+    uint64_t memory_bytes_at_most, disk_bytes_at_most; /* With all that may have come since. */
+    struct disk_space space;                           /* Of the disk that holds its files. */
+    uint64_t disk_counts;                              /* How many counts have finished. */
+    bool counting;                                     /* One is under way; ask again soon. */
+    bool in_doubt; /* Until it ends, the box may be over a limit. */
 };
 
 /* What a sandbox has done to its project: overlay upper layers (with user.overlay.* attributes)
@@ -88,7 +94,9 @@ typedef int layer_merger(const struct box_spec *spec, const struct frozen_stack 
 struct backend {
     const char *name;
     enum carriage carriage;
-    bool host_folders;      /* It can show --read and --project. */
+    bool host_folders;    /* It can show --read and --project. */
+    bool needs_keeper;    /* A temporary sandbox's files are deleted soon after its keeper ends. */
+    bool keeps_only_work; /* A persistent one keeps only its workspace and home when it stops. */
     const char *why_no_nat; /* If it has no nat(). */
     /* Optional. The variables that its programs need in a keeper (keeper/environment.c). */
     const char *variables;

@@ -1,6 +1,7 @@
 host_sources += files(
   'backend.c',
   'capture.c',
+  'disk_gauge.c',
   'driver.c',
   'remote_image.c',
 )

@@ -3,6 +3,7 @@ shared = files(
   'buffer.c',
   'capability.c',
   'clock.c',
+  'disk.c',
   'error.c',
   'fd.c',
   'file.c',

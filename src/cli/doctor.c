@@ -181,12 +181,12 @@ static void try_limits(struct doctor *doctor)
     if (report->disk > ENFORCED_WATCH)
         record(doctor, "disk limit", UNTRIED, enforcement_name(report->disk));
     else
-        try_limit(
-            doctor, "disk limit",
-            "for i in 1 2 3 4; do head -c 6M /dev/zero > f$i; done; sleep 0.1", LIMIT_DISK,
-            report->disk,
-            "Watched, so it can overshoot. For a hard limit, give --state-dir a file system of "
-            "its own.");
+        try_limit(doctor, "disk limit",
+                  "for i in 1 2 3 4; do head -c 6M /dev/zero > f$i; done; sleep 0.1", LIMIT_DISK,
+                  report->disk,
+                  "Watched, so it can overshoot. For a hard limit, keep the sandboxes on a file "
+                  "system of "
+                  "their own.");
     /* Timing cannot show a quota: a busy host gives a command as little without one. */
     if (report->cpus == ENFORCED_AFFINITY)
         try_probe(doctor, "CPU limit",

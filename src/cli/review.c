@@ -124,7 +124,12 @@ static int diff(struct invocation *invocation, struct error *err)
         warn_of_controls(&changes);
     print_warnings(&changes);
     flock(sandbox.dir_fd, LOCK_EX);
-    return apply_note_shown(&spec, &changes, options.ignored, err);
+    int noted = apply_note_shown(&spec, &changes, options.ignored, err);
+    if (noted != -ENOSPC && noted != -EDQUOT)
+        return noted;
+    print_notice("the state directory's disk is full; free some space and run `cubby diff` again "
+                 "before `cubby apply`");
+    return 0;
 }
 
 static int undo(struct invocation *invocation, bool dry_run, struct error *err)

@@ -104,16 +104,18 @@ size_t census_tasks_of(const struct census *census, pid_t owner)
     return tasks;
 }
 
-uint64_t census_written_by(const struct census *census, pid_t owner)
+struct written census_written_by(const struct census *census, pid_t owner)
 {
-    uint64_t bytes = 0;
+    struct written written = { 0 };
     for (size_t i = 0; i < census->count; i++) {
         scoped_buffer io = { 0 };
-        if (census->processes[i].owner == owner &&
-            read_proc_file(census->processes[i].pid, "io", &io))
-            bytes += text_number_after(buffer_text(&io), "write_bytes:", 0);
+        if (census->processes[i].owner != owner ||
+            !read_proc_file(census->processes[i].pid, "io", &io))
+            continue;
+        written.disk_bytes += text_number_after(buffer_text(&io), "write_bytes:", 0);
+        written.any_bytes += text_number_after(buffer_text(&io), "wchar:", 0);
     }
-    return bytes;
+    return written;
 }
 
 uint64_t census_memory_of(pid_t pid)

@@ -30,8 +30,14 @@ void census_fini(struct census *census);
 
 const struct process *census_find(const struct census *census, pid_t pid);
 size_t census_tasks_of(const struct census *census, pid_t owner);
-/* Bytes sent to disk by the processes of `owner`, those that ended included. */
-uint64_t census_written_by(const struct census *census, pid_t owner);
+
+struct written {
+    uint64_t disk_bytes;
+    uint64_t any_bytes; /* To a tmpfs, a pipe or a socket too. */
+};
+
+/* By the processes of `owner`, those that ended included. */
+struct written census_written_by(const struct census *census, pid_t owner);
 
 /* Resident bytes of a process, without the files that it maps. */
 uint64_t census_memory_of(pid_t pid);

@@ -5,6 +5,7 @@
 #include "guest/keepers.h"
 #include "guest/net/net.h"
 #include "guest/pressure.h"
+#include "link/protocol_disk.h"
 #include "link/protocol_net.h"
 
 struct control {
@@ -41,6 +42,16 @@ void control_report_killed(struct guest *guest, enum limit limit)
     tell_keepers(guest, &message);
 }
 
+void control_report_space(struct guest *guest, const struct disk_space *space)
+{
+    scoped_buffer message = { 0 };
+    message_begin(&message, CONTROL_SPACE);
+    message_add_number(&message, FIELD_DISK_TOTAL, space->total_bytes);
+    message_add_number(&message, FIELD_DISK_AVAILABLE, space->available_bytes);
+    message_add_number(&message, FIELD_DISK_UNUSED, space->unused_bytes);
+    tell_keepers(guest, &message);
+}
+
 static void handle_overdue(struct guest *guest, const char *id)
 {
     struct job *job = job_find(guest, id);
@@ -66,7 +77,8 @@ static void handle_breach(struct guest *guest, const struct message *order)
     else if (message_number(order, FIELD_LIMIT) == LIMIT_DISK)
         pressure_relieve_disk(guest->pressure);
     else
-        pressure_relieve_memory(guest->pressure, (pid_t)message_number(order, FIELD_PID));
+        pressure_relieve_memory(guest->pressure, (pid_t)message_number(order, FIELD_PID),
+                                message_number(order, FIELD_WHOLE_JOB));
 }
 
 static void on_input(void *user)
@@ -96,9 +108,12 @@ int control_open(struct guest *guest, struct channel *channel, const struct mess
         return error_result(err);
     guest->config = (struct guest_config){
         .max_processes = message_number(request, FIELD_MAX_PROCESSES),
+        .disk_bytes = message_number(request, FIELD_MAX_FILE_BYTES),
         .max_file_bytes = message_number(request, FIELD_MAX_FILE_BYTES),
         .idle_ms = message_number(request, FIELD_IDLE_MS),
         .layered = message_number(request, FIELD_LAYERED),
+        .disk_watched = message_number(request, FIELD_DISK_WATCHED),
+        .reports_space = message_number(request, FIELD_REPORTS_SPACE),
     };
     if (!guest->first_keeper_ms)
         guest->first_keeper_ms = clock_wall_ms();
@@ -106,6 +121,7 @@ int control_open(struct guest *guest, struct channel *channel, const struct mess
     *control = (struct control){ .guest = guest, .channel = channel };
     LIST_INSERT_HEAD(&guest->controls, control, entry);
     channel_bind(channel, on_input, control);
+    pressure_greet_keeper(guest->pressure);
     control_report_jobs(guest, NULL);
     on_input(control);
     return 0;

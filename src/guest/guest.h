@@ -8,15 +8,18 @@
 
 #include <sys/queue.h>
 
+#include "base/disk.h"
 #include "link/link.h"
 #include "link/protocol.h"
 
 /* What the keeper says about the sandbox when it opens the control channel. */
 struct guest_config {
     uint64_t max_processes;
-    uint64_t max_file_bytes;
+    uint64_t disk_bytes, max_file_bytes;
     uint64_t idle_ms;
     bool layered; /* Some of the folders that workloads use lie in an overlay's lower layers. */
+    bool disk_watched;  /* The disk is shared with others, and the keeper measures our part. */
+    bool reports_space; /* The keeper cannot see that disk's free space. */
 };
 
 struct guest {
@@ -47,6 +50,7 @@ request_handler control_open;
 void control_report_jobs(struct guest *guest, const char *ended_id);
 /* Tells them that a limit ended background processes, which no outcome will report. */
 void control_report_killed(struct guest *guest, enum limit limit);
+void control_report_space(struct guest *guest, const struct disk_space *space);
 
 /* job_call.c */
 request_handler job_call_start, job_call_check, job_call_stop;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "guest/artifacts.h"
+#include "guest/census.h"
 #include "guest/output.h"
 #include "guest/spawn.h"
 #include "link/protocol_watch.h"
@@ -54,7 +55,8 @@ struct job {
     struct buffer value;
 
     /* For pressure.c and the outcome. */
-    uint64_t oom_kills_before, written_before, net_activity_before;
+    uint64_t oom_kills_before, net_activity_before;
+    struct written written_before;
     bool had_company;
 };
 

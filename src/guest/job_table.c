@@ -85,8 +85,13 @@ void job_trim_output(struct guest *guest)
     TAILQ_FOREACH (job, &guest->jobs, entry)
         for (int i = 0; i < STREAM_COUNT; i++)
             used += output_disk_bytes(&job->streams[i].output);
+    int64_t allowed = OUTPUT_DISK_MAX;
+    if (guest->config.disk_watched) {
+        struct disk_space space = disk_space_at("/");
+        allowed = MIN(allowed, (int64_t)used + disk_room(&space, used));
+    }
     TAILQ_FOREACH (job, &guest->jobs, entry) {
-        for (int i = 0; i < STREAM_COUNT && used > OUTPUT_DISK_MAX; i++) {
+        for (int i = 0; i < STREAM_COUNT && (int64_t)used > allowed; i++) {
             uint64_t size = output_disk_bytes(&job->streams[i].output);
             if (size >= MIB) {
                 output_shrink(&job->streams[i].output);

@@ -1,5 +1,6 @@
 guest_sources += files(
   'activity.c',
+  'allocate.c',
   'artifacts.c',
   'attach.c',
   'census.c',

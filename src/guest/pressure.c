@@ -1,16 +1,22 @@
 #include "guest/pressure.h"
 
 #include <signal.h>
-#include <sys/statvfs.h>
 
 #include "base/clock.h"
+#include "base/disk.h"
 #include "base/file.h"
+#include "guest/allocate.h"
 #include "guest/census.h"
 
 #define CHECK_EVERY_MS 200
 #define FULL_HOLDS_MS 100    /* A census of a full sandbox is slow, so trust one for this long. */
 #define OVERRUN_TASKS_MAX 64 /* The guest's own processes may pass the limit by a few. */
 #define BLIND_BREACHES_MAX 3
+#define BLIND_EVERY_MS 100 /* Breaches that come sooner may be from before the last remedy. */
+#define KILLS_MAX 3        /* Of one job's processes, in a second, before all of them are killed. */
+#define STALE_MS 50        /* How old the measurement behind a breach may be. */
+#define SPACE_EVERY_MS 20
+#define SPACE_QUIET_EVERY_MS 100
 
 struct pressure {
     struct guest *guest;
@@ -20,6 +26,14 @@ struct pressure {
     uint64_t full_until_ms;
     pid_t hog; /* The owner of most tasks when the sandbox was last full. */
     unsigned blind_breaches;
+    uint64_t blind_after_ms;
+    pid_t victim, victim_owner; /* The last one killed for its memory. */
+    unsigned kills;
+    uint64_t first_kill_ms;
+    pid_t dying; /* The owner of the job that was last killed whole. */
+    uint64_t dying_until_ms;
+    struct timer *space_timer;
+    uint64_t reported_unused_bytes, space_changed_ms;
 };
 
 static const char *read_start(int fd, char *text, size_t size)
@@ -129,13 +143,43 @@ static void on_tick(void *user)
             timer_start(pressure->timer, CHECK_EVERY_MS);
 }
 
+static void report_space(struct pressure *pressure)
+{
+    if (!pressure->guest->config.reports_space)
+        return;
+    struct disk_space space = disk_space_at("/");
+    if (space.unused_bytes == pressure->reported_unused_bytes)
+        return;
+    pressure->reported_unused_bytes = space.unused_bytes;
+    pressure->space_changed_ms = clock_now_ms();
+    control_report_space(pressure->guest, &space);
+}
+
+static void on_space_tick(void *user)
+{
+    struct pressure *pressure = user;
+    const struct job *job;
+    report_space(pressure);
+    bool quiet = clock_now_ms() - pressure->space_changed_ms > SECOND_MS;
+    TAILQ_FOREACH (job, &pressure->guest->jobs, entry)
+        if (job->owner)
+            timer_start(pressure->space_timer, quiet ? SPACE_QUIET_EVERY_MS : SPACE_EVERY_MS);
+}
+
+void pressure_greet_keeper(struct pressure *pressure)
+{
+    pressure->reported_unused_bytes = 0;
+    on_space_tick(pressure);
+}
+
 struct pressure *pressure_new(struct guest *guest, int oom_fd)
 {
     struct pressure *pressure = xalloc(sizeof *pressure);
     *pressure = (struct pressure){ .guest = guest,
                                    .oom_fd = oom_fd,
                                    .loadavg_fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC),
-                                   .timer = timer_new(guest->loop, on_tick, pressure) };
+                                   .timer = timer_new(guest->loop, on_tick, pressure),
+                                   .space_timer = timer_new(guest->loop, on_space_tick, pressure) };
     return pressure;
 }
 
@@ -148,17 +192,20 @@ void pressure_admit(struct pressure *pressure, struct job *job)
     job->oom_kills_before = oom_kills(pressure);
     pressure_check_processes(pressure);
     timer_start(pressure->timer, CHECK_EVERY_MS);
+    if (pressure->guest->config.reports_space)
+        timer_start(pressure->space_timer, SPACE_EVERY_MS);
 }
 
-/* Where the limit is the size of the file system. */
+/* Where the limit is the size of the file system, or the host's own is full. */
 static bool disk_is_full(void)
 {
-    struct statvfs disk;
-    return statvfs(WORKSPACE, &disk) == 0 && disk.f_blocks && disk.f_bavail * disk.f_frsize < MIB;
+    struct disk_space space = disk_space_at(WORKSPACE);
+    return space.total_bytes && space.available_bytes < MIB;
 }
 
 void pressure_judge(struct pressure *pressure, struct job *job)
 {
+    report_space(pressure);
     if (job->stopped_early)
         return;
     /* The counter is the whole sandbox's. A job that succeeded beside others is not to blame. */
@@ -171,35 +218,94 @@ void pressure_judge(struct pressure *pressure, struct job *job)
     pressure_check_processes(pressure);
 }
 
-void pressure_relieve_memory(struct pressure *pressure, pid_t pid)
+/* True if killing one process at a time is not catching up with this job. */
+static bool outgrows_kills(struct pressure *pressure, const struct process *victim)
 {
+    if (victim->owner != pressure->victim_owner ||
+        clock_now_ms() - pressure->first_kill_ms > SECOND_MS) {
+        pressure->victim_owner = victim->owner;
+        pressure->first_kill_ms = clock_now_ms();
+        pressure->kills = 0;
+    }
+    pressure->kills += victim->pid != pressure->victim;
+    pressure->victim = victim->pid;
+    return pressure->kills >= KILLS_MAX;
+}
+
+static struct job *heaviest_job(const struct pressure *pressure, const struct census *census)
+{
+    struct job *job, *heaviest = NULL;
+    uint64_t most = 0;
+    TAILQ_FOREACH (job, &pressure->guest->jobs, entry) {
+        uint64_t bytes = 0;
+        for (size_t i = 0; job->owner && i < census->count; i++)
+            if (census->processes[i].owner == job->owner)
+                bytes += census_memory_of(census->processes[i].pid);
+        if (bytes > most) {
+            most = bytes;
+            heaviest = job;
+        }
+    }
+    return heaviest;
+}
+
+void pressure_relieve_memory(struct pressure *pressure, pid_t pid, bool whole_job)
+{
+    /* Until the last victim's memory is free, a breach would take a bystander. */
+    if (job_of(pressure, pressure->dying))
+        pressure->dying_until_ms = clock_now_ms() + STALE_MS;
+    if (clock_now_ms() < pressure->dying_until_ms)
+        return;
     scoped_census census;
     census_take(&census);
     const struct process *largest = census_find(&census, pid);
     if (!largest || !largest->owner)
         return;
-    blame(job_of(pressure, largest->owner), LIMIT_MEMORY);
+    struct job *job = job_of(pressure, largest->owner);
+    if (whole_job || outgrows_kills(pressure, largest)) {
+        job = whole_job ? heaviest_job(pressure, &census) : job;
+        if (job) {
+            census_signal(&census, job->owner, SIGKILL);
+            job_kill(job, LIMIT_MEMORY, 0);
+            pressure->dying = job->owner;
+            pressure->dying_until_ms = clock_now_ms() + STALE_MS;
+            return;
+        }
+    }
+    blame(job, LIMIT_MEMORY);
     kill(pid, SIGKILL);
+}
+
+/* The longer that breaches go on with no culprit found, the less it takes to be one. */
+static bool is_writer(const struct pressure *pressure, const struct census *census, struct job *job)
+{
+    struct written now = census_written_by(census, job->owner), before = job->written_before;
+    job->written_before = now;
+    job->written_before.disk_bytes++; /* 0 is for a job that has not been looked at. */
+    if (pressure->blind_breaches > BLIND_BREACHES_MAX || allocate_is_busy(job->owner))
+        return true;
+    if (!before.disk_bytes)
+        return now.disk_bytes > pressure->guest->config.disk_bytes / 4;
+    /* The kernel counts no writes to a tmpfs as writes to disk. */
+    return now.disk_bytes > before.disk_bytes + MIB / 2 ||
+           (pressure->blind_breaches && now.any_bytes > before.any_bytes + MIB / 2);
 }
 
 void pressure_relieve_disk(struct pressure *pressure)
 {
     scoped_census census;
     census_take(&census);
-    /* Writers that the kernel's counts do not show, such as fallocate(), cannot be told apart. */
-    bool everyone = ++pressure->blind_breaches > BLIND_BREACHES_MAX;
+    bool found = false;
     struct job *job;
     TAILQ_FOREACH (job, &pressure->guest->jobs, entry) {
-        if (!job->owner)
-            continue;
-        /* At first sight only a heavy writer is suspect; after that, any that is still writing. */
-        uint64_t written = census_written_by(&census, job->owner) + 1;
-        uint64_t tolerated = job->written_before ? job->written_before + MIB / 2
-                                                 : pressure->guest->config.max_file_bytes / 4;
-        job->written_before = written;
-        if (everyone || written > tolerated) {
+        if (job->owner && is_writer(pressure, &census, job)) {
+            census_signal(&census, job->owner, SIGKILL);
             job_stop(job, LIMIT_DISK, 0);
-            pressure->blind_breaches = 0;
+            found = true;
         }
     }
+    if (!found && clock_now_ms() < pressure->blind_after_ms)
+        return;
+    pressure->blind_breaches = found ? 0 : pressure->blind_breaches + 1;
+    pressure->blind_after_ms = clock_now_ms() + BLIND_EVERY_MS;
 }

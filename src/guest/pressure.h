@@ -17,6 +17,10 @@ uint64_t pressure_newest_pid(const struct pressure *pressure);
 /* Cheap unless the sandbox may be at its process limit. */
 void pressure_check_processes(struct pressure *pressure);
 
-/* The keeper found the sandbox over a limit that it watches. `pid` is the largest process. */
-void pressure_relieve_memory(struct pressure *pressure, pid_t pid);
+/* A keeper has connected. If it cannot see the disk's free space, it is told that from now on. */
+void pressure_greet_keeper(struct pressure *pressure);
+
+/* The keeper found the sandbox over a limit that it watches. `pid` is the largest process, and
+ * `whole_job` says that its memory would not bring the sandbox under the limit. */
+void pressure_relieve_memory(struct pressure *pressure, pid_t pid, bool whole_job);
 void pressure_relieve_disk(struct pressure *pressure);

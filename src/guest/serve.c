@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "guest/activity.h"
+#include "guest/allocate.h"
 #include "guest/job.h"
 #include "guest/keepers.h"
 #include "guest/net/net.h"
@@ -46,7 +47,8 @@ int guest_serve(const struct serving *serving)
     struct guest guest = { .loop = loop_new() };
     struct children children = { &guest, signalfd(-1, &blocked, SFD_CLOEXEC | SFD_NONBLOCK) };
     if (children.signal_fd < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
-        prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || workload_prepare(serving->cgroup) < 0) {
+        prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || allocate_prepare() < 0 ||
+        workload_prepare(serving->cgroup) < 0) {
         error_set(&err, errno, "cannot set itself apart from workloads: %m");
         return box_give_up(&err);
     }

@@ -11,6 +11,7 @@
 
 #include "base/capability.h"
 #include "base/fd.h"
+#include "guest/allocate.h"
 #include "guest/renames/renames.h"
 #include "guest/restrict.h"
 #include "guest/workload.h"
@@ -79,9 +80,23 @@ static int move_up(int fd)
     return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, REPORT_FD + 1);
 }
 
-static void reap_and_serve(pid_t command, int children_fd, int listener)
+struct service {
+    int listener;
+    uint64_t disk_bytes;
+};
+
+static int serve_call(const struct seccomp_notif *call, void *user)
 {
-    struct pollfd watched[] = { { children_fd, POLLIN }, { listener, POLLIN } };
+    const struct service *service = user;
+    if (call->data.nr == SYS_fallocate)
+        return allocate_in_steps(service->listener, call, service->disk_bytes);
+    renames_look_at(call);
+    return 0;
+}
+
+static void reap_and_serve(pid_t command, int children_fd, struct service service)
+{
+    struct pollfd watched[] = { { children_fd, POLLIN }, { service.listener, POLLIN } };
     /* From here on we act for the workload, so with no more than its rights. */
     if (capability_keep_only(CAPS_WORKLOAD) < 0)
         return;
@@ -90,11 +105,17 @@ static void reap_and_serve(pid_t command, int children_fd, int listener)
         if (poll(watched, COUNT_OF(watched), -1) < 0)
             continue;
         if (watched[1].revents & POLLIN)
-            renames_serve(listener);
+            notify_serve(service.listener, serve_call, &service);
         if (watched[0].revents && read(children_fd, &info, sizeof info) > 0 &&
             reap(command, WNOHANG) < 0)
             return;
     }
+}
+
+static bool is_tracer(const struct spawn *spawn)
+{
+    return !spawn->shell && text_equal(spawn->argv[0], "/proc/self/exe") && spawn->argv[1] &&
+           text_equal(spawn->argv[1], "trace");
 }
 
 static _Noreturn void run_reaper(const struct spawn *spawn, const struct guest_config *config,
@@ -110,15 +131,17 @@ static _Noreturn void run_reaper(const struct spawn *spawn, const struct guest_c
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
-    int children_fd = config->layered ? move_up(signalfd(-1, &children, SFD_CLOEXEC)) : -1;
-    int listener = children_fd < 0 ? -1 : move_up(renames_listen());
+    /* A process can have only one listener, and the tracer of `cubby wrap` needs its own. */
+    bool paces = config->disk_watched && !is_tracer(spawn);
+    int children_fd = config->layered || paces ? move_up(signalfd(-1, &children, SFD_CLOEXEC)) : -1;
+    int listener = children_fd < 0 ? -1 : move_up(notify_listen_to_job(config->layered, paces));
     environ = spawn->env;
     pid_t command = start_command(spawn, config);
     if (command < 0)
         give_up(1, "start", spawn->argv[0]);
     close_range(0, REPORT_FD - 1, 0);
     if (listener >= 0)
-        reap_and_serve(command, children_fd, listener);
+        reap_and_serve(command, children_fd, (struct service){ listener, config->disk_bytes });
     fd_drop(&listener);
     reap(command, 0);
     _exit(0);

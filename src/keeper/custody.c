@@ -1,5 +1,6 @@
 #include "keeper/custody.h"
 
+#include <poll.h>
 #include <sys/file.h>
 
 #include "base/clock.h"
@@ -14,6 +15,8 @@
 
 #define SWEPT_FILE "swept"
 #define SWEEP_EVERY_MS MINUTE_MS
+#define AWAITED_FILE "awaited"
+#define AWAIT_STEP_MS 5000
 
 static char *write_epitaph(const struct record *record, enum ending ending, uint64_t at_ms)
 {
@@ -29,6 +32,8 @@ static char *write_epitaph(const struct record *record, enum ending ending, uint
             "expired at %s, after it had been kept unused for %d days for the sake of its "
             "changes to the project",
             at.text, CUSTODY_KEPT_DAYS);
+    if (ending == ENDING_EVICTED)
+        return xformat("expired at %s, to make room under --max-sandboxes", at.text);
     return xformat("expired at %s, when the cubby process that made it ended", at.text);
 }
 
@@ -68,10 +73,8 @@ uint64_t custody_kept_until_ms(const struct box_spec *spec)
 void custody_retire(const struct box_spec *spec, enum ending ending, uint64_t at_ms)
 {
     static const char *const reasons[] = {
-        [ENDING_IDLE] = "idle",
-        [ENDING_LIFETIME] = "lifetime",
-        [ENDING_OWNER] = "owner",
-        [ENDING_UNCLAIMED] = "unclaimed",
+        [ENDING_IDLE] = "idle",           [ENDING_LIFETIME] = "lifetime", [ENDING_OWNER] = "owner",
+        [ENDING_UNCLAIMED] = "unclaimed", [ENDING_EVICTED] = "room",
     };
     const struct record *record = spec->record;
     struct error ignored;
@@ -106,7 +109,8 @@ static void retire_if_expired(const struct box_spec *spec)
         custody_retire(spec, ENDING_OWNER, note.at_ms);
     else if (now_ms >= end_ms)
         custody_retire(spec, ENDING_LIFETIME, end_ms);
-    else if (now_ms >= note.at_ms + record->idle_ms && !may_be_used_elsewhere(record))
+    else if (now_ms >= note.at_ms + record->idle_ms && !record->outlasts_idle &&
+             !may_be_used_elsewhere(record))
         custody_retire(spec, ENDING_IDLE, note.at_ms + record->idle_ms);
 }
 
@@ -179,6 +183,18 @@ static void delete_rubbish(const struct store *store, const char *name, int dir_
 void custody_retire_all_due(const struct store *store)
 {
     visit_unattended(store, store->sandboxes_fd, retire_if_due);
+}
+
+void custody_await_owner(const struct box_spec *spec)
+{
+    scoped_fd turn = openat(spec->dir_fd, AWAITED_FILE, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (turn < 0 || flock(turn, LOCK_EX | LOCK_NB) < 0)
+        return;
+    scoped_fd owner_fd = owner_open(spec->record->owner);
+    while (owner_fd >= 0 && fd_wait(owner_fd, POLLIN, AWAIT_STEP_MS) == 0)
+        if (!store_holds(spec->store, spec->record->id, spec->dir_fd))
+            return;
+    custody_sweep(spec->store);
 }
 
 void custody_sweep(const struct store *store)

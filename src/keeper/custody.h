@@ -4,7 +4,14 @@
 
 #include "backend/backend.h"
 
-enum ending { ENDING_NONE, ENDING_IDLE, ENDING_LIFETIME, ENDING_OWNER, ENDING_UNCLAIMED };
+enum ending {
+    ENDING_NONE,
+    ENDING_IDLE,
+    ENDING_LIFETIME,
+    ENDING_OWNER,
+    ENDING_UNCLAIMED,
+    ENDING_EVICTED
+};
 
 /* A file that marks a draft whose box is not ours to destroy, should the draft be abandoned. */
 #define CUSTODY_BORROWED "borrowed"
@@ -25,7 +32,11 @@ void custody_retire(const struct box_spec *spec, enum ending ending, uint64_t at
 /* The same, if its time has come while it had no keeper. True if it is gone. */
 bool custody_retire_if_due(const struct box_spec *spec);
 
-/* That, for every sandbox. It is quick: files only move to the trash. */
+/* For the keeper of an idle sandbox that has stopped: waits for its owner to end, and retires it
+ * then. Returns at once if another waits already, and soon if the sandbox is destroyed. */
+void custody_await_owner(const struct box_spec *spec);
+
+/* custody_retire_if_due(), for every sandbox. It is quick: files only move to the trash. */
 void custody_retire_all_due(const struct store *store);
 
 /* Also deletes the trash and everything else that nothing refers to. It can take long. */

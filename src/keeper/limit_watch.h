@@ -1,5 +1,6 @@
-/* The supervisor's watch on the limits that the kernel does not hold. It runs only while the box
- * has workloads. It asks the guest to stop the culprit, and gives up on a box that keeps growing.
+/* The supervisor's watch on the limits that the kernel does not hold, and on the reserve of free
+ * disk. It runs only while the box has workloads. It asks the guest to stop the culprit, and gives
+ * up on a box that keeps growing.
  */
 #pragma once
 
@@ -21,6 +22,9 @@ struct limit_watch *limit_watch_new(const struct limit_watch_plan *plan);
 
 /* The box may have workloads now. */
 void limit_watch_wake(struct limit_watch *watch);
+
+/* Takes a CONTROL_SPACE. */
+void limit_watch_note_space(struct limit_watch *watch, const struct message *report);
 
 /* Answers a CONTROL_MEASURE with a CONTROL_MEASURED, once the disk figure is current. */
 void limit_watch_measure(struct limit_watch *watch, const struct message *request);

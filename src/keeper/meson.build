@@ -5,6 +5,7 @@ host_sources += files(
   'keeper.c',
   'lifeline.c',
   'limit_watch.c',
+  'obituary.c',
   'published.c',
   'refusals.c',
   'socket_owner.c',

@@ -26,9 +26,11 @@
 #include "keeper/environment.h"
 #include "keeper/keeper.h"
 #include "keeper/limit_watch.h"
+#include "keeper/obituary.h"
 #include "keeper/sockets.h"
 #include "keeper/supervisor_net.h"
 #include "keeper/worker.h"
+#include "link/protocol_disk.h"
 #include "link/protocol_net.h"
 #include "state/owner.h"
 
@@ -46,6 +48,7 @@ struct supervisor {
     struct timer *lifetime, *reconnect;
     uint64_t dropped_ms; /* Since when there has been no stream to the guest, or 0. */
     struct network_log network_log;
+    struct obituary obituary;
     pid_t worker;
     int worker_fd, orders_fd;
     bool ready, reported; /* The guest has answered; the front end has been told. */
@@ -54,7 +57,7 @@ struct supervisor {
     unsigned limit;
     const char *reason; /* For the calls that this cuts short. NULL if there can be none. */
     struct error cause; /* Storage for `reason`. */
-    bool discarded, leaving;
+    bool discarded, leaving, resting;
 };
 
 static void finish(struct supervisor *self, enum ending ending, const char *reason)
@@ -89,6 +92,8 @@ static int connect_worker(struct supervisor *self, struct error *err)
     scoped_buffer message = { 0 };
     message_begin(&message, CONTROL_READY);
     message_add_number(&message, FIELD_LAYERED, self->box->report.layered);
+    message_add_number(&message, FIELD_DISK_WATCHED, self->box->report.disk == ENFORCED_WATCH);
+    message_add_number(&message, FIELD_REPORTS_SPACE, self->box->report.reports_space);
     if (packet_send(self->worker_fd, &message, link_fd) < 0)
         return fail(err, EPIPE, "the keeper's worker could not confine itself or died");
     return 0;
@@ -157,6 +162,16 @@ static void switch_nat(struct supervisor *self)
     packet_send(self->worker_fd, &reply, -1);
 }
 
+static void on_idle(struct supervisor *self, const struct message *news)
+{
+    bool expires = self->record.temporary && !self->record.outlasts_idle;
+    self->resting = self->record.outlasts_idle;
+    if (self->backend->leave && message_number(news, FIELD_KEEPERS) > 1)
+        finish_leaving(self, NULL);
+    else
+        finish(self, expires ? ENDING_IDLE : ENDING_NONE, "the sandbox was idle");
+}
+
 static void on_worker(void *user, unsigned events)
 {
     (void)events;
@@ -169,6 +184,7 @@ static void on_worker(void *user, unsigned events)
             finish_failed(self, "the sandbox's guest program died or stopped answering");
     } else if (message.type == CONTROL_READY) {
         self->ready = true;
+        obituary_begin(&self->obituary, &self->spec, self->backend, &message);
         report_readiness(self, NULL);
         on_lifetime(self);
         /* A call that made the sandbox may have been cancelled before we listened for orders. */
@@ -182,11 +198,10 @@ static void on_worker(void *user, unsigned events)
     } else if (message.type == CONTROL_DISMISSED) {
         finish_leaving(self,
                        "the sandbox was restarted, or its network was changed, from elsewhere");
-    } else if (message.type == CONTROL_IDLE && self->backend->leave &&
-               message_number(&message, FIELD_KEEPERS) > 1) {
-        finish_leaving(self, NULL);
     } else if (message.type == CONTROL_IDLE) {
-        finish(self, self->record.temporary ? ENDING_IDLE : ENDING_NONE, "the sandbox was idle");
+        on_idle(self, &message);
+    } else if (message.type == CONTROL_LIVE || message.type == CONTROL_KILLED) {
+        obituary_follow(&self->obituary, &message);
     } else if (message.type == CONTROL_OVERDUE) {
         self->limit = LIMIT_TIME;
         finish(self, ENDING_NONE, "a command would not end at its time limit");
@@ -194,6 +209,8 @@ static void on_worker(void *user, unsigned events)
         limit_watch_wake(self->limits);
     } else if (message.type == CONTROL_MEASURE) {
         limit_watch_measure(self->limits, &message);
+    } else if (message.type == CONTROL_SPACE) {
+        limit_watch_note_space(self->limits, &message);
     } else if (message.type == NET_AUDIT) {
         network_log_write(&self->network_log, &self->record, &message);
     } else if (message.type == NET_SWITCH_NAT) {
@@ -322,13 +339,15 @@ static void serve(struct supervisor *self, const sigset_t *signals)
 }
 
 /* The worker has ended, but what it last reported may still be unread. */
-static void finish_network_log(struct supervisor *self)
+static void read_last_reports(struct supervisor *self)
 {
     scoped_buffer storage = { 0 };
     struct message message;
     while (packet_receive(self->worker_fd, &storage, &message, NULL) == 0)
         if (message.type == NET_AUDIT)
             network_log_write(&self->network_log, &self->record, &message);
+        else if (message.type == CONTROL_LIVE || message.type == CONTROL_KILLED)
+            obituary_follow(&self->obituary, &message);
     network_log_flush(&self->network_log, &self->record);
 }
 
@@ -342,7 +361,7 @@ static void stop(struct supervisor *self)
         self->box && !self->leaving ? self->backend->stop(self->box) : LIMIT_NONE;
     if (self->worker > 0) {
         waitpid(self->worker, NULL, 0);
-        finish_network_log(self);
+        read_last_reports(self);
     }
     fd_drop(&self->orders_fd);
     if (fatal_limit) {
@@ -351,6 +370,8 @@ static void stop(struct supervisor *self)
     }
     if (self->reason)
         store_write_stop_note(self->spec.dir_fd, self->limit, self->reason);
+    if (self->reason && !self->leaving)
+        obituary_end(&self->obituary, self->reason);
     close(RUNNING_FD);
 }
 
@@ -403,4 +424,8 @@ void supervisor_run(const struct supervision *task)
     stop(&self);
     report_readiness(&self, &err);
     clean_up(&self);
+    if (self.resting) {
+        sigprocmask(SIG_UNBLOCK, &signals, NULL);
+        custody_await_owner(&self.spec);
+    }
 }

@@ -21,6 +21,7 @@
 #include "keeper/refusals.h"
 #include "keeper/sockets.h"
 #include "keeper/worker_state.h"
+#include "link/protocol_disk.h"
 #include "link/protocol_net.h"
 #include "link/protocol_watch.h"
 #include "link/relay.h"
@@ -141,17 +142,24 @@ static int ask_for_findings(struct client *client, const struct message *request
     return 0;
 }
 
+static void copy_number(struct buffer *to, const struct message *from, uint8_t tag)
+{
+    if (message_has(from, tag))
+        message_add_number(to, tag, message_number(from, tag));
+}
+
 static void deliver_findings(struct worker *worker, const struct message *measured)
 {
+    static const uint8_t fields[] = { FIELD_DISK_BYTES, FIELD_DISK_TOTAL, FIELD_DISK_AVAILABLE,
+                                      FIELD_AGE_MS, FIELD_RESERVE };
     scoped_buffer reply = { 0 };
     for (struct client *next, *client = LIST_FIRST(&worker->measuring); client; client = next) {
         next = LIST_NEXT(client, entry);
         if (client->serial > message_number(measured, FIELD_SERIAL))
             continue;
         message_begin(&reply, MESSAGE_OK);
-        message_add_number(&reply, FIELD_DISK_BYTES, message_number(measured, FIELD_DISK_BYTES));
-        if (message_has(measured, FIELD_AGE_MS))
-            message_add_number(&reply, FIELD_AGE_MS, message_number(measured, FIELD_AGE_MS));
+        for (size_t i = 0; i < COUNT_OF(fields); i++)
+            copy_number(&reply, measured, fields[i]);
         refusals_report(worker->refusals, &client->request, &reply);
         LIST_REMOVE(client, entry);
         client_reply(client, &reply);
@@ -263,6 +271,16 @@ static void pass_on_kill(const struct worker *worker, const struct message *news
     packet_send(worker->supervisor_fd, &message, -1);
 }
 
+static void pass_on_space(const struct worker *worker, const struct message *news)
+{
+    scoped_buffer message = { 0 };
+    message_begin(&message, CONTROL_SPACE);
+    copy_number(&message, news, FIELD_DISK_TOTAL);
+    copy_number(&message, news, FIELD_DISK_AVAILABLE);
+    copy_number(&message, news, FIELD_DISK_UNUSED);
+    packet_send(worker->supervisor_fd, &message, -1);
+}
+
 static void pass_on_live(struct worker *worker, const struct message *news)
 {
     uint64_t before = worker->live;
@@ -280,6 +298,8 @@ static void on_control(void *user)
     while ((received = channel_receive(worker->control, KIB, &news)) > 0) {
         if (news.type == CONTROL_KILLED)
             pass_on_kill(worker, &news);
+        if (news.type == CONTROL_SPACE)
+            pass_on_space(worker, &news);
         if (news.type != CONTROL_JOBS)
             continue;
         pass_on_live(worker, &news);
@@ -341,7 +361,9 @@ static void open_link(struct worker *worker, int fd, const struct message *ready
     message_add_number(&config, FIELD_MAX_PROCESSES, worker->record->limits.pids);
     message_add_number(&config, FIELD_MAX_FILE_BYTES, worker->record->limits.disk_bytes);
     message_add_number(&config, FIELD_IDLE_MS, worker->record->idle_ms);
-    message_add_number(&config, FIELD_LAYERED, message_number(ready, FIELD_LAYERED));
+    copy_number(&config, ready, FIELD_LAYERED);
+    copy_number(&config, ready, FIELD_DISK_WATCHED);
+    copy_number(&config, ready, FIELD_REPORTS_SPACE);
     egress_describe(worker->egress, &config);
     channel_send(worker->control, &config);
 }

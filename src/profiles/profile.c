@@ -33,6 +33,7 @@ static bool put_off(const struct profile *profile, const struct error *err)
 int profile_load_settings(const struct profile *profile, struct settings *settings,
                           struct strings *options, struct error *err)
 {
+    settings->has_profile = true;
     if ((profile->translate(settings, options, err) < 0 && !put_off(profile, err)) ||
         settings_load(settings, err) < 0 ||
         (profile->complete(settings, err) < 0 && !put_off(profile, err)))

@@ -2,7 +2,9 @@
 
 #include <sha2.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
+#include "base/disk.h"
 #include "base/random.h"
 #include "base/units.h"
 
@@ -35,6 +37,13 @@ bool bytes_look_binary(const struct buffer *bytes)
 
 int spool_open(int dir_fd, struct error *err)
 {
+    /* Work must be recoverable from a full disk. */
+    struct disk_space space = disk_space_of(dir_fd);
+    if (disk_room(&space, REVIEW_TOTAL_MAX) < 0) {
+        int memory_fd = memfd_create("review-spool", MFD_CLOEXEC);
+        return memory_fd < 0 ? fail(err, errno, "cannot make a scratch file in memory: %m")
+                             : memory_fd;
+    }
     /* Not O_TMPFILE, which some file systems lack. */
     scoped_free char *name = random_name("review-spool-", 12);
     scoped_fd fd = openat(dir_fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);

@@ -78,10 +78,10 @@ static const struct backend *capable_backend(const struct record *record, struct
     return NULL;
 }
 
-static int stop(struct sandbox *sandbox, bool *stopped, struct error *err)
+static int stop(struct sandbox *sandbox, const char *also, bool *stopped, struct error *err)
 {
     *stopped = sandbox_is_running(sandbox);
-    if (keeper_stop(sandbox->dir_fd, sandbox->caller->cancel_fd, err) < 0)
+    if (sandbox_stop_on_request(sandbox, also, err) < 0)
         return error_result(err);
     /* It tells the calls that this cut short why, and starts the idle time afresh. */
     store_write_stop_note(sandbox->dir_fd, LIMIT_NONE,
@@ -92,7 +92,7 @@ static int stop(struct sandbox *sandbox, bool *stopped, struct error *err)
 static int freeze(struct sandbox *sandbox, const struct backend *backend, bool *stopped,
                   struct error *err)
 {
-    if (stop(sandbox, stopped, err) < 0)
+    if (stop(sandbox, NULL, stopped, err) < 0)
         return error_result(err);
     return backend->freeze(sandbox->store, sandbox->dir_fd, &sandbox->record, err);
 }
@@ -170,7 +170,8 @@ static int change_record(struct sandbox *sandbox, const struct backend *backend,
         return index;
     if (action == CHECKPOINT_DELETE)
         return delete_checkpoint(sandbox, backend, index, stopped, err);
-    if (stop(sandbox, stopped, err) < 0)
+    if (stop(sandbox, "Another call put the sandbox's files back to a checkpoint.", stopped, err) <
+        0)
         return error_result(err);
     return backend->rewind(sandbox->store, sandbox->dir_fd, record,
                            record->checkpoint_snapshots.items[index], err);

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "keeper/keeper.h"
 #include "link/protocol_watch.h"
+#include "state/losses.h"
 
 #define PATIENCE_MS (2 * MINUTE_MS)
 #define WATCHER_PATIENCE_MS (2 * SECOND_MS) /* A keeper is silent while its box boots. */
@@ -57,6 +58,14 @@ static int start_on_use(struct sandbox *sandbox, const struct buffer *request, s
     return sandbox_ask_running_keeper(sandbox, request, wire, reply, err);
 }
 
+void sandbox_report_losses(const struct sandbox *sandbox)
+{
+    scoped_strings sentences = { 0 };
+    losses_take(sandbox->dir_fd, sandbox->caller->context->from_tool, &sentences);
+    for (size_t i = 0; i < sentences.count; i++)
+        caller_notice(sandbox->caller, "%s", sentences.items[i]);
+}
+
 int sandbox_ask_keeper(struct sandbox *sandbox, const struct buffer *request, struct wire *wire,
                        struct message *reply, struct error *err)
 {
@@ -65,6 +74,7 @@ int sandbox_ask_keeper(struct sandbox *sandbox, const struct buffer *request, st
         return result;
     for (int starts = 0; result == -ECONNRESET && starts < STARTS_MAX; starts++)
         result = start_on_use(sandbox, request, wire, reply, err);
+    sandbox_report_losses(sandbox);
     return result;
 }
 

@@ -15,6 +15,7 @@
 #include "sandbox/gate.h"
 #include "sandbox/network.h"
 #include "sandbox/project.h"
+#include "sandbox/room.h"
 #include "sandbox/spare.h"
 #include "state/owner.h"
 
@@ -170,9 +171,29 @@ static int publish(struct sandbox *sandbox, const char *draft, struct error *err
         return result;
     /* What is in the way may have expired with no keeper to see to it. */
     custody_retire_all_due(sandbox->store);
-    if (result == -EDQUOT && !store_is_spare(sandbox->dir_fd))
+    bool evicts = result == -EDQUOT && !store_is_spare(sandbox->dir_fd);
+    if (evicts)
         spare_evict_all(sandbox->caller, sandbox->store);
-    return store_publish(sandbox->store, draft, &sandbox->record, max, err);
+    do
+        result = store_publish(sandbox->store, draft, &sandbox->record, max, err);
+    while (result == -EDQUOT && evicts && room_make(sandbox->caller, sandbox->store));
+    return result;
+}
+
+/* A stdio server's sandbox ends with the server, so only the operator's own timers end it sooner.
+ */
+static void relax_timers(const struct context *context, struct record *record)
+{
+    const struct settings *settings = context->settings;
+    const struct backend *backend = backend_find(record->backend, &(struct error){ 0 });
+    if (!context->from_tool || !record->owner || record->one_off || settings->has_profile)
+        return;
+    /* What runs elsewhere may cost money until it ends. */
+    if (!backend->needs_keeper && !settings_source(settings, "max-lifetime"))
+        record->lifetime_ms = RECORD_NO_LIFETIME_MS;
+    record->outlasts_idle = !settings_source(settings, "idle-timeout");
+    if (record->outlasts_idle && (backend->needs_keeper || record->files_in_memory))
+        record->idle_ms = record->lifetime_ms; /* It cannot stop and keep its files. */
 }
 
 static int fill_draft(struct sandbox *sandbox, const struct sandbox_options *options,
@@ -209,8 +230,10 @@ int sandbox_create(const struct caller *caller, const struct sandbox_options *op
         write_record(caller, options, &sandbox->record, err) < 0 ||
         (sandbox->dir_fd = store_draft(sandbox->store, &draft, err)) < 0)
         return error_result(err);
-    bool saved = fill_draft(sandbox, options, err) >= 0 &&
-                 (!options->spare || store_mark_spare(sandbox->dir_fd, err) >= 0) &&
+    bool filled = fill_draft(sandbox, options, err) >= 0;
+    if (filled)
+        relax_timers(caller->context, &sandbox->record);
+    bool saved = filled && (!options->spare || store_mark_spare(sandbox->dir_fd, err) >= 0) &&
                  discover_save(sandbox, err) >= 0;
     if (!saved || publish(sandbox, draft, err) < 0) {
         abandon_draft(sandbox, draft, saved);

@@ -1,13 +1,16 @@
 #include "sandbox/findings.h"
 
 #include "base/clock.h"
+#include "base/disk.h"
 #include "base/units.h"
 #include "egress/policy.h"
+#include "link/protocol_disk.h"
 #include "link/protocol_net.h"
 #include "sandbox/network.h"
 
 /* A job this short can have written little, and the keeper's watch will still find that. */
 #define BRIEF_MS 5
+#define SMALL_WRITE_BYTES (64 * KIB) /* It may go into the reserve, so that edits still work. */
 
 /* For a host that only the mode or the list stands in the way of. */
 static char *how_to_allow_host(const struct sandbox *sandbox, const char *host)
@@ -94,12 +97,29 @@ static void add_refusals(const struct sandbox *sandbox, const struct message *re
         strings_add(&outcome->notes, "More connections were blocked than are listed.");
 }
 
-void findings_add_to_outcome(const struct sandbox *sandbox, struct outcome *outcome)
+static struct disk_space space_in(const struct message *reply)
+{
+    return (struct disk_space){ .total_bytes = message_number(reply, FIELD_DISK_TOTAL),
+                                .available_bytes = message_number(reply, FIELD_DISK_AVAILABLE) };
+}
+
+static char *describe_full_host(const struct message *reply)
+{
+    struct disk_space space = space_in(reply);
+    uint64_t used = message_number(reply, FIELD_DISK_BYTES);
+    return xformat("host's disk is nearly full: it has %s free, and sandboxes must leave %s. This "
+                   "sandbox holds %s. Delete files or sandboxes, or free space on the host",
+                   units_size(space.available_bytes).text,
+                   units_size(disk_reserve(&space, used)).text, units_size(used).text);
+}
+
+bool findings_add_to_outcome(const struct sandbox *sandbox, struct outcome *outcome)
 {
     const struct backend *backend = backend_find(sandbox->record.backend, &(struct error){ 0 });
     bool disk_is_watched = backend && backend->measure;
-    if ((outcome->duration_ms < BRIEF_MS || !disk_is_watched) && !outcome->used_network)
-        return;
+    bool may_have_filled = outcome->duration_ms >= BRIEF_MS || outcome->limit == LIMIT_DISK;
+    if (!(may_have_filled && disk_is_watched) && !outcome->used_network)
+        return false;
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
@@ -111,14 +131,26 @@ void findings_add_to_outcome(const struct sandbox *sandbox, struct outcome *outc
         message_add_number(&request, FIELD_AGE_MS, outcome->age_ms);
     }
     if (sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, &ignored) < 0)
-        return;
+        return false;
     add_refusals(sandbox, &reply, outcome);
     /* A job can fill the disk and end between two looks of the watch. */
     bool just_ended =
         outcome->status != JOB_RUNNING && outcome->age_ms - outcome->duration_ms < SECOND_MS;
-    if (!outcome->limit && just_ended && message_has(&reply, FIELD_AGE_MS) &&
-        message_number(&reply, FIELD_AGE_MS) <= clock_now_ms() - asked_ms + outcome->age_ms)
+    bool breached =
+        message_has(&reply, FIELD_AGE_MS) &&
+        message_number(&reply, FIELD_AGE_MS) <= clock_now_ms() - asked_ms + outcome->age_ms;
+    if (!outcome->limit && just_ended && breached)
         outcome->limit = LIMIT_DISK;
+    struct disk_space space = space_in(&reply);
+    uint64_t used = message_number(&reply, FIELD_DISK_BYTES);
+    bool host_is_full =
+        breached ? message_number(&reply, FIELD_RESERVE)
+                 : disk_room(&space, used) < 0 && used <= sandbox->record.limits.disk_bytes;
+    if (outcome->limit != LIMIT_DISK || !host_is_full)
+        return false;
+    scoped_free char *cause = describe_full_host(&reply);
+    strings_adopt(&outcome->notes, xformat("The %s.", cause));
+    return true;
 }
 
 int findings_check_room(struct sandbox *sandbox, uint64_t bytes, struct error *err)
@@ -137,5 +169,10 @@ int findings_check_room(struct sandbox *sandbox, uint64_t bytes, struct error *e
                     "%s would not fit: the sandbox uses %s of its disk limit of %s; "
                     "delete files first",
                     units_size(bytes).text, units_size(used).text, units_size(limit).text);
-    return 0;
+    struct disk_space space = space_in(&reply);
+    if ((int64_t)bytes <= disk_room(&space, used) ||
+        (bytes <= SMALL_WRITE_BYTES && space.available_bytes >= MIB))
+        return 0;
+    scoped_free char *cause = describe_full_host(&reply);
+    return fail(err, ENOSPC, "%s would not fit, because the %s", units_size(bytes).text, cause);
 }

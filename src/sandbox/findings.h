@@ -3,8 +3,10 @@
 
 #include "sandbox/outcome.h"
 
-/* Adds what happened during the job. If the keeper cannot be asked, adds nothing. */
-void findings_add_to_outcome(const struct sandbox *sandbox, struct outcome *outcome);
+/* Adds what happened during the job. If the keeper cannot be asked, adds nothing. True if it
+ * has explained the outcome's limit, because that was the host's disk and not the sandbox's own. */
+bool findings_add_to_outcome(const struct sandbox *sandbox, struct outcome *outcome);
 
-/* Fails with EDQUOT if writing `bytes` more would take the sandbox over its disk limit. */
+/* Fails with EDQUOT if writing `bytes` more would take the sandbox over its disk limit, and
+ * with ENOSPC if it would take from the host's reserve. */
 int findings_check_room(struct sandbox *sandbox, uint64_t bytes, struct error *err);

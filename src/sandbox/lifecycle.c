@@ -8,6 +8,7 @@
 #include "review/unapplied.h"
 #include "sandbox/discover.h"
 #include "sandbox/project.h"
+#include "state/losses.h"
 
 int sandbox_boot(struct sandbox *sandbox, struct error *err)
 {
@@ -27,6 +28,18 @@ int sandbox_boot(struct sandbox *sandbox, struct error *err)
     return 0;
 }
 
+int sandbox_stop_on_request(struct sandbox *sandbox, const char *also, struct error *err)
+{
+    scoped_strings known = { 0 };
+    sandbox_report_losses(sandbox);
+    if (keeper_stop(sandbox->dir_fd, sandbox->caller->cancel_fd, err) < 0)
+        return error_result(err);
+    if (also)
+        losses_add(sandbox->dir_fd, also);
+    losses_take(sandbox->dir_fd, sandbox->caller->context->from_tool, &known);
+    return 0;
+}
+
 int sandbox_restart(const struct caller *caller, const char *id, struct sandbox *sandbox,
                     struct error *err)
 {
@@ -36,8 +49,8 @@ int sandbox_restart(const struct caller *caller, const char *id, struct sandbox 
         return fail(err, ENOTSUP,
                     "this sandbox's files are in memory and a restart would lose them, because "
                     "the state directory is on an overlay; put --state-dir on a volume");
-    return keeper_stop(sandbox->dir_fd, caller->cancel_fd, err) < 0 ? error_result(err)
-                                                                    : sandbox_boot(sandbox, err);
+    return sandbox_stop_on_request(sandbox, NULL, err) < 0 ? error_result(err)
+                                                           : sandbox_boot(sandbox, err);
 }
 
 int sandbox_reset(const struct caller *caller, const char *id, struct sandbox *sandbox,
@@ -46,7 +59,8 @@ int sandbox_reset(const struct caller *caller, const char *id, struct sandbox *s
     const struct backend *backend;
     if (sandbox_open_for(caller, id, OPERATION_RESET, true, sandbox, err) < 0 ||
         !(backend = backend_find(sandbox->record.backend, err)) ||
-        keeper_stop(sandbox->dir_fd, caller->cancel_fd, err) < 0 ||
+        sandbox_stop_on_request(sandbox, "Another call reset the sandbox, which erases its files.",
+                                err) < 0 ||
         backend->reset(sandbox->store, sandbox->dir_fd, &sandbox->record, err) < 0)
         return error_result(err);
     /* No file is left that could be older than the host's, unless a checkpoint has one. */

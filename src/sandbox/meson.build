@@ -15,6 +15,7 @@ host_sources += files(
   'network.c',
   'outcome.c',
   'project.c',
+  'room.c',
   'sandbox.c',
   'spare.c',
   'ticket.c',

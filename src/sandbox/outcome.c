@@ -167,8 +167,8 @@ int outcome_read(struct outcome *outcome, const struct sandbox *sandbox,
     read_paths(message, FIELD_PLOT, &outcome->plots);
     read_paths(message, FIELD_ARTIFACT, &outcome->artifacts);
     explain_interpreter(outcome, message_number(message, FIELD_INTERPRETER));
-    findings_add_to_outcome(sandbox, outcome);
-    if (outcome->limit)
+    bool explained = findings_add_to_outcome(sandbox, outcome);
+    if (outcome->limit && !explained)
         strings_adopt(&outcome->notes, explain_limit(outcome->limit, &sandbox->record.limits));
     return 0;
 }

@@ -104,6 +104,9 @@ int sandbox_create(const struct caller *caller, const struct sandbox_options *op
 
 /* Starts a locked sandbox's box, which must not be running. */
 int sandbox_boot(struct sandbox *sandbox, struct error *err);
+/* Stops a locked sandbox's box for a caller whose own result says so. Others learn at their next
+ * call what that ended, and `also`, a sentence about its files, if it is not NULL. */
+int sandbox_stop_on_request(struct sandbox *sandbox, const char *also, struct error *err);
 /* Both end every process and leave `sandbox` open and running. Reset also erases the files. */
 int sandbox_restart(const struct caller *caller, const char *id, struct sandbox *sandbox,
                     struct error *err);
@@ -151,5 +154,7 @@ int sandbox_ask_running_keeper(const struct sandbox *sandbox, const struct buffe
 /* Opens a channel to the guest and sends `request` on it. `dial` is a KEEPER_DIAL, or NULL. */
 int sandbox_ask_guest(struct sandbox *sandbox, const struct buffer *dial,
                       const struct buffer *request, struct wire *wire, struct error *err);
+/* Gives the caller a notice of each loss that it has not heard of. Asking a keeper does this. */
+void sandbox_report_losses(const struct sandbox *sandbox);
 /* After an ECONNRESET: why the box stopped. */
 struct stop_note sandbox_why_stopped(const struct sandbox *sandbox);

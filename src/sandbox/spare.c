@@ -104,7 +104,7 @@ static bool take_spare(const struct caller *caller, struct sandbox *sandbox)
     sandbox->caller = caller;
     if (sandbox->dir_fd >= 0 && store_claim_spare(sandbox->dir_fd)) {
         scoped_strings notes = { 0 };
-        if (is_same_tenant(sandbox->record.tenant, caller->tenant) &&
+        if (record_is_for(&sandbox->record, caller->tenant) &&
             clock_wall_ms() - sandbox->record.created_ms < FRESH_MS &&
             store_is_running(sandbox->dir_fd))
             return true;

@@ -11,6 +11,7 @@ host_sources += files(
   'groups/vmware.c',
   'ini_file.c',
   'json.c',
+  'losses.c',
   'owner.c',
   'program.c',
   'project.c',

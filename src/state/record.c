@@ -31,6 +31,7 @@ static const struct member {
     { "created_ms", MEMBER_NUMBER, AT(created_ms) },
     { "temporary", MEMBER_FLAG, AT(temporary) },
     { "one_off", MEMBER_FLAG, AT(one_off) },
+    { "outlasts_idle", MEMBER_OPTIONAL_FLAG, AT(outlasts_idle) },
     { "owner", MEMBER_OPTIONAL_TEXT, AT(owner) },
     { "tenant", MEMBER_OPTIONAL_TEXT, AT(tenant) },
     { "made_by_model", MEMBER_OPTIONAL_FLAG, AT(made_by_model) },
@@ -233,6 +234,11 @@ int record_save(const struct record *record, int dir_fd, struct error *err)
     if (file_replace(dir_fd, RECORD_FILE, text, strlen(text), !record->temporary) < 0)
         return fail(err, errno, "cannot write the sandbox's record: %m");
     return 0;
+}
+
+bool record_is_for(const struct record *record, const char *tenant)
+{
+    return record->tenant && tenant ? text_equal(record->tenant, tenant) : record->tenant == tenant;
 }
 
 int record_check_id(const char *id, struct error *err)

@@ -31,8 +31,9 @@ struct record {
     uint64_t created_ms;
     bool temporary;
     bool one_off;
-    char *owner;  /* A temporary sandbox ends with this process (state/owner.h). */
-    char *tenant; /* Whose token made it, if it was made over HTTP. */
+    bool outlasts_idle; /* Although temporary, it keeps its files when idle. */
+    char *owner;        /* A temporary sandbox ends with this process (state/owner.h). */
+    char *tenant;       /* Whose token made it, if it was made over HTTP. */
     bool made_by_model;
     uint64_t idle_ms, lifetime_ms, boot_timeout_ms;
     struct limits limits;
@@ -74,5 +75,8 @@ int record_from_json(struct record *record, const json_t *json, struct error *er
 json_t *record_to_json(const struct record *record);
 /* For an engine to keep, where others can read it: without this machine's paths or --env values. */
 json_t *record_to_shared_json(const struct record *record);
+
+/* Whether it counts among that tenant's sandboxes. NULL stands for those that have none. */
+bool record_is_for(const struct record *record, const char *tenant);
 
 int record_check_id(const char *id, struct error *err);

@@ -32,6 +32,7 @@ struct settings {
     struct fly_settings fly;
     struct desktop_settings desktop;
     struct http_settings http;
+    bool has_profile;   /* Its sandboxes then expire as those of the server that it replaces. */
     bool has_secrets;   /* Reading them may have left one in this process's memory. */
     char *sources[128]; /* By row: where the value came from, or NULL for the default. */
 };

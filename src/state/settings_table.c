@@ -92,10 +92,10 @@ static const struct setting settings_core[] = {
       .min = 1, .max = 100000, .help = "Sandboxes that exist at once, stopped ones too." },
     { "idle-timeout", SETTING_DURATION, FIXED(idle_ms), .placeholder = "TIME", .initial = "30m",
       .min = SECOND_MS, .max = YEAR_MS,
-      .help = "With no call and no running job for this long, a temporary sandbox ends and a "
-              "persistent one stops." },
+      .help = "With no call and no work for this long, a sandbox stops. A temporary one is deleted if "
+              "this is set, and always over HTTP." },
     { "max-lifetime", SETTING_DURATION, FIXED(lifetime_ms), .placeholder = "TIME", .initial = "24h",
-      .min = SECOND_MS, .max = YEAR_MS, .help = "The age at which a temporary sandbox ends." },
+      .min = SECOND_MS, .max = YEAR_MS, .help = "The age at which a temporary sandbox ends. Unless this is set, a stdio server's has none, except on Kubernetes and Fly." },
     { "default-timeout", SETTING_DURATION, AT(default_timeout_ms), .placeholder = "TIME",
       .min = SECOND_MS, .max = YEAR_MS, .default_note = "10m, or --max-timeout if that is less",
       .help = "The time limit of a tool call's command or code." },

@@ -27,7 +27,7 @@ static json_t *describe_limits(const struct record *record, const struct box_rep
     json_put_number(json, "pids", limits->pids);
     json_put_number(json, "disk_mb", limits->disk_bytes / MIB);
     json_put_number(json, "idle_timeout_seconds", record->idle_ms / SECOND_MS);
-    if (record->temporary)
+    if (record->temporary && record->lifetime_ms != RECORD_NO_LIFETIME_MS)
         json_put_number(json, "max_lifetime_seconds", record->lifetime_ms / SECOND_MS);
     json_put(json, "enforced_by",
              json_pack("{s:s, s:s, s:s, s:s}", "memory", enforcement_name(report->memory), "cpus",
@@ -131,8 +131,8 @@ const struct tool tools_lifecycle[] = {
 
     { "sandbox_create", "Create a sandbox",
       "Make an isolated Linux computer that keeps its files and processes between calls, and get "
-      "its sandbox_id. A temporary one ends when this server exits or at "
-      "the idle or lifetime limit in the result; a persistent one stays until it is destroyed.",
+      "its sandbox_id. A temporary one ends when this server exits, or at a time limit that the "
+      "operator set; a persistent one stays until it is destroyed.",
       "Its entry as in `sandbox_list`, and `limits`, with how each is held in `enforced_by`. "
       "With a project or --read, `hidden[]`",
       (const struct param[]){

@@ -5,6 +5,7 @@
 #include "code/plots.h"
 #include "link/artifact.h"
 #include "sandbox/grants.h"
+#include "sandbox/room.h"
 #include "sandbox/spare.h"
 
 /* The official clients drop the connection at a line of 10 MiB. */
@@ -73,11 +74,13 @@ void run_close(struct call *call, struct sandbox *sandbox, bool keep)
         return;
     scoped_strings notes = { 0 };
     grants_report(sandbox, NULL, NULL, &notes);
-    if (keep)
+    if (keep) {
+        room_offer(sandbox);
         call_add_note(call, "The one-off sandbox %s stays until it has been idle for %s.",
                       sandbox->record.id, units_duration(sandbox->record.idle_ms).text);
-    else if (sandbox_end_one_off(sandbox, &notes))
+    } else if (sandbox_end_one_off(sandbox, &notes)) {
         json_object_del(call->result, "sandbox_id");
+    }
     for (size_t i = 0; i < notes.count; i++)
         call_add_note(call, "%s", notes.items[i]);
     spare_replenish(call->caller->context);

@@ -13,7 +13,10 @@ import socket, sys
 link = socket.create_connection((sys.argv[1], int(sys.argv[2])), 60)
 for piece in sys.stdin.read().split('<wait>'):
     link.sendall(piece.encode())
-    sys.stdout.buffer.write(link.recv(65536))
+    answer = link.recv(65536)
+    while answer.startswith(b'HTTP/') and b'\\r\\n\\r\\n' not in answer and (more := link.recv(65536)):
+        answer += more
+    sys.stdout.buffer.write(answer)
 `;
 const talk = (box, host, port, stdin) => box.call('sandbox_run', { args: ['python3', '-c', TALK, host, `${port}`], stdin });
 const get = (target, host, more = '') => `GET ${target} HTTP/1.1\r\nHost: ${host}\r\n${more}\r\n`;

@@ -96,7 +96,7 @@ export async function startRig(kind) {
     await stop();
     throw error;
   }
-  return { env: { ...env, CUBBY_IMAGE: SUITE_IMAGE }, features: ['stdio', 'checkpoints', 'restart-keeps-files', 'quick'], info, stop };
+  return { env: { ...env, CUBBY_IMAGE: SUITE_IMAGE }, features: ['stdio', 'checkpoints', 'disk-limit', 'restart-keeps-files', 'quick'], info, stop };
 }
 
 /** Tests share the engine, so each keeps to a scope of its own. */

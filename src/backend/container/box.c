@@ -6,6 +6,7 @@
 
 #include <signal.h>
 
+#include "backend/container/disk_count.h"
 #include "backend/container/launch.h"
 #include "guest/boxes/container.h"
 #include "link/protocol.h"
@@ -14,6 +15,7 @@ struct container_box {
     struct box box;
     struct site site;
     struct launched launched;
+    struct disk_count disk;
     bool connected, ended, out_of_memory;
 };
 
@@ -21,17 +23,20 @@ int container_start(const struct box_spec *spec, struct box **out, struct error 
 {
     struct container_box *self = xalloc(sizeof *self);
     self->launched = (struct launched){ DRIVER_STREAM_NONE, -1 };
-    if (site_open(&self->site, spec->record, spec->dir_fd, err) < 0 ||
-        launch_container(&self->site, &self->launched, err) < 0) {
+    int result = site_open(&self->site, spec->record, spec->dir_fd, err);
+    disk_count_init(&self->disk, &self->site);
+    if (result < 0 || launch_container(&self->site, &self->launched, err) < 0) {
         container_release(&self->box);
         return error_result(err);
     }
+    bool has_quota = self->site.plan.limits_disk;
     self->box = (struct box){
         .ended_fd = -1,
         .report = { .memory = ENFORCED_ENGINE,
                     .cpus = spec->record->limits.cpu_millis ? ENFORCED_ENGINE : ENFORCED_NOT,
                     .pids = ENFORCED_ENGINE,
-                    .disk = self->site.plan.limits_disk ? ENFORCED_ENGINE : ENFORCED_NOT },
+                    .disk = has_quota ? ENFORCED_ENGINE : ENFORCED_WATCH,
+                    .reports_space = !has_quota },
     };
     *out = &self->box;
     return 0;
@@ -78,6 +83,13 @@ int container_connect(struct box *box, struct error *err)
     return engine_stream(&self->site.engine, &words, &self->launched.stream, err);
 }
 
+void container_measure(struct box *box, uint64_t wanted_bytes, struct box_usage *usage)
+{
+    if (box->report.reports_space)
+        disk_count_read(&((struct container_box *)box)->disk, &box->reported_space, wanted_bytes,
+                        usage);
+}
+
 void container_explain(struct box *box, struct error *err)
 {
     driver_stream_explain(&((struct container_box *)box)->launched.stream, err);
@@ -106,6 +118,7 @@ void container_release(struct box *box)
 {
     struct container_box *self = (struct container_box *)box;
     launched_fini(&self->launched);
+    disk_count_fini(&self->disk);
     site_fini(&self->site);
     free(self);
 }

@@ -18,8 +18,6 @@ static int container_probe(const struct settings *settings, struct strings *note
         if (strchr(engine.address.items[i], '=') && !strchr(engine.address.items[i], '@'))
             strings_add(notes, engine.address.items[i]);
     strings_adopt(notes, xformat("sandboxes are shared within the scope '%s'", scope));
-    if (!settings_source(settings, "disk"))
-        strings_add(notes, "only the size of each file is limited; --disk needs storage quotas");
     return 0;
 }
 
@@ -39,16 +37,6 @@ static int container_configure(const struct box_order *order, struct record *rec
     return 0;
 }
 
-static int container_check_disk(const struct record *record, struct error *err)
-{
-    if (json_is_true(json_object_get(record->box, "limits_disk")))
-        return 0;
-    return fail(err, ENOTSUP,
-                "%s cannot apply --disk to a fork of a sandbox that was made without it; leave "
-                "--disk out",
-                record->backend);
-}
-
 #define WHY_NO_NAT "an engine's network also reaches the engine's host and other containers"
 
 #define CONTAINER_BACKEND(engine, own_variables)                                                   \
@@ -61,7 +49,7 @@ static int container_check_disk(const struct record *record, struct error *err)
         .release = container_release, .freeze = storage_freeze, .rewind = storage_rewind,          \
         .compact = storage_compact, .settle = storage_settle, .tidy = storage_tidy,                \
         .destroy = storage_destroy, .halt = container_halt, .permits = plan_check_ceiling,         \
-        .check_disk = container_check_disk, .variables = "SSH_AUTH_SOCK " own_variables,           \
+        .measure = container_measure, .variables = "SSH_AUTH_SOCK " own_variables,                 \
     }
 
 const struct backend backend_docker = CONTAINER_BACKEND("docker", "DOCKER_*");

@@ -136,34 +136,48 @@ static int make(const struct site *site, const char *volume, struct launched *la
     return start_stopped(site, launched, err);
 }
 
+static bool lacks_quota(const struct site *site, const struct error *err)
+{
+    return site->plan.limits_disk && (strstr(err->text, "storage") || strstr(err->text, "quota"));
+}
+
 /* Whether the engine has the guest is found out by trying, which costs nothing when it has. */
-static int start_new(const struct site *site, struct launched *launched, struct error *err)
+static int start_new(struct site *site, struct launched *launched, struct error *err)
 {
     scoped_free char *volume = supply_volume_name(err);
     if (!volume)
         return error_result(err);
     int result = make(site, volume, launched, err);
     /* Made anew, and not just started, so that the engine repeats any warning. */
-    if (result == -ENOTSUP && strstr(err->text, CONTAINER_GUEST))
-        result = engine_remove_container(&site->engine, site->plan.container, err) < 0 ||
-                         supply_guest(site, volume, err) < 0
-                     ? error_result(err)
-                     : make(site, volume, launched, err);
+    for (bool supplied = false; result == -ENOTSUP; result = make(site, volume, launched, err)) {
+        bool lacks_guest = !supplied && strstr(err->text, CONTAINER_GUEST);
+        if (lacks_guest)
+            supplied = true;
+        else if (lacks_quota(site, err))
+            site->plan.limits_disk = false; /* The keeper watches the limit instead. */
+        else
+            break;
+        if (engine_remove_container(&site->engine, site->plan.container, err) < 0 ||
+            (lacks_guest && supply_guest(site, volume, err) < 0))
+            return error_result(err);
+    }
     if (result == 0 || result == -EEXIST)
         return result;
     /* It has no files yet, and may lack a limit that a second start would not warn of. */
     engine_remove_container(&site->engine, site->plan.container, &(struct error){ 0 });
-    if (site->plan.limits_disk && (strstr(err->text, "storage") || strstr(err->text, "quota")))
-        error_append(err, ". --disk needs an engine whose storage has quotas; leave it out here");
     return result;
 }
 
-static int start_existing(const struct site *site, struct launched *launched, struct error *err)
+static int start_existing(struct site *site, struct launched *launched, struct error *err)
 {
     scoped_json *container = NULL;
     if (site_inspect(site, &container, err) < 0)
         return err->code == ENOENT && site_was_made(site) ? site_fail_removed(site, err)
                                                           : error_result(err);
+    /* The guest's last argument is the quota that the container was made with (flags.c). */
+    const json_t *words = json_object_get(json_object_get(container, "Config"), "Cmd");
+    const char *quota = json_string_value(json_array_get(words, json_array_size(words) - 1));
+    site->plan.limits_disk &= quota && !text_equal(quota, "0");
     if (engine_state_is(container, "Paused"))
         return fail(err, ENOTSUP, "its container is paused; run `%s unpause %s`",
                     site->engine.dialect->program, site->plan.container);

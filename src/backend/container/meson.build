@@ -1,6 +1,7 @@
 host_sources += files(
   'box.c',
   'container.c',
+  'disk_count.c',
   'engine.c',
   'flags.c',
   'images.c',

@@ -43,6 +43,8 @@ static int destroy(const struct box_spec *spec, struct error *err)
 const struct backend backend_kubernetes = {
     .name = "kubernetes",
     .carriage = CARRIAGE_RESUMED,
+    .needs_keeper = true,
+    .keeps_only_work = true,
     /* The last four are for the clouds' credential plugins. */
     .variables = "KUBECONFIG KUBECACHEDIR KUBECTL_* KUBERNETES_* AWS_* AZURE_* CLOUDSDK_* "
                  "GOOGLE_APPLICATION_CREDENTIALS",

@@ -9,8 +9,7 @@
 #include "base/file.h"
 #include "base/random.h"
 
-#define ENTRY_MIN_BYTES (4 * KIB) /* Empty files use up the host's inodes. */
-#define SCAN_BUDGET_MS 100        /* The supervisor does nothing else meanwhile. */
+#define SCAN_BUDGET_MS 100 /* The supervisor does nothing else meanwhile. */
 
 static int compare_inodes(const void *a, const void *b)
 {
@@ -26,7 +25,7 @@ void file_tally_add(struct file_tally *tally, const struct stat *file)
         *inode = file->st_ino;
         tsearch(inode, &tally->seen, compare_inodes);
     }
-    tally->bytes += MAX((uint64_t)file->st_blocks * 512, ENTRY_MIN_BYTES);
+    tally->bytes += MAX((uint64_t)file->st_blocks * 512, DISK_ENTRY_BYTES);
 }
 
 void file_tally_fini(struct file_tally *tally)
@@ -144,8 +143,17 @@ void workloads_memory(const struct workloads *workloads, const struct unnamed_fi
             usage->largest = (pid_t)strtol(workloads->pids.items[i], NULL, 10);
         }
     }
+    usage->largest_bytes = most;
     /* A file in memory is usually mapped as well, so the two are not added. */
     usage->memory_bytes = total.own + MAX(total.shared, unnamed->memory_bytes);
+}
+
+uint64_t host_memory_in_use(void)
+{
+    scoped_buffer file = { 0 };
+    file_read(AT_FDCWD, "/proc/meminfo", MIB, &file);
+    const char *text = buffer_text(&file);
+    return KIB * (text_number_after(text, "AnonPages:", 0) + text_number_after(text, "Shmem:", 0));
 }
 
 static uint64_t written_by(int proc_fd, const char *pid)

@@ -22,9 +22,13 @@ struct unnamed_files {
 /* Takes a bounded time. With very many descriptors it sees a part, a different one each time. */
 struct unnamed_files workloads_unnamed_files(const struct workloads *workloads);
 
-/* Sets `memory_bytes` and `largest`. Unless `exact`, a shared page counts for each process. */
+/* Sets the members of `usage` that are about memory. Unless `exact`, a shared page counts for each
+ * process. */
 void workloads_memory(const struct workloads *workloads, const struct unnamed_files *unnamed,
                       bool exact, struct box_usage *usage);
+
+/* The same kinds of memory for the whole host, which takes one read to find. */
+uint64_t host_memory_in_use(void);
 
 /* All that the box has sent to disk since it started. */
 uint64_t workloads_written_bytes(const struct workloads *workloads);

@@ -1,8 +1,8 @@
 #include "backend/native/meter.h"
 
 #include <poll.h>
-#include <sys/vfs.h>
 
+#include "backend/disk_gauge.h"
 #include "backend/native/frozen.h"
 #include "backend/native/holdings.h"
 #include "base/clock.h"
@@ -10,11 +10,9 @@
 #include "base/tree.h"
 #include "confine/helper.h"
 
-/* Free space can hide growth, when the host deletes as fast as the box writes. So count anyway,
- * but spend no more than a twentieth of the time on it. */
 #define RECOUNT_MS (5 * SECOND_MS)
-#define RECOUNT_SHARE 20
-#define NOISE_BYTES (256 * KIB)
+/* Between two looks at every process, unless the host's own figures call for one. */
+#define LOOK_EVERY_MS 100
 /* Counting takes time with the square of the depth, so a deeper tree is taken to be too large. */
 #define DEPTH_MAX 8192
 #define UNCOUNTABLE_BYTES ((uint64_t)1 << 52)
@@ -26,11 +24,12 @@ struct meter {
     int root_fd, upper_fd;
     bool watch_memory;
     struct unnamed_files unnamed; /* For the memory watch. */
-    uint64_t unnamed_at_ms;
-    uint64_t disk_bytes, counts;
-    uint64_t free_at_count, written_at_count, unnamed_bytes;
-    uint64_t count_began_ms, recount_at_ms;
-    bool uncounted; /* It may have files from an earlier run. */
+    uint64_t unnamed_at_ms, unnamed_at_host_bytes;
+    struct box_usage usage; /* As of the last look. */
+    uint64_t looked_ms, host_memory_bytes;
+    struct disk_gauge disk;
+    struct disk_signs signs;
+    uint64_t unnamed_bytes;
     struct helper_child counter;
     /* Frozen layers are counted once, by the first box that lies over them. */
     size_t holds;
@@ -38,10 +37,10 @@ struct meter {
     struct strings unmeasured;
 };
 
-static uint64_t free_bytes(int fd)
+/* Files in memory take nothing from the state directory's disk. */
+static struct disk_space read_space(const struct box_spec *spec)
 {
-    struct statfs fs;
-    return fstatfs(fd, &fs) < 0 ? 0 : (uint64_t)fs.f_bfree * (uint64_t)fs.f_bsize;
+    return spec->record->files_in_memory ? (struct disk_space){ 0 } : disk_space_of(spec->dir_fd);
 }
 
 struct meter *meter_new(const struct box_spec *spec, int root_fd, const struct box_report *report)
@@ -51,12 +50,13 @@ struct meter *meter_new(const struct box_spec *spec, int root_fd, const struct b
                              .root_fd = root_fd,
                              .upper_fd = folder_open(spec->dir_fd, spec->record->upper),
                              .watch_memory = report->memory == ENFORCED_WATCH,
-                             .free_at_count = free_bytes(spec->dir_fd),
-                             .recount_at_ms = clock_now_ms() + RECOUNT_MS };
+                             .signs.space = read_space(spec) };
+    disk_gauge_init(&meter->disk, spec->record->limits.disk_bytes, RECOUNT_MS, &meter->signs);
     scoped_fd written = folder_open(meter->upper_fd, "root");
     scoped_strings names = { 0 };
-    meter->uncounted = folder_list(written, &names) < 0 || names.count || spec->record->project ||
-                       spec->record->snapshot || spec->record->checkpoints.count;
+    meter->disk.uncounted = folder_list(written, &names) < 0 || names.count ||
+                            spec->record->project || spec->record->snapshot ||
+                            spec->record->checkpoints.count;
     return meter;
 }
 
@@ -110,19 +110,7 @@ static void review_frozen(struct meter *meter)
     meter->frozen_bytes = frozen_bytes(meter->spec->store, &holds, &meter->unmeasured);
 }
 
-static bool count_is_due(const struct meter *meter, uint64_t written, uint64_t wanted_bytes)
-{
-    uint64_t now_free = free_bytes(meter->spec->dir_fd), then_free = meter->free_at_count;
-    uint64_t grown =
-        MAX(then_free - MIN(then_free, now_free), written - MIN(written, meter->written_at_count));
-    /* No write is refused on an old figure. */
-    bool changed = wanted_bytes || grown > NOISE_BYTES || now_free > then_free + NOISE_BYTES;
-    bool may_be_over =
-        meter->disk_bytes + grown + wanted_bytes > meter->spec->record->limits.disk_bytes;
-    return meter->uncounted || (may_be_over && changed) || clock_now_ms() >= meter->recount_at_ms;
-}
-
-static void begin_count(struct meter *meter, uint64_t written, const struct workloads *workloads)
+static void begin_count(struct meter *meter, const struct workloads *workloads)
 {
     struct error ignored; /* Then the next reading tries again. */
     struct landlock_rule folders[1 + FROZEN_PER_COUNT] = { { meter->upper_fd, false } };
@@ -139,13 +127,9 @@ static void begin_count(struct meter *meter, uint64_t written, const struct work
             break;
         folders[helper.folder_count++].fd = fd;
     }
-    uint64_t now_free = free_bytes(meter->spec->dir_fd);
-    meter->count_began_ms = clock_now_ms();
     meter->unnamed_bytes = workloads_unnamed_files(workloads).disk_bytes;
-    if (helper_start(&helper, &meter->counter, &ignored) == 0) {
-        meter->free_at_count = now_free;
-        meter->written_at_count = written;
-    }
+    if (helper_start(&helper, &meter->counter, &ignored) == 0)
+        disk_gauge_begin_count(&meter->disk, &meter->signs);
     for (size_t i = 1; i < helper.folder_count; i++)
         close(folders[i].fd);
 }
@@ -154,7 +138,7 @@ static void end_count(struct meter *meter)
 {
     struct error ignored;
     scoped_buffer result = { 0 };
-    uint64_t bytes = 0, now_ms = clock_now_ms();
+    uint64_t bytes = 0;
     bool complete = helper_finish(&meter->counter, &result, &ignored) == 0;
     size_t numbers = MIN(result.length / sizeof bytes, 1 + meter->unmeasured.count);
     for (size_t i = 0; i < numbers; i++) {
@@ -165,41 +149,60 @@ static void end_count(struct meter *meter)
             frozen_set_bytes(meter->spec->store, meter->unmeasured.items[i - 1], folder_bytes);
     }
     bytes += meter->unnamed_bytes + meter->frozen_bytes;
-    meter->disk_bytes = complete ? bytes : MAX(bytes, meter->disk_bytes);
-    meter->uncounted = !complete || (numbers > FROZEN_PER_COUNT);
-    meter->counts++;
-    meter->recount_at_ms =
-        now_ms + MAX(RECOUNT_MS, RECOUNT_SHARE * (now_ms - meter->count_began_ms));
+    disk_gauge_end_count(&meter->disk, &meter->signs, bytes, complete);
+    meter->disk.uncounted = !complete || numbers > FROZEN_PER_COUNT;
 }
 
-static void read_memory(struct meter *meter, const struct workloads *workloads,
-                        struct box_usage *usage)
+static void read_memory(struct meter *meter, const struct workloads *workloads, uint64_t host_bytes)
 {
+    struct box_usage *usage = &meter->usage;
+    uint64_t limit = meter->spec->record->limits.memory_bytes;
     workloads_memory(workloads, &meter->unnamed, false, usage);
-    /* The quick figure can be too high, so confirm it before anything is killed. */
-    bool over = usage->memory_bytes > meter->spec->record->limits.memory_bytes;
-    if (over || clock_now_ms() - meter->unnamed_at_ms >= UNNAMED_EVERY_MS) {
+    meter->unnamed_at_host_bytes = MIN(meter->unnamed_at_host_bytes, host_bytes);
+    if (usage->memory_bytes + host_bytes - meter->unnamed_at_host_bytes > limit ||
+        clock_now_ms() - meter->unnamed_at_ms >= UNNAMED_EVERY_MS) {
+        uint64_t before = meter->unnamed.memory_bytes;
         meter->unnamed = workloads_unnamed_files(workloads);
         meter->unnamed_at_ms = clock_now_ms();
+        meter->unnamed_at_host_bytes = host_bytes;
+        if (meter->unnamed.memory_bytes != before)
+            workloads_memory(workloads, &meter->unnamed, false, usage);
     }
-    if (over)
+    /* The quick figure can be too high, so confirm it before anything is killed. */
+    if (usage->memory_bytes > limit)
         workloads_memory(workloads, &meter->unnamed, true, usage);
+}
+
+static void look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes)
+{
+    scoped(workloads_fini) struct workloads workloads;
+    workloads_init(&workloads, meter->root_fd);
+    meter->usage.busy = workloads.pids.count > 0;
+    meter->looked_ms = clock_now_ms();
+    meter->host_memory_bytes = host_bytes;
+    if (meter->watch_memory)
+        read_memory(meter, &workloads, host_bytes);
+    if (meter->usage.memory_bytes > meter->spec->record->limits.memory_bytes && !wanted_bytes)
+        return; /* That cannot wait. */
+    meter->signs.written_bytes = workloads_written_bytes(&workloads);
+    if (meter->disk.counting && fd_wait(meter->counter.fd, POLLIN, 0) > 0)
+        end_count(meter);
+    else if (disk_gauge_is_due(&meter->disk, &meter->signs, wanted_bytes))
+        begin_count(meter, &workloads);
 }
 
 void meter_read(struct meter *meter, uint64_t wanted_bytes, struct box_usage *usage)
 {
-    scoped(workloads_fini) struct workloads workloads;
-    workloads_init(&workloads, meter->root_fd);
-    *usage = (struct box_usage){ .busy = workloads.pids.count > 0 };
-    if (meter->watch_memory)
-        read_memory(meter, &workloads, usage);
-
-    uint64_t written = meter->counter.pid > 0 ? 0 : workloads_written_bytes(&workloads);
-    if (meter->counter.pid > 0 && fd_wait(meter->counter.fd, POLLIN, 0) > 0)
-        end_count(meter);
-    else if (meter->counter.pid <= 0 && count_is_due(meter, written, wanted_bytes))
-        begin_count(meter, written, &workloads);
-    usage->disk_bytes = meter->disk_bytes;
-    usage->disk_counts = meter->counts;
-    usage->counting = meter->counter.pid > 0;
+    /* The box can hardly have grown by more than the host's memory in use has. */
+    uint64_t host_bytes = meter->watch_memory ? host_memory_in_use() : 0;
+    meter->host_memory_bytes = MIN(meter->host_memory_bytes, host_bytes);
+    meter->signs.space = read_space(meter->spec);
+    if (!meter->usage.busy || clock_now_ms() - meter->looked_ms >= LOOK_EVERY_MS ||
+        meter->usage.memory_bytes + host_bytes - meter->host_memory_bytes >
+            meter->spec->record->limits.memory_bytes ||
+        disk_gauge_is_due(&meter->disk, &meter->signs, wanted_bytes) || meter->disk.counting)
+        look(meter, wanted_bytes, host_bytes);
+    *usage = meter->usage;
+    usage->memory_bytes_at_most = usage->memory_bytes + host_bytes - meter->host_memory_bytes;
+    disk_gauge_read(&meter->disk, &meter->signs, usage);
 }

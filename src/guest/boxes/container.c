@@ -10,6 +10,7 @@
 
 #include "base/capability.h"
 #include "base/file.h"
+#include "base/tree.h"
 #include "guest/boxes/names.h"
 #include "guest/boxes/spare_slots.h"
 #include "guest/keepers.h"
@@ -92,11 +93,42 @@ static int serve(const char *expiry, uint64_t capabilities, uint64_t disk_bytes)
                                           .begin = begin });
 }
 
+static int count_entry(void *user, const struct tree_entry *entry, struct error *err)
+{
+    (void)err;
+    uint64_t bytes = MAX((uint64_t)entry->stat.st_blocks * 512, DISK_ENTRY_BYTES);
+    *(uint64_t *)user +=
+        S_ISDIR(entry->stat.st_mode) ? bytes : bytes / MAX(entry->stat.st_nlink, 1);
+    return TREE_CONTINUE;
+}
+
+/* Prints the bytes in the writable volumes. Both engines keep a volume in a folder named _data. */
+static int count_volumes(void)
+{
+    scoped_buffer table = { 0 };
+    scoped_strings lines = { 0 };
+    uint64_t bytes = 0;
+    const struct tree_visitor visitor = { .enter = count_entry, .user = &bytes, .lenient = true };
+    file_read(AT_FDCWD, "/proc/self/mountinfo", MIB, &table);
+    strings_split(&lines, buffer_text(&table), "\n");
+    for (size_t i = 0; i < lines.count; i++) {
+        enum { SOURCE = 3, PLACE, OPTIONS };
+        scoped_strings words = { 0 };
+        strings_split(&words, lines.items[i], " ");
+        if (words.count > OPTIONS && text_equal(basename(words.items[SOURCE]), "_data") &&
+            text_starts(words.items[OPTIONS], "rw"))
+            tree_walk(AT_FDCWD, words.items[PLACE], &visitor, &(struct error){ 0 });
+    }
+    return dprintf(STDOUT_FILENO, "%ju\n", (uintmax_t)bytes) < 0;
+}
+
 int mode_container(int argc, char **argv)
 {
     struct error err;
     if (argc == 4 && text_equal(argv[0], "serve") && getpid() == 1)
         return serve(argv[1], strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10));
+    if (argc == 1 && text_equal(argv[0], "count"))
+        return count_volumes();
     if (argc != 3 || !text_equal(argv[0], "install"))
         error_set(&err, EINVAL, "it must be the first process of a container that cubby made");
     else if (rename(argv[1], argv[2]) < 0)

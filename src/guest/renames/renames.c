@@ -1,50 +1,17 @@
 #include "guest/renames/renames.h"
 
 #include <limits.h>
-#include <linux/filter.h>
 #include <linux/magic.h>
-#include <linux/seccomp.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #include "base/file.h"
-#include "guest/notify.h"
 #include "guest/renames/lift.h"
-
-/* In the sixth argument, which no rename uses. A workload that passes it only loses our help. */
-#define DIRECT_MARK 0x63756279U
-
-/* Newer architectures have only the last of the three calls. */
-#ifndef SYS_renameat
-#define SYS_renameat SYS_renameat2
-#endif
-#ifdef SYS_rename
-#define PLAIN_RENAME SYS_rename
-#else
-#define PLAIN_RENAME (-1)
-#endif
 
 int renames_direct(int from_fd, const char *from, int to_fd, const char *to, unsigned flags)
 {
-    return (int)syscall(SYS_renameat2, from_fd, from, to_fd, to, flags, (long)DIRECT_MARK);
-}
-
-int renames_listen(void)
-{
-    /* No check of the architecture: the box's own filter refuses every other one. */
-    const size_t low_half = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? sizeof(uint32_t) : 0;
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_renameat2, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_renameat, 3, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)PLAIN_RENAME, 2, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[5]) + low_half),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, DIRECT_MARK, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    return notify_listen(&(struct sock_fprog){ COUNT_OF(rules), rules });
+    return (int)syscall(SYS_renameat2, from_fd, from, to_fd, to, flags, (long)notify_own_mark());
 }
 
 /* One of a call's two paths, as we can reach it. NULL if the caller's memory is closed to us. */
@@ -80,12 +47,11 @@ static void prepare(const char *path, const char *destination)
         lift_folder(parent_fd, name);
 }
 
-static void look_at(const struct seccomp_notif *call, void *user)
+void renames_look_at(const struct seccomp_notif *call)
 {
-    (void)user;
     const __u64 *args = call->data.args;
     pid_t pid = (pid_t)call->pid;
-    bool plain = call->data.nr == PLAIN_RENAME;
+    bool plain = call->data.nr == NOTIFY_PLAIN_RENAME;
     bool exchange = call->data.nr == SYS_renameat2 && args[4] & RENAME_EXCHANGE;
     scoped_free char *from = read_path(pid, plain ? AT_FDCWD : (int)args[0], args[plain ? 0 : 1]);
     if (!exchange && !is_folder(from))
@@ -95,9 +61,4 @@ static void look_at(const struct seccomp_notif *call, void *user)
         prepare(from, to);
     if (from && exchange && is_folder(to))
         prepare(to, from);
-}
-
-void renames_serve(int listener)
-{
-    notify_serve(listener, look_at, NULL);
 }

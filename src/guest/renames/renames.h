@@ -5,12 +5,10 @@
  * The kernel still carries out and judges every call: this is never a security decision. */
 #pragma once
 
-/* Makes the renames of this process and its descendants wait for renames_serve().
- * Returns the descriptor to serve, or -1 where the kernel cannot do it. */
-int renames_listen(void);
+#include "guest/notify.h"
 
-/* Answers one call, once `listener` is readable. */
-void renames_serve(int listener);
+/* In a reaper, for a rename that waits for it (notify_listen_to_job()). */
+void renames_look_at(const struct seccomp_notif *call);
 
 /* The listener's own renameat2(), which does not wait. */
 int renames_direct(int from_fd, const char *from, int to_fd, const char *to, unsigned flags);

@@ -85,10 +85,11 @@ static bool pass_errors(struct tracer *tracer, int fd)
     return got > 0;
 }
 
-static void examine(const struct seccomp_notif *call, void *tracer)
+static int examine(const struct seccomp_notif *call, void *tracer)
 {
     trace_examine(call,
                   &(struct trace_reporter){ report_path, report_network, report_dead_end, tracer });
+    return 0;
 }
 
 /* It shares our descriptors until it has made the listener, whose number it then tells us. */

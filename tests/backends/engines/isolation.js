@@ -125,18 +125,36 @@ test('security options, further flags and the runtime reach the engine', async (
   assert.equal(inspect(containerOf(world, 'box')).HostConfig.Runtime, 'other');
 });
 
-test("the engine holds the limits, and a disk quota that it lacks is refused", async (world) => {
+test('the engine holds the limits', async (world) => {
   const box = await (await world.mcp(['--pids', '40'])).create({ memory_mb: 96, cpus: 0.5 });
-  assert.deepEqual(box.info.limits.enforced_by, { memory: 'engine', cpus: 'engine', pids: 'engine', disk: 'none' });
+  assert.deepEqual(box.info.limits.enforced_by, { memory: 'engine', cpus: 'engine', pids: 'engine', disk: 'best effort' });
   assert.equal(await box.sh('cd /sys/fs/cgroup; cat memory.max pids.max 2>/dev/null || cat memory/memory.limit_in_bytes pids/pids.max'),
     `${96 << 20}\n56\n`);
   assert.match(await box.sh('cd /sys/fs/cgroup; cat cpu.max 2>/dev/null || cat cpu*/cpu.cfs_quota_us'), /^50000\b/);
-  await world.ok(['create', 'unlimited']);
-  await world.refuse(['create', '--from', 'unlimited', '--disk', '64m'], /cannot apply --disk to a fork/);
-  await world.ok(['rm', 'unlimited']);
-  const limited = await world.cli(['run', '--disk', '64m', '--', 'df', '--output=size', '-m', '/']);
-  if (limited.status) assert.match(limited.stderr, /--disk needs an engine whose storage has quotas/);
-  else assert.ok(+limited.stdout.split('\n')[1] <= 64);
+});
+
+for (const [where, flags] of Object.entries({ 'its own layer': [], volumes: ['--container-read-only'] })) {
+  test(`what a container writes to ${where} is held to --disk, with a quota or without`, async (world, t) => {
+    const box = await (await world.mcp(['--disk', '64m', ...flags])).create();
+    assert.match(box.info.limits.enforced_by.disk, /^(engine|best effort)$/);
+    if (flags.length && box.info.limits.enforced_by.disk === 'engine') return t.skip('a quota leaves volumes out');
+    const outcome = await box.run('for i in $(seq 100); do head -c 4M /dev/zero > big$i || exit; sleep 0.2; done');
+    const used = +await box.sh('du -sm | cut -f1');
+    t.diagnostic(`${used} MiB`);
+    assert.equal(outcome.limit, 'disk');
+    assert.ok(used < 300, `${used} MiB`);
+    await box.call('sandbox_restart');
+    await box.refuse('sandbox_write_files', { files: [{ path: 'more', content: 'x'.repeat(4 << 20) }] }, /^limit_exceeded: /);
+    await box.sh('rm big*');
+    await box.call('sandbox_write_files', { files: [{ path: 'more', content: 'x'.repeat(4 << 20) }] });
+  });
+}
+
+test('a fork is held to a --disk that its source did not have', async (world) => {
+  await world.ok(['create', 'source']);
+  await world.ok(['create', '--from', 'source', '--disk', '16m', 'fork']);
+  const fork = (await world.mcp()).use('fork');
+  assert.equal((await fork.run('for i in 1 2 3; do head -c 8M /dev/zero > big$i; done; sleep 20')).limit, 'disk');
 });
 
 test('a limit that the engine says it dropped stops the run', async (world) => {

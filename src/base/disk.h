@@ -1,0 +1,24 @@
+/* The free space of a file system, and the reserve of it that sandboxes leave to the host. */
+#pragma once
+
+#include <stdint.h>
+
+/* All 0 if the file system does not say. */
+struct disk_space {
+    uint64_t total_bytes;
+    uint64_t available_bytes; /* To an ordinary user. 0 when it is nearly out of inodes. */
+    uint64_t unused_bytes;    /* Falls with each block and inode taken. Only changes in it count. */
+};
+
+/* What a file counts for at least, since empty ones use up inodes. */
+#define DISK_ENTRY_BYTES ((uint64_t)4096)
+
+struct disk_space disk_space_of(int fd);
+struct disk_space disk_space_at(const char *path);
+
+/* What a sandbox that holds `used_bytes` must leave free: as much as it holds, from 128 MiB to
+ * 1 GiB, so that a large disk that is nearly full still serves. At most a fifth of the disk. */
+uint64_t disk_reserve(const struct disk_space *space, uint64_t used_bytes);
+
+/* What is free beyond that reserve. Negative within it. */
+int64_t disk_room(const struct disk_space *space, uint64_t used_bytes);

@@ -6,18 +6,28 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-int capability_keep_only(uint64_t mask)
+static int narrow(uint64_t permitted, uint64_t effective)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
     struct __user_cap_data_struct halves[2];
     if (syscall(SYS_capget, &header, halves) < 0)
         return -1;
     for (int i = 0; i < 2; i++) {
-        halves[i].permitted &= (uint32_t)(mask >> (32 * i));
-        halves[i].effective = halves[i].permitted;
+        halves[i].permitted &= (uint32_t)(permitted >> (32 * i));
+        halves[i].effective = halves[i].permitted & (uint32_t)(effective >> (32 * i));
         halves[i].inheritable = 0;
     }
     return (int)syscall(SYS_capset, &header, halves);
+}
+
+int capability_keep_only(uint64_t mask)
+{
+    return narrow(mask, mask);
+}
+
+int capability_use_only(uint64_t mask)
+{
+    return narrow(UINT64_MAX, mask);
 }
 
 int capability_bound(uint64_t mask)

@@ -17,6 +17,8 @@
 
 /* Drops every other capability that the process has. Fails as a system call does. */
 int capability_keep_only(uint64_t mask);
+/* The same, but the others stay permitted, and so still shield the process from workloads. */
+int capability_use_only(uint64_t mask);
 /* Takes every other capability out of the bounding set, which is what root has after an exec. It
  * needs SETPCAP unless none is left to take. Fails as a system call does. */
 int capability_bound(uint64_t mask);

@@ -98,7 +98,7 @@ static void reap_and_serve(pid_t command, int children_fd, struct service servic
 {
     struct pollfd watched[] = { { children_fd, POLLIN }, { service.listener, POLLIN } };
     /* From here on we act for the workload, so with no more than its rights. */
-    if (capability_keep_only(CAPS_WORKLOAD) < 0)
+    if (capability_use_only(CAPS_WORKLOAD) < 0)
         return;
     for (;;) {
         struct signalfd_siginfo info;

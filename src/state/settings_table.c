@@ -67,7 +67,7 @@ static const struct setting settings_core[] = {
       .help = "The most that a tool call may ask for." },
     { "allow-host", SETTING_TEXT, FIXED(allow_hosts), .placeholder = "HOST", .separators = ",",
       .check = settings_check_host, .empty_is_strictest = true,
-      .default_note = "any public host; only package registries with --project or --read",
+      .default_note = "any public host; only package registries with --project or --read, or with --env unless --network is web",
       .help = "A host that web mode may reach: name, *.name or *." },
     { "allow-private", SETTING_TEXT, FIXED(allow_private), .placeholder = "HOST:PORT",
       .separators = ",", .check = settings_check_private,

@@ -15,7 +15,7 @@ import fs from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { runFiles } from '../lib/pool.js';
 
-const SHARED = ['code', 'lifecycle', 'checkpoints', 'limits', 'commands', 'files', 'cli', 'jobs', 'network', 'web', 'copy'];
+const SHARED = ['code', 'lifecycle', 'keeping-work', 'checkpoints', 'limits', 'commands', 'files', 'cli', 'jobs', 'network', 'web', 'copy'];
 
 const [name, ...rest] = process.argv.slice(2);
 const beside = (file) => fileURLToPath(new URL(file, import.meta.url));

@@ -134,18 +134,25 @@ print(os.path.getsize('b') >> 20, os.path.getsize('d'))` }), 'True\nTrue\nEBADF\
 test('many processes that grow at once stay within one and a half times the memory limit', { needs: 'native' }, async (world, t) => {
   const box = await (await world.mcp()).create({ memory_mb: 256 });
   assert.equal(box.info.limits.memory_mb, 256);
-  // Each notes every megabyte that it takes, and none gives any back, so the file's size is the peak.
+  // Each writes its number for every megabyte that it takes. A death is that number plus 60.
   const outcome = await box.run('python3 -', { stdin: `
 import os, time
 tally = os.open('tally', os.O_CREAT | os.O_WRONLY | os.O_APPEND)
 go, ready = os.pipe()
-for _ in range(60):
-    if os.fork(): continue
+children = {}
+for number in range(60):
+    if pid := os.fork(): children[pid] = number; continue
     os.close(ready); os.read(go, 1); held = []
-    for _ in range(32): held.append(b'x' * (1 << 20)); os.write(tally, b'.')
-    time.sleep(2); os._exit(0)
-os.close(ready); os.wait(); os.kill(0, 9)` });
-  const peak = +await box.sh('stat -c %s tally');
+    for _ in range(40): held.append(b'x' * (1 << 20)); os.write(tally, bytes([number]))
+    time.sleep(1); os._exit(0)
+os.close(ready)
+for _ in range(60): os.write(tally, bytes([children[os.wait()[0]] + 60]))` });
+  const held = Array(60).fill(0);
+  let peak = 0;
+  for (const event of Buffer.from(await box.sh('base64 tally'), 'base64')) {
+    held[event % 60] = event < 60 ? held[event] + 1 : 0;
+    peak = Math.max(peak, held.reduce((sum, one) => sum + one));
+  }
   t.diagnostic(`${peak} MiB`);
   assert.equal(outcome.limit, 'memory');
   assert.ok(peak <= 384, `${peak} MiB`);

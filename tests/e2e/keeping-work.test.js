@@ -18,17 +18,17 @@ async function hurryIdleness(world, box) {
 test('an idle temporary sandbox keeps its files while its server runs, and ends with it', { needs: ['stdio', 'checkpoints'] }, async (world) => {
   const server = await world.mcp();
   const box = await server.create();
-  assert.equal(box.info.limits.max_lifetime_seconds, undefined);
   await hurryIdleness(world, box);
   for (const round of has('quick') ? [1, 2] : [1]) {
     await box.sh(`echo ${round} >> file; nohup sleep 600 > /dev/null 2>&1 &`);
-    await eventually(() => isStopped(world, box.id), 'it to stop');
+    await eventually(async () => !world.stored('sandboxes').length || isStopped(world, box.id), 'it to stop');
     await sleep(2500);
     assert.ok(await isStopped(world, box.id)); // A listing deletes what has expired.
     const outcome = await box.run('tail -n 1 file');
     assert.equal(outcome.stdout, `${round}\n`);
     assert.match(outcome.notes.join(), /Lost since the last call: background processes\. Cause: the sandbox was idle/);
   }
+  assert.equal(box.info.limits.max_lifetime_seconds, undefined);
   await eventually(() => isStopped(world, box.id), 'it to stop again');
   await eventually(() => named(world, 'cubby-keeper').length === 1, 'one keeper to wait for the server');
   process.kill(server.pid, 'SIGKILL');

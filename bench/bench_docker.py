@@ -45,7 +45,7 @@ def measure(docker: str, image: str) -> None:
 def run(_scratch: Path) -> None:
     docker = shutil.which("docker")
     if os.geteuid() or not docker:
-        raise SystemExit("the docker benchmark needs root, and packaging/apt/bench-docker.txt")
+        raise SystemExit("the docker benchmark needs root, and what ./dev bench installs")
     before = dict(os.environ)
     # In a session of its own, so that Ctrl-C reaches only us and it still stops the engine.
     with subprocess.Popen(["node", "--input-type=module", "-e", HOLD, str(RIG)],

@@ -1,11 +1,11 @@
 import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
-import { assert, eventually, has, seeded, sleep, test } from '../lib/world.js';
+import { assert, contract, eventually, has, seeded, sleep, test } from '../lib/world.js';
 
 const save = (box, name, more) => box.call('sandbox_checkpoint', { name, ...more });
 const restore = (box, name) => box.call('sandbox_restore', { name });
 
-test('a restore brings back files, deletions and modes, and says what it stopped', { needs: 'checkpoints' }, async (world) => {
+contract('a restore brings back files, deletions and modes, and says what it stopped', { needs: 'checkpoints' }, async (world) => {
   const server = await world.mcp();
   const box = await server.create();
   await box.sh('echo one > file; mkdir -p gone/deep; touch gone/deep/x /root/own; sleep 600 &');
@@ -52,7 +52,7 @@ test('a refused checkpoint, restore or fork stops nothing and loses nothing', { 
   assert.equal(await box.sh('cat file'), 'mine\n');
 });
 
-test('forks are independent and outlive their parent, and then their space is freed', { needs: 'checkpoints' }, async (world) => {
+contract('forks are independent and outlive their parent, and then their space is freed', { needs: 'checkpoints' }, async (world) => {
   const server = await world.mcp();
   const parent = await server.create({ memory_mb: 300 });
   await parent.sh('echo parent > file');
@@ -85,7 +85,7 @@ test("a fork stays under the server's ceiling", { needs: 'native' }, async (worl
   await server.refuse('sandbox_create', { from: 'wide', memory_mb: 512 }, /^denied: .*--max-memory/);
 });
 
-test("a fork keeps its source's network, and a tool cannot fork more than it may have", { needs: 'checkpoints' }, async (world) => {
+contract("a fork keeps its source's network, and a tool cannot fork more than it may have", { needs: 'checkpoints' }, async (world) => {
   await world.ok(['create', '--network', 'web', '--allow-host', 'one.test', 'online']);
   await (await world.mcp(['--network', 'none'])).refuse('sandbox_create', { from: 'online' }, /^denied: .*more network/);
   const server = await world.mcp();
@@ -209,7 +209,7 @@ test("the process that helps with renames has only a workload's capabilities", {
   assert.notEqual(guest, workload);
 });
 
-test('the command line saves, restores and forks', { needs: 'checkpoints' }, async (world) => {
+contract('the command line saves, restores and forks', { needs: 'checkpoints' }, async (world) => {
   const sh = (id, command) => world.ok(['exec', id, '--', 'sh', '-c', command]);
   await world.ok(['create', 'box']);
   await sh('box', 'echo one > file');

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
-import { ROOT, assert, eventually, has, sleep, test } from '../lib/world.js';
+import { ROOT, assert, contract, eventually, has, sleep, test } from '../lib/world.js';
 
 async function onTerminal(world, args, script = []) {
   world.prefix = ['python3', path.join(ROOT, 'tests/probes/terminal.py')];
@@ -10,7 +10,7 @@ async function onTerminal(world, args, script = []) {
   return result;
 }
 
-test('run passes streams and exit codes through', async (world) => {
+contract('run passes streams and exit codes through', async (world) => {
   const input = randomBytes(has('quick') ? 20_000_000 : 2_000_000);
   const echoed = await world.cli(['run', '--', 'sh', '-c', 'cat; echo err >&2; exit 7'], { input });
   assert.ok(echoed.bytes.equals(input));
@@ -40,7 +40,7 @@ test('run passes signals on, and a second one ends a command that ignores them',
   assert.equal((await stubborn.done).status, 130);
 });
 
-test('a closed pipe or a killed cubby ends the command', async (world) => {
+contract('a closed pipe or a killed cubby ends the command', async (world) => {
   await world.ok(['create', 'box']);
   const piped = world.spawn(['exec', 'box', 'yes']);
   piped.stdout.once('data', () => piped.stdout.destroy());
@@ -63,7 +63,7 @@ test('a reader that is slower than the time limit does not cost the sandbox its 
   await world.ok(['exec', 'box', 'pgrep', 'sleep']);
 });
 
-test('create, list, exec, cp, restart, reset and rm', async (world) => {
+contract('create, list, exec, cp, restart, reset and rm', async (world) => {
   const id = (await world.ok(['create', '--env', 'KEPT=yes'])).trim();
   await world.refuse(['create', id], /exists/);
   await world.refuse(['create', 'Not_Valid'], /not a sandbox id/);
@@ -82,7 +82,7 @@ test('create, list, exec, cp, restart, reset and rm', async (world) => {
   assert.deepEqual(JSON.parse(await world.ok(['list', '--json'])), { sandboxes: [] });
 });
 
-test('shell has a terminal of its own, with resizing and Ctrl-C', async (world) => {
+contract('shell has a terminal of its own, with resizing and Ctrl-C', async (world) => {
   await world.ok(['create', 'box']);
   const { status, cooked, transcript } = await onTerminal(world, ['shell', 'box'], [
     ['expect', '# '], ['send', 'tty; ls /dev/pts | xargs\r'], ['expect', '/dev/pts/0\r\n0 ptmx'],

@@ -1,6 +1,6 @@
 import { coder, nodeFlags, notes, withImages } from '../lib/code.js';
 import { busybox, importLayers } from '../lib/images.js';
-import { assert, eventually, isRoot, test } from '../lib/world.js';
+import { assert, contract, eventually, test } from '../lib/world.js';
 
 const start = (world, flags = []) => world.mcp([...nodeFlags(), ...flags]);
 const exists = (box, file) => eventually(async () => !(await box.run(`test -e ${file}`)).exit_code, file);
@@ -37,7 +37,7 @@ const LIVE = {
 };
 
 for (const [language, text] of Object.entries(LIVE)) {
-  test(`${language} gives output, a value and the user's own line numbers`, async (world) => {
+  contract(`${language} gives output, a value and the user's own line numbers`, async (world) => {
     const server = await start(world);
     for (const target of [server, await server.create()]) {
       const run = coder(target, language);
@@ -61,7 +61,7 @@ for (const [language, text] of Object.entries(LIVE)) {
     assert.equal((await server.call('sandbox_list')).sandboxes.length, 1);
   });
 
-  test(`${language} keeps its variables through a timeout, a stop and a cancellation`, async (world) => {
+  contract(`${language} keeps its variables through a timeout, a stop and a cancellation`, async (world) => {
     const box = await (await start(world)).create();
     const run = coder(box, language);
     await run.ok(text.await);
@@ -199,7 +199,7 @@ test('an idle interpreter does not keep a sandbox alive', async (world) => {
   await eventually(async () => !(await server.call('sandbox_list')).sandboxes.length, 'the sandbox to expire');
 });
 
-test('the memory limit is named, and the next call works', async (world) => {
+contract('the memory limit is named, and the next call works', async (world) => {
   const run = coder(await (await start(world)).create({ memory_mb: 256 }));
   const outcome = await run('import time; data = b"x" * (600 << 20); time.sleep(30)');
   assert.equal(outcome.limit, 'memory');
@@ -207,15 +207,13 @@ test('the memory limit is named, and the next call works', async (world) => {
   assert.equal(await run.value('1'), '1');
 });
 
-if (isRoot) {
-  test('changing uid does not get code past the process limit', async (world) => {
-    const run = coder(await (await start(world, ['--pids', '40'])).create());
-    const outcome = await run('import subprocess, time\n' +
-      'for uid in range(1, 151): subprocess.Popen(["sleep", "60"], user=uid)\ntime.sleep(40)');
-    assert.equal(outcome.limit, 'processes');
-    assert.notEqual(outcome.exit_code, 0);
-  });
-}
+contract('changing uid does not get code past the process limit', { needs: 'root' }, async (world) => {
+  const run = coder(await (await start(world, ['--pids', '40'])).create());
+  const outcome = await run('import subprocess, time\n' +
+    'for uid in range(1, 151): subprocess.Popen(["sleep", "60"], user=uid)\ntime.sleep(40)');
+  assert.equal(outcome.limit, 'processes');
+  assert.notEqual(outcome.exit_code, 0);
+});
 
 test('pictures and pages are artifacts, and keep a one-off until they are fetched', async (world) => {
   const server = await start(world);

@@ -1,4 +1,4 @@
-import { ERAS, assert, eventually, has, test } from '../lib/world.js';
+import { ERAS, assert, contract, eventually, has, test } from '../lib/world.js';
 
 for (const [era, client] of Object.entries(ERAS)) {
   test(`commands run in the ${era} era`, async (world) => {
@@ -52,7 +52,7 @@ test('a bad byte is replaced and noted', async (world) => {
   assert.match(outcome.notes.join(), /not UTF-8/);
 });
 
-test('a timeout kills a child that left its session and ignores SIGTERM', async (world) => {
+contract('a timeout kills a child that left its session and ignores SIGTERM', async (world) => {
   const box = await (await world.mcp()).create();
   await box.call('sandbox_start', { args: ['sleep', '777'] });
   const outcome = await box.run(
@@ -62,7 +62,7 @@ test('a timeout kills a child that left its session and ignores SIGTERM', async 
   assert.equal((await box.run('exit 124')).timed_out, false);
 });
 
-test('working directory, variables and arguments arrive as given', async (world) => {
+contract('working directory, variables and arguments arrive as given', async (world) => {
   const box = await (await world.mcp(['--env', 'FIXED=1', '--env', 'PASSED'], { env: { PASSED: 'two' } })).create();
   await box.sh('mkdir -p "a b"');
   assert.equal(await box.sh('pwd; echo $FIXED $PASSED "$X"', { working_directory: 'a b', env: ['X=a=b  c'] }),
@@ -89,7 +89,7 @@ test('a command of any length runs in bash', { needs: 'quick' }, async (world) =
   assert.equal(await box.sh(`x=${'a'.repeat(5_000_000)}\n[[ -n $BASH ]] && echo \${#x}; cat`, { stdin: 'in' }), '5000000\nin');
 });
 
-test('asyncio can await a slow thread; shared memory, unix sockets and ptrace work', async (world) => {
+contract('asyncio can await a slow thread; shared memory, unix sockets and ptrace work', async (world) => {
   const box = await (await world.mcp()).create();
   const stdin = `
 import asyncio, ctypes, multiprocessing, os, socket, time
@@ -119,7 +119,7 @@ test('the largest output of control characters still fits in a message', async (
   assert.ok(outcome.stdout_truncated && outcome.stdout.length > 100_000);
 });
 
-test('a workload that kills everything it can leaves the sandbox usable', async (world) => {
+contract('a workload that kills everything it can leaves the sandbox usable', async (world) => {
   const box = await (await world.mcp()).create();
   assert.equal((await box.run('setsid sleep 555 & kill -STOP $PPID; kill -KILL $PPID; sleep 556')).exit_code, 137);
   assert.equal((await box.run('pgrep sleep')).exit_code, 1);

@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
-import { assert, eventually, isRoot, test } from '../lib/world.js';
+import { assert, contract, eventually, isRoot, test } from '../lib/world.js';
 
 const host = (world, script) => execFileSync('bash', ['-ec', script], { cwd: world.transfer, encoding: 'utf8' });
 const TREE = `mkdir -p tree/sub tree/empty; cd tree; echo data > sub/file; echo x > run; chmod 755 run; echo x > suid; chmod 4755 suid
@@ -9,7 +9,7 @@ const TREE = `mkdir -p tree/sub tree/empty; cd tree; echo data > sub/file; echo 
 const DESCRIBE = "find . -mindepth 1 -printf '%P %y %m %l\\n' | LC_ALL=C sort";
 const KEPT = 'dot l 777 .\nempty d 755 \ninside l 777 sub/file\nrun f 755 \nsub d 755 \nsub/file f 644 \nsub/up l 777 ../run\nsuid f 755 \n';
 
-test('a folder keeps its executable bits and inner links, and loses what is dangerous', async (world) => {
+contract('a folder keeps its executable bits and inner links, and loses what is dangerous', async (world) => {
   process.umask(0o022);
   const box = await (await world.mcp()).create();
   host(world, TREE);
@@ -87,7 +87,7 @@ test("a copy out does not fill the host's disk", { needs: 'native' }, async (wor
   await box.refuse('sandbox_copy_out', { guest_path: 'sparse', host_path: 'second' }, /^limit_exceeded: .*can spare 9 MiB/);
 });
 
-test('a cancelled copy leaves no partial file on either side', { needs: 'quick' }, async (world) => {
+contract('a cancelled copy leaves no partial file on either side', { needs: 'quick' }, async (world) => {
   const box = await (await world.mcp()).create();
   host(world, 'truncate -s 4G big; echo old > target');
   await box.sh('truncate -s 4G big; echo old > target');

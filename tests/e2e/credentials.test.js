@@ -1,6 +1,6 @@
 // --read and wrap's grants hide well-known credential files, and say so.
 import fs from 'node:fs';
-import { assert, isRoot, test } from '../lib/world.js';
+import { assert, test } from '../lib/world.js';
 import { probe, wrap } from '../lib/wrap.js';
 
 const NATIVE = { needs: ['native', 'stdio'] };
@@ -64,7 +64,7 @@ test('a server that hides a credential cannot use a sandbox that shows it', NATI
     assert.equal(await (await world.mcp(enough)).use('box').sh(`cat ${flags[1]}`), `${SECRET}\n`);
 });
 
-test('a folder that cannot be searched is hidden', { ...NATIVE, skip: isRoot && 'root can search any' }, async (world) => {
+test('a folder that cannot be searched is hidden', { needs: ['native', 'stdio', 'user'] }, async (world) => {
   world.write('data/closed/.env', SECRET);
   world.write('data/open/notes', '');
   fs.chmodSync(world.path('data/closed'), 0o100);

@@ -9,9 +9,6 @@ const exists = (file) => fs.existsSync(path.join(ROOT, file));
 const prose = (page) => read(page).replace(/^```[^]*?^```/gm, '');
 const matches = (text, pattern) => [...text.matchAll(pattern)].map((match) => match[1]);
 
-// The run as an ordinary user has a copy of the checkout with no top-level files and no src.
-const present = (...files) => files.filter(exists);
-
 function filesIn(folder) {
   return fs.readdirSync(path.join(ROOT, folder), { withFileTypes: true })
     .flatMap((entry) => (entry.isDirectory() ? filesIn(`${folder}/${entry.name}`) : `${folder}/${entry.name}`));
@@ -28,7 +25,7 @@ function leadsSomewhere(page, link) {
 }
 
 test('every relative link leads to a file, and its anchor to a heading', () => {
-  const pages = [...present('README.md', 'SECURITY.md'), ...filesIn('docs').filter((file) => file.endsWith('.md'))];
+  const pages = ['README.md', 'SECURITY.md', 'CHANGELOG.md', ...filesIn('docs').filter((file) => file.endsWith('.md'))];
   const links = pages.flatMap((page) => matches(prose(page), /\]\((?!https?:)([^)]+)\)/g).map((link) => [page, link]));
   assert.ok(links.length > 0);
   assert.deepEqual(links.filter(([page, link]) => !leadsSomewhere(page, link)), []);
@@ -38,7 +35,7 @@ test('every relative link leads to a file, and its anchor to a heading', () => {
 });
 
 test('every page that the source or the packaging names exists', () => {
-  const named = present('src', 'packaging').flatMap(filesIn)
+  const named = ['src', 'packaging'].flatMap(filesIn)
     .flatMap((file) => matches(read(file), /\b(docs\/[\w-]+\.md)/g).map((page) => [file, page]));
   assert.ok(named.length > 0);
   assert.deepEqual(named.filter(([, page]) => !exists(page)), []);

@@ -1,12 +1,12 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { setTimeout as delay } from 'node:timers/promises';
-import { assert, has, test } from '../lib/world.js';
+import { assert, contract, has, test } from '../lib/world.js';
 
 const open = async (world) => (await world.mcp()).create();
 const write = (box, path, content, more) => box.call('sandbox_write_files', { files: [{ path, content, ...more }] });
 const read = (box, path, more) => box.call('sandbox_read_file', { path, ...more });
 
-test('random files are written and read back equal', async (world) => {
+contract('random files are written and read back equal', async (world) => {
   const box = await open(world);
   for (const size of [0, 20_000, 5_000_000]) {
     const data = randomBytes(size);
@@ -35,7 +35,7 @@ test('text pages between characters, binary comes as base64, and a picture as a 
   assert.match((await read(box, '/proc/version')).content, /^Linux/);
 });
 
-test('a file that a tool wrote can be changed by a command, and keeps its mode', async (world) => {
+contract('a file that a tool wrote can be changed by a command, and keeps its mode', async (world) => {
   const box = await open(world);
   await write(box, 'script', '#!/bin/sh\necho one\n', { executable: true });
   assert.equal(await box.sh('echo echo two >> script; ./script; ln -s script link; touch mine; stat -c %u:%a script mine'), 'one\ntwo\n0:755\n0:644\n');

@@ -245,24 +245,22 @@ test('owners are kept where there are ids for them', async (world) => {
     wide ? '1000\n65534\n7\n' : '0\n0\n0\n');
 });
 
-if (isRoot) {
-  test("an ordinary user's subordinate ids are used, and their files can be removed", async (world) => {
-    becomeUserWithRange(world);
-    await importLayers(world, 'owned', [OWNED]);
-    await world.ok(['image', 'build', '--from', 'owned', '--run', 'su user -c "mkdir -m 700 /home/a; touch /home/a/b"', 'built']);
-    assert.equal(await shellIn(world, 'built', 'stat -c %u /home/own /home/a/b; su user -c "id -u"'), '1000\n1000\n1000\n');
-    const owners = world.stored('layers').map((key) =>
-      fs.statSync(`${world.state}/layers/${key}/tree/home/own`, { throwIfNoEntry: false })?.uid);
-    assert.deepEqual(owners.filter(Boolean), [1500000999]);
-    await refuseImport(world, [...OWNED, file('../out')], /leads out/);
-    await eventually(() => !world.processes().length, 'the keepers to end');
-    await killImport(world);
-    await world.ok(['image', 'rm', 'owned', 'built']);
-    assert.deepEqual([world.stored('layers'), world.stored('trash')], [[], []]);
+test("an ordinary user's subordinate ids are used, and their files can be removed", { needs: 'root' }, async (world) => {
+  becomeUserWithRange(world);
+  await importLayers(world, 'owned', [OWNED]);
+  await world.ok(['image', 'build', '--from', 'owned', '--run', 'su user -c "mkdir -m 700 /home/a; touch /home/a/b"', 'built']);
+  assert.equal(await shellIn(world, 'built', 'stat -c %u /home/own /home/a/b; su user -c "id -u"'), '1000\n1000\n1000\n');
+  const owners = world.stored('layers').map((key) =>
+    fs.statSync(`${world.state}/layers/${key}/tree/home/own`, { throwIfNoEntry: false })?.uid);
+  assert.deepEqual(owners.filter(Boolean), [1500000999]);
+  await refuseImport(world, [...OWNED, file('../out')], /leads out/);
+  await eventually(() => !world.processes().length, 'the keepers to end');
+  await killImport(world);
+  await world.ok(['image', 'rm', 'owned', 'built']);
+  assert.deepEqual([world.stored('layers'), world.stored('trash')], [[], []]);
 
-    // newuidmap is powerless under no-new-privileges.
-    world.prefix.push('setpriv', '--no-new-privs');
-    await importLayers(world, 'owned', [OWNED]);
-    assert.equal(await shellIn(world, 'owned', 'stat -c %u /home/own'), '0\n');
-  });
-}
+  // newuidmap is powerless under no-new-privileges.
+  world.prefix.push('setpriv', '--no-new-privs');
+  await importLayers(world, 'owned', [OWNED]);
+  assert.equal(await shellIn(world, 'owned', 'stat -c %u /home/own'), '0\n');
+});

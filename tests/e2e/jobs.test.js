@@ -1,9 +1,9 @@
 import fs from 'node:fs';
-import { assert, eventually, test } from '../lib/world.js';
+import { assert, contract, eventually, test } from '../lib/world.js';
 
 const peakKib = (pid) => +/VmHWM:\s+(\d+)/.exec(fs.readFileSync(`/proc/${pid}/status`, 'utf8'))[1];
 
-test('a run that outlasts wait_seconds goes on as a job, in a one-off too', async (world) => {
+contract('a run that outlasts wait_seconds goes on as a job, in a one-off too', async (world) => {
   const server = await world.mcp();
   const { tools } = await server.client.listTools();
   assert.match(tools.find((tool) => tool.name === 'sandbox_run').inputSchema.properties.wait_seconds.description, /Default: 50/);
@@ -64,7 +64,7 @@ test('endless output keeps memory flat, and both ends stay readable', { needs: '
   assert.match(gap.notes.join(), /are gone/);
 });
 
-test('stop sends TERM, then KILL, to the whole tree', async (world) => {
+contract('stop sends TERM, then KILL, to the whole tree', async (world) => {
   const box = await (await world.mcp()).create();
   const { job_id } = await box.call('sandbox_start', { command: `
     (setsid sh -c 'trap "" TERM; echo armed; exec sleep 600' &); trap 'echo polite; exit 0' TERM; echo armed; sleep 600 & wait` });

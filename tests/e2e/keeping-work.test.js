@@ -1,6 +1,6 @@
 // Work outlasts idleness, one-offs give way, and whatever did end is reported by the next call.
 import fs from 'node:fs';
-import { assert, eventually, has, sleep, test } from '../lib/world.js';
+import { assert, contract, eventually, has, sleep, test } from '../lib/world.js';
 
 const NATIVE = { needs: ['native', 'stdio'] };
 const named = (world, name) => world.processes().filter((one) => one.name === name);
@@ -15,7 +15,7 @@ async function hurryIdleness(world, box) {
   await box.call('sandbox_restart');
 }
 
-test('an idle temporary sandbox keeps its files while its server runs, and ends with it', { needs: ['stdio', 'checkpoints'] }, async (world) => {
+contract('an idle temporary sandbox keeps its files while its server runs, and ends with it', { needs: ['stdio', 'checkpoints'] }, async (world) => {
   const server = await world.mcp();
   const box = await server.create();
   await hurryIdleness(world, box);
@@ -65,7 +65,7 @@ test('the next result says what a killed keeper took with it, once', NATIVE, asy
   assert.match((await world.cli(['exec', box.id, 'true'])).stderr, /Lost since the last call: running jobs/);
 });
 
-test("a model hears of a person's restart and reset, and the person does not", { needs: 'quick' }, async (world) => {
+contract("a model hears of a person's restart and reset, and the person does not", { needs: 'quick' }, async (world) => {
   await world.ok(['create', 'box']);
   const box = (await world.mcp()).use('box');
   const { job_id } = await box.call('sandbox_start', { command: 'sleep 600' });

@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { assertNothingRuns, assertSweptByNextStart, cgroupsOf } from '../lib/leftovers.js';
 import { lines, modernCall } from '../lib/lines.js';
-import { assert, eventually, has, sleep, test } from '../lib/world.js';
+import { assert, contract, eventually, has, sleep, test } from '../lib/world.js';
 
 const named = (world, name) => world.processes().filter((one) => one.name === name);
 const statusOf = async (world, id) =>
@@ -21,7 +21,7 @@ for (const ending of ['end of input', 'SIGTERM', 'SIGKILL']) {
   });
 }
 
-test("a persistent sandbox's jobs outlive the server; a temporary one says that it expired", { needs: 'stdio' }, async (world) => {
+contract("a persistent sandbox's jobs outlive the server; a temporary one says that it expired", { needs: 'stdio' }, async (world) => {
   const first = await world.mcp();
   const kept = await first.create({ sandbox_id: 'kept', temporary: false });
   await first.create({ sandbox_id: 'gone' });
@@ -53,7 +53,7 @@ test("files survive the death of any of the keeper's processes, or of all at onc
   }
 });
 
-test('restart keeps files and ends processes; reset erases both', async (world) => {
+contract('restart keeps files and ends processes; reset erases both', async (world) => {
   const server = await world.mcp();
   const whole = has('restart-keeps-files');
   for (const temporary of whole ? [true, false] : [false]) {
@@ -68,7 +68,7 @@ test('restart keeps files and ends processes; reset erases both', async (world) 
   }
 });
 
-test('idle: a persistent sandbox stops with no front end, and starts on use', async (world) => {
+contract('idle: a persistent sandbox stops with no front end, and starts on use', async (world) => {
   await world.ok(['create', 'box', '--idle-timeout', '1s']);
   await world.ok(['exec', 'box', 'touch', 'file']);
   await assertNothingRuns(world, cgroupsOf(world));
@@ -76,7 +76,7 @@ test('idle: a persistent sandbox stops with no front end, and starts on use', as
   assert.equal(await world.ok(['exec', 'box', 'ls']), 'file\n');
 });
 
-test('idle: a temporary sandbox expires, but not while a job runs', { needs: 'quick' }, async (world) => {
+contract('idle: a temporary sandbox expires, but not while a job runs', { needs: 'quick' }, async (world) => {
   const server = await world.mcp(['--idle-timeout', '2s']);
   const busy = await server.create();
   const { job_id } = await busy.call('sandbox_start', { command: 'sleep 600' });

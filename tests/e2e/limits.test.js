@@ -1,9 +1,9 @@
 // Each test first checks that its limit is in force, and each load stops by itself without one.
-import { assert, eventually, has, test } from '../lib/world.js';
+import { assert, contract, eventually, has, test } from '../lib/world.js';
 
 const ALLOCATE = (mib) => `python3 -c "import time; held = [b'x' * (1 << 20) for _ in range(${mib})]; time.sleep(2); print('done')"`;
 
-test('memory: the outcome names the limit, and the sandbox survives', async (world) => {
+contract('memory: the outcome names the limit, and the sandbox survives', async (world) => {
   const box = await (await world.mcp()).create({ memory_mb: 256 });
   assert.equal(box.info.limits.memory_mb, 256);
   assert.match(box.info.limits.enforced_by.memory, /^(cgroup|best effort|engine|machine)$/);
@@ -45,7 +45,7 @@ test('a call cannot go over the ceiling', async (world) => {
   assert.equal((await server.create()).info.limits.memory_mb, 256);
 });
 
-test('processes: the outcome names the limit, and the next call works', async (world) => {
+contract('processes: the outcome names the limit, and the next call works', async (world) => {
   const box = await (await world.mcp(['--pids', '64'])).create();
   assert.equal(box.info.limits.pids, 64);
   if (has('native')) assert.equal(await box.sh('ulimit -Hu'), '64\n');
@@ -83,7 +83,7 @@ for (const [how, command] of Object.entries({
   'deleted open files': 'for i in $(seq 40); do exec {fd}>big; rm big; head -c 5M /dev/zero >&$fd; sleep 0.1; done; sleep 10',
   'an unreadable folder': 'mkdir big; chmod 0 big; for i in 1 2 3; do head -c 15M /dev/zero > big/$i; done; sleep 10',
 })) {
-  test(`disk, filled by ${how}: the outcome names the limit, and the next call works`, { needs: 'disk-limit' }, async (world) => {
+  contract(`disk, filled by ${how}: the outcome names the limit, and the next call works`, { needs: 'disk-limit' }, async (world) => {
     const box = await (await world.mcp(['--disk', '32m'])).create();
     assert.equal(box.info.limits.disk_mb, 32);
     const { job_id } = await box.call('sandbox_start', { command: 'sleep 600' });
@@ -104,7 +104,7 @@ test('disk: short commands cannot take a sandbox ever further past its limit', {
   await eventually(async () => !(await box.run('head -c 1M /dev/zero > small')).exit_code, 'writes to work again');
 });
 
-test('disk: the file tools refuse what would not fit', { needs: 'disk-limit' }, async (world) => {
+contract('disk: the file tools refuse what would not fit', { needs: 'disk-limit' }, async (world) => {
   const box = await (await world.mcp(['--disk', '4m'])).create();
   const write = (path) => ({ files: [{ path, content: 'x'.repeat(3 << 20) }] });
   await box.call('sandbox_write_files', write('first'));
@@ -115,7 +115,7 @@ test('disk: the file tools refuse what would not fit', { needs: 'disk-limit' }, 
   await box.call('sandbox_copy_in', { host_path: 'big', guest_path: 'big' });
 });
 
-test('CPU: two busy processes share one CPU, and cannot widen that', { needs: 'quick' }, async (world) => {
+contract('CPU: two busy processes share one CPU, and cannot widen that', { needs: 'quick' }, async (world) => {
   const server = await world.mcp();
   const box = await server.create({ cpus: 1 });
   const share = await box.sh('taskset -p ffffffff $$ >/dev/null; nproc; TIMEFORMAT=%P; ' +

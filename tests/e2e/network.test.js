@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import fs from 'node:fs';
 import { echoServer, privateNetwork } from '../lib/network.js';
-import { assert, eventually, isRoot, test } from '../lib/world.js';
+import { assert, contract, eventually, isRoot, test } from '../lib/world.js';
 
 const CURL = 'curl -fsS --max-time 60';
 const ended = (box, { job_id }) => box.call('sandbox_check', { job_id, wait_seconds: 50 });
@@ -46,7 +46,7 @@ test("a sandbox that sees the host's data reaches only registries, through any s
   }
 });
 
-test('tightening the network cuts what is no longer allowed, and outlasts a restart', async (world) => {
+contract('tightening the network cuts what is no longer allowed, and outlasts a restart', async (world) => {
   const net = await privateNetwork(world);
   const endless = (request, response) => (request.url === '/' ? response.end('ok') : response.write('more'));
   const [kept, cut] = [await net.site('example.com', endless), await net.site('example.org', endless)];
@@ -74,7 +74,7 @@ test('tightening the network cuts what is no longer allowed, and outlasts a rest
   assert.equal(await box.sh(`${CURL} example.com`), 'ok');
 });
 
-test('two sandboxes serve on one port, and the host reaches one only once it is published', async (world) => {
+contract('two sandboxes serve on one port, and the host reaches one only once it is published', async (world) => {
   const net = await privateNetwork(world);
   const server = await world.mcp();
   const boxes = [await server.create(), await server.create({ network: 'web' })];

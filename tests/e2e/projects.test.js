@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
-import { assert, eventually, isRoot, test } from '../lib/world.js';
+import { assert, eventually, test } from '../lib/world.js';
 
 const DAY_MS = 86_400_000;
 
@@ -149,31 +149,29 @@ test('a tool forks only a project that its own server would show', async (world)
   assert.equal(await fork.sh('cat .env'), 'secret\n');
 });
 
-if (isRoot) {
-  test('a mount inside a project is hidden, with what lies under it', async (world) => {
-    const project = makeProject(world, { 'mounted/.env': 'secret\n', 'file': '' });
-    world.prefix = ['unshare', '-m', 'sh', '-c', 'mount -t tmpfs none "$0" && exec "$@"', `${project}/mounted`];
-    assert.equal(await world.ok(['run', '--project', project, '--', 'ls', '-A']), 'file\n');
-  });
+test('a mount inside a project is hidden, with what lies under it', { needs: 'root' }, async (world) => {
+  const project = makeProject(world, { 'mounted/.env': 'secret\n', 'file': '' });
+  world.prefix = ['unshare', '-m', 'sh', '-c', 'mount -t tmpfs none "$0" && exec "$@"', `${project}/mounted`];
+  assert.equal(await world.ok(['run', '--project', project, '--', 'ls', '-A']), 'file\n');
+});
 
-  test("root's sandbox can change another user's private project", async (world) => {
-    const project = makeProject(world, { 'dir/file': 'host\n' });
-    execFileSync('sh', ['-c', 'chown -R 1234:1234 . && chmod -R go= .'], { cwd: project });
-    const box = await (await world.mcp(['--project', project])).create();
-    assert.equal(await box.sh('echo edit >> dir/file; stat -c %u dir/file; cat dir/file'), '0\nhost\nedit\n');
-  });
-} else {
-  test('a folder that cannot be searched for secrets is hidden whole', async (world) => {
-    const project = makeProject(world, { 'closed/.env': 'secret\n', 'open/file': '' });
-    fs.chmodSync(`${project}/closed`, 0o100);
-    const box = await (await world.mcp(['--project', project])).create();
-    assert.deepEqual(box.info.hidden, ['closed']);
-    assert.equal(await box.sh('ls; cat closed/.env 2>/dev/null; true'), 'open\n');
-  });
+test("root's sandbox can change another user's private project", { needs: 'root' }, async (world) => {
+  const project = makeProject(world, { 'dir/file': 'host\n' });
+  execFileSync('sh', ['-c', 'chown -R 1234:1234 . && chmod -R go= .'], { cwd: project });
+  const box = await (await world.mcp(['--project', project])).create();
+  assert.equal(await box.sh('echo edit >> dir/file; stat -c %u dir/file; cat dir/file'), '0\nhost\nedit\n');
+});
 
-  test("a project of another user's comes with a note that it cannot be changed", async (world) => {
-    const box = await (await world.mcp(['--project', '/usr/share/common-licenses'])).create();
-    assert.match(box.info.notes.join(), /belongs to another user or group/);
-    assert.notEqual((await box.run('echo x >> GPL-3')).exit_code, 0);
-  });
-}
+test('a folder that cannot be searched for secrets is hidden whole', { needs: 'user' }, async (world) => {
+  const project = makeProject(world, { 'closed/.env': 'secret\n', 'open/file': '' });
+  fs.chmodSync(`${project}/closed`, 0o100);
+  const box = await (await world.mcp(['--project', project])).create();
+  assert.deepEqual(box.info.hidden, ['closed']);
+  assert.equal(await box.sh('ls; cat closed/.env 2>/dev/null; true'), 'open\n');
+});
+
+test("a project of another user's comes with a note that it cannot be changed", { needs: 'user' }, async (world) => {
+  const box = await (await world.mcp(['--project', '/usr/share/common-licenses'])).create();
+  assert.match(box.info.notes.join(), /belongs to another user or group/);
+  assert.notEqual((await box.run('echo x >> GPL-3')).exit_code, 0);
+});

@@ -4,10 +4,10 @@ import fs from 'node:fs';
 import http from 'node:http';
 import path from 'node:path';
 import { privateNetwork } from '../lib/network.js';
-import { BUILD, assert, eventually, isRoot, test } from '../lib/world.js';
+import { BUILD, assert, eventually, test } from '../lib/world.js';
 
 const NATIVE = { needs: 'native' };
-const TWO_USERS = { ...NATIVE, skip: !isRoot && 'only root can run a program as a second user' };
+const TWO_USERS = { needs: ['native', 'root'] };
 const as = (uid) => ['setpriv', `--reuid=${uid}`, `--regid=${uid}`, '--clear-groups'];
 
 /** Logs the first line of each connection. It echoes that, or for HTTP the request's cookies. */

@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { busybox, digestOf, file, mockRegistry, ociImage, ociIndex, serve, shellIn } from '../lib/images.js';
-import { assert, eventually, isRoot, test } from '../lib/world.js';
+import { assert, eventually, test } from '../lib/world.js';
 
 const app = (text, options) => ociImage([busybox(), [file('which', text)]], options);
 const tiny = () => ociImage([[file('a')]]);
@@ -200,17 +200,15 @@ test("a tool call's pull reports progress, and ends when the call is cancelled",
   await nothingStored(world);
 });
 
-if (isRoot) {
-  test('an image stops short of filling the disk', async (world) => {
-    const folders = Array.from({ length: 100 }, (_, index) => file(`${index}/${'a/'.repeat(40)}file`));
-    const large = ociImage([[file('zeros', Buffer.alloc(20 * 2 ** 20))]], { compress: 'none' });
-    const registry = await mockRegistry(world, {
-      'app:latest': tiny(), 'large:latest': large, 'bomb:latest': ociImage(large.archives), 'folders:latest': ociImage([folders]),
-    });
-    fs.mkdirSync(world.state);
-    world.prefix = ['unshare', '--mount', 'sh', '-c', 'mount -t tmpfs -o size=80m,nr_inodes=3000,mode=700 small "$0" && exec "$@"', world.state];
-    await world.ok(pull(registry));
-    for (const name of ['large', 'bomb', 'folders']) await world.refuse(pull(registry, name), /disk is nearly full/);
-    assert.ok(!registry.requests.some((request) => asksFor(request, large.manifest.layers[0])));
+test('an image stops short of filling the disk', { needs: 'root' }, async (world) => {
+  const folders = Array.from({ length: 100 }, (_, index) => file(`${index}/${'a/'.repeat(40)}file`));
+  const large = ociImage([[file('zeros', Buffer.alloc(20 * 2 ** 20))]], { compress: 'none' });
+  const registry = await mockRegistry(world, {
+    'app:latest': tiny(), 'large:latest': large, 'bomb:latest': ociImage(large.archives), 'folders:latest': ociImage([folders]),
   });
-}
+  fs.mkdirSync(world.state);
+  world.prefix = ['unshare', '--mount', 'sh', '-c', 'mount -t tmpfs -o size=80m,nr_inodes=3000,mode=700 small "$0" && exec "$@"', world.state];
+  await world.ok(pull(registry));
+  for (const name of ['large', 'bomb', 'folders']) await world.refuse(pull(registry, name), /disk is nearly full/);
+  assert.ok(!registry.requests.some((request) => asksFor(request, large.manifest.layers[0])));
+});

@@ -303,40 +303,36 @@ test("files get the project's owner, keep their privacy and gain no set-id bit",
   assert.deepEqual(whole(project), before);
 });
 
-if (!isRoot) {
-  test('a folder that the user cannot read survives the deletion of its parent', async (world) => {
-    const project = new Project(world, { 'd/a': '1', 'd/shut/b': '1' });
-    fs.chmodSync(project.path('d/shut'), 0);
-    await project.open('rm -r d');
-    assert.equal((await project.take()).stdout, 'deleted   d/a\n');
-    assert.ok(project.has('d/shut'));
-  });
+test('a folder that the user cannot read survives the deletion of its parent', { needs: 'user' }, async (world) => {
+  const project = new Project(world, { 'd/a': '1', 'd/shut/b': '1' });
+  fs.chmodSync(project.path('d/shut'), 0);
+  await project.open('rm -r d');
+  assert.equal((await project.take()).stdout, 'deleted   d/a\n');
+  assert.ok(project.has('d/shut'));
+});
 
-  test('an apply that fails part of the way takes itself back', async (world) => {
-    const project = await new Project(world, { a: '1\n', gone: '1\n', 'z/b': '1\n' }).open('echo 2 > a; rm gone; echo 2 > z/b');
-    await world.ok(['diff', 'box']);
-    fs.chmodSync(project.path('z'), 0o555);
-    await project.refuse(['apply', 'box'], /nothing was applied: cannot write 'z\/b' on the host: Permission denied/);
-    fs.chmodSync(project.path('z'), 0o755);
-    await world.ok(['apply', 'box']);
-    assert.deepEqual(await project.changes(), []);
-  });
-}
+test('an apply that fails part of the way takes itself back', { needs: 'user' }, async (world) => {
+  const project = await new Project(world, { a: '1\n', gone: '1\n', 'z/b': '1\n' }).open('echo 2 > a; rm gone; echo 2 > z/b');
+  await world.ok(['diff', 'box']);
+  fs.chmodSync(project.path('z'), 0o555);
+  await project.refuse(['apply', 'box'], /nothing was applied: cannot write 'z\/b' on the host: Permission denied/);
+  fs.chmodSync(project.path('z'), 0o755);
+  await world.ok(['apply', 'box']);
+  assert.deepEqual(await project.changes(), []);
+});
 
-if (isRoot) {
-  test('deleting what the sandbox cannot read does not show it to the model', async (world) => {
-    const { dir } = new Project(world);
-    // Owners cannot be mapped on a ramfs, so the sandbox is a stranger to these files.
-    const setup = `mount -t ramfs none ${dir}; cd ${dir}; mkdir -m 777 d; mkdir d/m; mount -t ramfs none d/m
-      echo public > open; echo secret > d/m/x; echo secret > closed; chmod 644 open; chmod 600 closed; cd /; exec "$@"`;
-    world.prefix = ['unshare', '-m', 'sh', '-ec', setup, 'sh'];
-    const box = await (await world.mcp(['--project', dir])).create();
-    await box.sh('! cat closed && ! cat d/m/x && rm -rf open closed d');
-    const { changes, patch } = await box.call('sandbox_diff');
-    assert.deepEqual(changes.map((one) => one.path), ['closed', 'open']);
-    assert.ok(patch.includes('-public') && !patch.includes('secret'), patch);
-  });
-}
+test('deleting what the sandbox cannot read does not show it to the model', { needs: 'root' }, async (world) => {
+  const { dir } = new Project(world);
+  // Owners cannot be mapped on a ramfs, so the sandbox is a stranger to these files.
+  const setup = `mount -t ramfs none ${dir}; cd ${dir}; mkdir -m 777 d; mkdir d/m; mount -t ramfs none d/m
+    echo public > open; echo secret > d/m/x; echo secret > closed; chmod 644 open; chmod 600 closed; cd /; exec "$@"`;
+  world.prefix = ['unshare', '-m', 'sh', '-ec', setup, 'sh'];
+  const box = await (await world.mcp(['--project', dir])).create();
+  await box.sh('! cat closed && ! cat d/m/x && rm -rf open closed d');
+  const { changes, patch } = await box.call('sandbox_diff');
+  assert.deepEqual(changes.map((one) => one.path), ['closed', 'open']);
+  assert.ok(patch.includes('-public') && !patch.includes('secret'), patch);
+});
 
 test('an apply that is killed can be undone', async (world) => {
   const project = await new Project(world, { a: '1\n' }).open('echo 2 > a; mkdir d; cd d; seq 1500 | xargs touch');

@@ -2,7 +2,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
-import { assert, eventually, isRoot, test } from '../lib/world.js';
+import { assert, eventually, test } from '../lib/world.js';
 
 const KEEPER = { supervisor: ['cubby-keeper'], worker: ['cubby-worker'], 'whole keeper': ['cubby-keeper', 'cubby-worker'] };
 const SUSPENDED = /keeper \(process \d+\) has been suspended; restart/;
@@ -64,7 +64,7 @@ test('a call that is cancelled while it waits for the lock does not run later', 
   assert.equal(await box.sh('ls'), 'precious\n');
 });
 
-const NEEDS_TUN = { skip: !isRoot && 'an ordinary user may be unable to open /dev/net/tun' };
+const NEEDS_TUN = { needs: 'root' }; // An ordinary user may be unable to open /dev/net/tun.
 
 test('a creation that is cancelled while the sandbox starts leaves nothing', NEEDS_TUN, async (world) => {
   // This program never says that the network is ready, until the test lets it go.

@@ -3,7 +3,7 @@ import crypto from 'node:crypto';
 import fs from 'node:fs';
 import http from 'node:http';
 import { HOST_ADDRESS, echoServer, privateNetwork } from '../lib/network.js';
-import { assert, eventually, test } from '../lib/world.js';
+import { assert, contract, eventually, test } from '../lib/world.js';
 
 const CURL = 'curl -sS --max-time 60';
 
@@ -31,7 +31,7 @@ function assertBlocked(outcome, host, port, reason) {
   assert.match(outcome.blocked[0].reason, reason);
 }
 
-test('none refuses a lookup, says what would allow it, and leaves the web ports free', async (world) => {
+contract('none refuses a lookup, says what would allow it, and leaves the web ports free', async (world) => {
   const net = await privateNetwork(world);
   await net.site('example.com');
   const server = await world.mcp();
@@ -46,7 +46,7 @@ test('none refuses a lookup, says what would allow it, and leaves the web ports 
   assert.equal((await server.call('sandbox_run', { command, network: 'web' })).stdout, 'hello from example.com\n');
 });
 
-test('HTTP and HTTPS work with no set-up, and through the proxy port', async (world) => {
+contract('HTTP and HTTPS work with no set-up, and through the proxy port', async (world) => {
   const net = await privateNetwork(world, { hosts: '203.0.113.1 listed.example.com' });
   const blob = crypto.randomBytes(6 << 20);
   const site = await net.site(['example.com', 'listed.example.com'], (request, response) =>
@@ -90,7 +90,7 @@ test('a name that is not allowed is refused, logged, and never looked up', async
     'connection example.net 443 denied', `connection ${site.address} 80 denied`]);
 });
 
-test("the host's loopback, its own addresses and the LAN are refused unless granted exactly", async (world) => {
+contract("the host's loopback, its own addresses and the LAN are refused unless granted exactly", async (world) => {
   const net = await privateNetwork(world);
   const places = { 'loop.example.com': '127.0.0.1', 'own.example.com': HOST_ADDRESS, 'lan.example.com': '10.9.0.1' };
   const sites = [];

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
 import { privateNetwork } from '../lib/network.js';
-import { assert, CUBBY, ERAS, eventually, isRoot, test } from '../lib/world.js';
+import { assert, CUBBY, ERAS, eventually, test } from '../lib/world.js';
 import { folder, probe, PROBE_SOURCE, reference, wrap } from '../lib/wrap.js';
 
 const NATIVE = { needs: ['native', 'stdio'] };
@@ -161,16 +161,15 @@ test('a writable grant passes on no socket, FIFO or set-id bit', NATIVE, async (
   assert.equal(fs.statSync(`${work}/own`).mode & 0o7777, 0o755);
 });
 
-if (isRoot)
-  test('under root, what a server writes belongs to the owner of the grant', NATIVE, async (world) => {
-    const work = folder(world, 'work');
-    fs.chownSync(work, 1234, 1235);
-    const server = await wrap(world, ['--write', work]);
-    await server.run(write(`${work}/file`));
-    for (const id of [1, 1234]) await server.fails(`os.chown('${work}/file', ${id}, ${id})`, /Error/);
-    const { uid, gid } = fs.statSync(`${work}/file`);
-    assert.deepEqual([uid, gid], [1234, 1235]);
-  });
+test('under root, what a server writes belongs to the owner of the grant', { needs: ['native', 'stdio', 'root'] }, async (world) => {
+  const work = folder(world, 'work');
+  fs.chownSync(work, 1234, 1235);
+  const server = await wrap(world, ['--write', work]);
+  await server.run(write(`${work}/file`));
+  for (const id of [1, 1234]) await server.fails(`os.chown('${work}/file', ${id}, ${id})`, /Error/);
+  const { uid, gid } = fs.statSync(`${work}/file`);
+  assert.deepEqual([uid, gid], [1234, 1235]);
+});
 
 test('a writable grant gives no hold on cubby\'s files or on the next start', NATIVE, async (world) => {
   world.env.CUBBY_STATE_DIR = world.state = world.path('home/.local/state/cubby');
@@ -226,14 +225,13 @@ test('what a server leaves behind steers nothing at its next start', NATIVE, asy
   await world.refuse(['wrap', '--install', '--', 'uvx', '--python', `${work}/bin/npm`, 'any'], /is no Python/);
 });
 
-if (isRoot)
-  test('a folder that cannot be examined is covered', NATIVE, async (world) => {
-    const closed = folder(world, 'work/closed');
-    fs.chmodSync(world.write('work/closed/set-id', 'program'), 0o4755);
-    fs.chownSync(closed, 0, 1235);
-    fs.chmodSync(closed, 0o100);
-    assert.match((await world.cli(['wrap', '--write', 'work', '--', 'cat', `${closed}/set-id`])).stderr, /No such file/);
-  });
+test('a folder that cannot be examined is covered', { needs: ['native', 'stdio', 'root'] }, async (world) => {
+  const closed = folder(world, 'work/closed');
+  fs.chmodSync(world.write('work/closed/set-id', 'program'), 0o4755);
+  fs.chownSync(closed, 0, 1235);
+  fs.chmodSync(closed, 0o100);
+  assert.match((await world.cli(['wrap', '--write', 'work', '--', 'cat', `${closed}/set-id`])).stderr, /No such file/);
+});
 
 test('a server cannot send escape sequences to a terminal', NATIVE, async (world) => {
   const shown = execFileSync('python3', ['-c', 'import pty, sys; pty.spawn(sys.argv[1:])', ...world.prefix, CUBBY,

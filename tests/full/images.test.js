@@ -88,13 +88,11 @@ test('apt-get installs, in a sandbox and in a build', async (world) => {
   assert.ok(await checkApt(world, aptRepository(world)) || !isRoot);
 });
 
-if (isRoot) {
-  test('apt-get installs for an ordinary user with subordinate ids', async (world) => {
-    const repository = aptRepository(world);
-    becomeUserWithRange(world);
-    assert.ok(await checkApt(world, repository));
-  });
-}
+test('apt-get installs for an ordinary user with subordinate ids', { needs: 'root' }, async (world) => {
+  const repository = aptRepository(world);
+  becomeUserWithRange(world);
+  assert.ok(await checkApt(world, repository));
+});
 
 test('an image with only musl and one program runs', async (world) => {
   const source = world.write('hello.c', '#include <stdio.h>\nint main(void) { return puts("from musl") < 0; }\n');

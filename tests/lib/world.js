@@ -17,7 +17,7 @@ export const BUILD = process.env.TEST_BUILD ?? path.join(ROOT, 'build');
 export const CUBBY = path.join(BUILD, 'cubby');
 export const isRoot = process.getuid() === 0;
 
-/** What a test can name in `needs`. It is left out of a rig's run if the rig lacks one. */
+/** What a test can name in `needs`, besides 'root' and 'user' for who runs it. A run that lacks one leaves it out. */
 const FEATURES = [
   'native', // The native backend's own workings, and host-side rules that need no second run.
   'stdio', // A server is one process, which its temporary sandboxes end with.
@@ -31,6 +31,7 @@ export const RIG = JSON.parse(process.env.TEST_RIG ?? 'null') ?? { name: 'native
 const rigModule = process.env.TEST_RIG ? await import(`../rigs/${RIG.name}.js`) : {};
 
 export function has(feature) {
+  if (feature === 'root' || feature === 'user') return isRoot === (feature === 'root');
   assert.ok(FEATURES.includes(feature), `there is no feature '${feature}'`);
   return RIG.features.includes(feature);
 }
@@ -247,10 +248,16 @@ export class World {
 }
 
 /** A test that gets a world of its own: test('name', [options,] async (world, t) => ...). */
-export function test(name, ...rest) {
+export function test(...args) {
+  if (!process.env.TEST_CONTRACT_ONLY) contract(...args);
+}
+
+/** The same, for one that depends on the backend or the transport. Every rig runs these. */
+export function contract(name, ...rest) {
   const body = rest.pop();
   const { needs = [], ...options } = rest[0] ?? {};
-  if (![needs].flat().every(has)) return;
+  const lacking = [needs].flat().filter((feature) => !has(feature));
+  if (lacking.length) return console.log(`- left out, for it needs ${lacking.join(' and ')}: ${name}`);
   nodeTest(name, { timeout: 300_000, ...options }, async (t) => {
     const world = new World();
     t.after(() => world.end());

@@ -1,4 +1,4 @@
-// The shared suite over Streamable HTTP, on the native backend.
+// The contract over Streamable HTTP, on the native backend.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';

@@ -8,5 +8,5 @@ export function rootImage(name, packages) {
   return execFileSync('sh', [script, name, ...packages], { encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'] }).trim();
 }
 
-/** What the shared suite runs. */
+/** What the contract runs. */
 export const suiteImage = () => rootImage('suite', ['ca-certificates', 'curl', 'iproute2', 'nodejs', 'procps', 'python3']);

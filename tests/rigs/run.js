@@ -1,7 +1,8 @@
 // usage: node run.js RIG [node's options] [FILE...]
 //
-// Runs the shared suite, and the tests in backends/ whose names start with RIG, against a backend
-// or transport that RIG.js here sets up. That module exports start(), which resolves to
+// Runs the files given, or else the contract (lib/world.js) and the tests in backends/ whose names
+// start with RIG. ./dev calls it. RIG.js here sets up a backend or a transport, and exports start(),
+// which resolves to
 //
 //   env       variables for every cubby that a test starts, such as CUBBY_BACKEND and CUBBY_IMAGE
 //   features  which of world.js's FEATURES it has
@@ -13,21 +14,25 @@
 // The rig `native` sets nothing up, and runs just the files given.
 import fs from 'node:fs';
 import { fileURLToPath } from 'node:url';
-import { runFiles } from '../lib/pool.js';
-
-const SHARED = ['code', 'lifecycle', 'keeping-work', 'checkpoints', 'limits', 'commands', 'files', 'cli', 'jobs', 'network', 'web', 'copy'];
+import { inSlot, runFiles } from '../lib/pool.js';
 
 const [name, ...rest] = process.argv.slice(2);
-const beside = (file) => fileURLToPath(new URL(file, import.meta.url));
-const own = fs.readdirSync(beside('../backends')).filter((file) => file.startsWith(name) && file.endsWith('.test.js'));
 const given = rest.filter((word) => word.endsWith('.js'));
 const flags = rest.filter((word) => !given.includes(word));
-const files = given.length ? given : [...own.map((file) => beside(`../backends/${file}`)), ...SHARED.map((file) => beside(`../e2e/${file}.test.js`))];
 
-const { stop, ...rig } = name === 'native' ? {} : await (await import(`./${name}.js`)).start();
+function filesIn(folder) {
+  const path = fileURLToPath(new URL(`../${folder}/`, import.meta.url));
+  return fs.readdirSync(path).filter((file) => file.endsWith('.test.js')).map((file) => path + file);
+}
+
+const whole = given.length ? given : filesIn('backends').filter((file) => file.includes(`/backends/${name}`));
+const withContract = given.length ? [] : filesIn('e2e').filter((file) => /^ *contract\(/m.test(fs.readFileSync(file, 'utf8')));
+
+const { stop, ...rig } = name === 'native' ? {} : await inSlot((await import(`./${name}.js`)).start);
 try {
   const env = { ...process.env, ...stop && { TEST_RIG: JSON.stringify({ name, ...rig }) } };
-  process.exitCode = await runFiles(`${name}, user ${process.getuid()}`, files, flags, env) ? 0 : 1;
+  const runs = [...whole.map((file) => ({ file, env })), ...withContract.map((file) => ({ file, env: { ...env, TEST_CONTRACT_ONLY: '1' } }))];
+  process.exitCode = await runFiles(`${name}, user ${process.getuid()}`, runs, flags) ? 0 : 1;
 } finally {
   await stop?.();
 }

@@ -68,7 +68,6 @@ test('a key waits for a window manager that is busy', async (world) => {
 
 test('without a window manager there is a note with the fix', async (world) => {
   const box = await (await world.mcp(['--gui', 'view', '--env', 'PATH=/workspace/bin'])).create();
-  const server = await world.mcp();
-  await server.use(box.id).call('sandbox_run', { args: ['/bin/sh', '-c', 'PATH=/usr/bin; mkdir bin; cd /usr/bin; ln -s $PWD/sh $PWD/mkdir $PWD/chmod $PWD/Xtigervnc /workspace/bin'] });
+  await box.call('sandbox_run', { args: ['/bin/sh', '-c', 'PATH=/usr/bin; mkdir bin; cd /usr/bin; ln -s $PWD/sh $PWD/mkdir $PWD/chmod $PWD/Xtigervnc /workspace/bin'] });
   assert.match((await box.call('sandbox_screenshot')).notes[0], /no window manager.*apt-get install -y .*openbox/);
 });

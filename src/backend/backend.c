@@ -1,5 +1,7 @@
 #include "backend/backend.h"
 
+#define OWNED_ORPHAN_MS MINUTE_MS
+
 static const struct backend *const backends[] = { &backend_native, &backend_docker,
                                                   &backend_podman, &backend_kubernetes,
                                                   &backend_qemu,   &backend_vmware,
@@ -64,4 +66,17 @@ void project_layers_fini(struct project_layers *layers)
     while (layers->count)
         close(layers->fds[--layers->count]);
     free(take(layers->fds));
+}
+
+char *backend_expiry_argument(const struct record *record)
+{
+    uint64_t end_ms = record->created_ms + record->lifetime_ms, now_ms = clock_wall_ms();
+    /* A box with an owner has a keeper for as long as the owner lives. */
+    return xformat("%llu,%d,%llu",
+                   (unsigned long long)(record->owner ? OWNED_ORPHAN_MS
+                                                      : MAX(record->idle_ms, OWNED_ORPHAN_MS)),
+                   !record->owner,
+                   (unsigned long long)(record->temporary
+                                            ? end_ms - MIN(end_ms, now_ms) + OWNED_ORPHAN_MS
+                                            : 0));
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/disk.h"
+#include "base/program.h"
 #include "image/image.h"
 #include "state/store.h"
 
@@ -205,6 +206,9 @@ int backend_use_own_image(const struct box_order *order, struct record *record, 
 /* The operator's --image, or that. */
 const char *backend_default_image(const struct settings *settings);
 bool backend_may_pull(const struct box_order *order, const struct reference *reference);
+
+/* For a guest that must end by itself once cubby is gone (guest/modes.h). The caller frees it. */
+char *backend_expiry_argument(const struct record *record);
 
 /* Fails if the backend does not have that network. */
 int backend_check_network(const struct backend *backend, uint64_t mode, struct error *err);

@@ -2,9 +2,21 @@
 #pragma once
 
 #include <stdint.h>
+#include <string.h>
 #include <sys/types.h>
 
 #include "base/memory.h"
+
+/* Borrowed. */
+struct bytes {
+    const char *data;
+    size_t size;
+};
+
+static inline struct bytes bytes_of(const char *text)
+{
+    return (struct bytes){ text, strlen(text) };
+}
 
 struct buffer {
     char *data; /* The unconsumed bytes. Moves when the buffer grows; NULL until then. */

@@ -14,6 +14,7 @@ void error_set(struct error *err, int code, const char *fmt, ...)
     vsnprintf(text, sizeof text, fmt, args);
     va_end(args);
     err->code = code > 0 ? code : EIO;
+    err->reason = REASON_NONE;
     memcpy(err->text, text, strlen(text) + 1);
 }
 
@@ -24,7 +25,9 @@ void error_prefix(struct error *err, const char *fmt, ...)
     va_start(args, fmt);
     vsnprintf(prefix, sizeof prefix, fmt, args);
     va_end(args);
+    enum reason reason = err->reason;
     error_set(err, err->code, "%s: %s", prefix, err->text);
+    err->reason = reason;
 }
 
 void error_append(struct error *err, const char *fmt, ...)

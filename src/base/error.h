@@ -1,13 +1,23 @@
-/* Failures as a sentence for the user, with an errno that classifies them. */
+/* Failures: a sentence for the user, an errno that gives its kind, and a reason for code to test.
+ */
 #pragma once
+
+#include <errno.h>
+
+/* What a caller can act on. An errno may have come from any layer, so it decides nothing. */
+enum reason {
+    REASON_NONE,
+    REASON_NO_PROGRAM, /* A program that cubby runs is not installed. */
+};
 
 /* No heap, so that a child can send one up a pipe whole. */
 struct error {
     int code;
-    char text[1020];
+    char text[1016];
+    enum reason reason;
 };
 
-/* Sets the code and the text. "%m" describes `code`. */
+/* Sets the code and the text, and no reason. "%m" describes `code`. */
 void error_set(struct error *err, int code, const char *fmt, ...)
     __attribute__((format(printf, 3, 4)));
 
@@ -28,4 +38,7 @@ static inline int error_result(const struct error *err)
 }
 
 #define fail(err, ...) (error_set(err, __VA_ARGS__), error_result(err))
+#define fail_as(err, why, ...)                                                                     \
+    (error_set(err, __VA_ARGS__), (err)->reason = (why), error_result(err))
+#define fail_cancelled(err) fail(err, ECANCELED, "the call was cancelled")
 #define fail_context(err, ...) (error_prefix(err, __VA_ARGS__), error_result(err))

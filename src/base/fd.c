@@ -1,9 +1,14 @@
 #include "base/fd.h"
 
 #include <assert.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
+
+#include "base/clock.h"
+
+#define PASSED_MAX 2
 
 int fd_write_all(int fd, const void *data, size_t size)
 {
@@ -69,6 +74,66 @@ int fd_wait(int fd, short events, int timeout_ms)
 bool fd_is_readable(int fd)
 {
     return fd >= 0 && fd_wait(fd, POLLIN, 0) > 0;
+}
+
+union rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(PASSED_MAX * sizeof(int))];
+};
+
+ssize_t fd_send(int fd, struct bytes data, const int *passed, size_t count)
+{
+    union rights rights = { .space = { 0 } };
+    struct iovec body = { (void *)data.data, data.size };
+    struct msghdr message = { .msg_iov = &body, .msg_iovlen = 1 };
+    assert(count <= PASSED_MAX);
+    if (count && passed[0] >= 0) {
+        rights.header = (struct cmsghdr){ CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
+        memcpy(CMSG_DATA(&rights.header), passed, count * sizeof(int));
+        message.msg_control = &rights;
+        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+    }
+    return TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL));
+}
+
+ssize_t fd_receive(int fd, void *data, size_t size, int *passed, size_t count)
+{
+    union rights rights = { .space = { 0 } };
+    int came[PASSED_MAX];
+    struct iovec body = { data, size };
+    struct msghdr message = {
+        .msg_iov = &body, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights
+    };
+    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC));
+    if (got < 0 || rights.header.cmsg_type != SCM_RIGHTS)
+        return got;
+    size_t number = MIN((rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int), PASSED_MAX);
+    memcpy(came, CMSG_DATA(&rights.header), number * sizeof(int));
+    for (size_t i = 0; i < number; i++)
+        if (number == count)
+            passed[i] = came[i];
+        else
+            close(came[i]);
+    return got;
+}
+
+int fd_await(int fd, short events, uint64_t until_ms, int cancel_fd, struct error *err)
+{
+    struct pollfd fds[] = { { fd, events }, { cancel_fd, POLLIN } };
+    for (;;) {
+        uint64_t left_ms = until_ms - MIN(until_ms, clock_now_ms());
+        if (poll(fds, COUNT_OF(fds), (int)MIN(left_ms, INT_MAX)) < 0 && errno != EINTR)
+            return fail(err, errno, "cannot wait: %m");
+        if (fds[1].revents)
+            return fail_cancelled(err);
+        if (fds[0].revents || clock_now_ms() >= until_ms)
+            return fds[0].revents != 0;
+    }
+}
+
+int fd_pause(uint64_t ms, int cancel_fd, struct error *err)
+{
+    return fd_await(-1, 0, clock_now_ms() + ms, cancel_fd, err);
 }
 
 int fd_arrange(const int *fds, int count)

@@ -6,7 +6,8 @@
 #include <stdbool.h>
 #include <unistd.h>
 
-#include "base/memory.h"
+#include "base/buffer.h"
+#include "base/error.h"
 
 /* Leaves errno alone, so that a function can fail with it while its scope unwinds. */
 static inline void fd_drop(int *fd)
@@ -47,6 +48,20 @@ int fd_socket_pair(int type, int *one, int *other);
 int fd_wait(int fd, short events, int timeout_ms);
 /* Without waiting. False for -1. */
 bool fd_is_readable(int fd);
+
+/* One sendmsg() with up to two descriptors; a first one of -1 means none. It waits only if `fd` is
+ * blocking. */
+ssize_t fd_send(int fd, struct bytes data, const int *passed, size_t count);
+/* Its counterpart. `passed` is filled only if exactly `count` came; any others are closed. */
+ssize_t fd_receive(int fd, void *data, size_t size, int *passed, size_t count);
+
+/* The one way to wait on behalf of a call: 1 if `fd` became ready for `events`, 0 once
+ * clock_now_ms() reaches `until_ms`, and ECANCELED once `cancel_fd` is readable. Either descriptor
+ * may be -1. */
+#define NO_DEADLINE UINT64_MAX
+int fd_await(int fd, short events, uint64_t until_ms, int cancel_fd, struct error *err);
+/* The same with nothing to wait for. */
+int fd_pause(uint64_t ms, int cancel_fd, struct error *err);
 
 /* The two below allocate nothing, so they are safe in any child. */
 

@@ -17,4 +17,4 @@ shared = files(
   'utf8.c',
 )
 guest_sources += [shared, files('loop_poll.c')]
-host_sources += [shared, files('clock_text.c', 'loop_event.c', 'signal_watch.c')]
+host_sources += [shared, files('clock_text.c', 'loop_event.c', 'program.c', 'signal_watch.c')]

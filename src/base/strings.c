@@ -143,3 +143,9 @@ bool path_is_name(const char *name)
     return *name && strlen(name) <= NAME_MAX && !strchr(name, '/') && !text_equal(name, ".") &&
            !text_equal(name, "..");
 }
+
+void words_add(struct strings *list, const char *const *words)
+{
+    while (*words)
+        strings_add(list, *words++);
+}

@@ -24,6 +24,10 @@ void strings_sort(struct strings *list);
 void strings_split(struct strings *list, const char *text, const char *separators);
 char *strings_join(const struct strings *list, const char *separator);
 
+/* A list that ends with NULL. */
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+void words_add(struct strings *list, const char *const *words);
+
 /* For a list of NAME=VALUE: the second replaces an item of the same name. */
 const char *strings_lookup(const struct strings *list, const char *name);
 void strings_assign(struct strings *list, const char *assignment);

@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/program.h"
 #include "install/clients.h"
 #include "install/save.h"
-#include "state/program.h"
 
 #define CONFIG_MAX (256 * MIB)
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"

@@ -1,10 +1,9 @@
 #include "confine/subids.h"
 
 #include <pwd.h>
-#include <spawn.h>
-#include <sys/wait.h>
 
 #include "base/file.h"
+#include "base/program.h"
 
 static bool read_number(const char *text, uint64_t *number)
 {
@@ -49,50 +48,31 @@ bool subids_ours(uint64_t count, uint64_t *first_uid, uint64_t *first_gid)
            subids_find(buffer_text(&gids), user, geteuid(), count, first_gid);
 }
 
-/* Returns its pid, or -1. These programs are set-id, so they are not looked for in PATH. */
-static pid_t start_mapper(const char *name, pid_t target, const char *map, int output_fd)
+/* These programs are set-id, so they are not looked for in PATH. */
+static int start_mapper(const char *name, pid_t target, const char *map, int output_fd,
+                        struct program *mapper, struct error *err)
 {
-    static const char *const folders[] = { "/usr/bin", "/bin", "/run/wrappers/bin" };
-    scoped_strings args = { 0 };
-    strings_add(&args, name);
-    strings_adopt(&args, xformat("%d", target));
-    strings_split(&args, map, " \n");
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
-    pid_t pid = -1;
-    for (size_t i = 0; i < COUNT_OF(folders) && pid < 0; i++) {
-        scoped_free char *path = xformat("%s/%s", folders[i], name);
-        if (posix_spawn(&pid, path, &actions, NULL, args.items, (char *[]){ NULL }) != 0)
-            pid = -1;
-    }
-    posix_spawn_file_actions_destroy(&actions);
-    return pid;
-}
-
-static bool succeeded(pid_t pid)
-{
-    int status;
-    return pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0;
+    scoped_strings argv = { 0 };
+    scoped_free char *line = xformat("%s %d %s", name, target, map);
+    strings_split(&argv, line, " \n");
+    const struct program_call call = { &argv, .system = true, .clean_env = true };
+    return program_start(&call, (int[]){ -1, output_fd, output_fd }, 3, mapper, err);
 }
 
 int subids_apply(pid_t pid, const char *uid_map, const char *gid_map, struct error *err)
 {
-    scoped_fd reader = -1, writer = -1;
-    if (fd_pipe(&reader, &writer) < 0)
-        return fail(err, errno, "cannot run newuidmap: %m");
-    pid_t users = start_mapper("newuidmap", pid, uid_map, writer);
-    pid_t groups = start_mapper("newgidmap", pid, gid_map, writer);
-    bool users_mapped = succeeded(users), groups_mapped = succeeded(groups);
-    if (users_mapped && groups_mapped)
+    scoped_program users = PROGRAM_NONE, groups = PROGRAM_NONE;
+    scoped_fd output = capture_open(300);
+    if (start_mapper("newuidmap", pid, uid_map, output, &users, err) < 0 ||
+        start_mapper("newgidmap", pid, gid_map, output, &groups, err) < 0)
+        return err->reason != REASON_NO_PROGRAM ? error_result(err)
+                                                : fail(err, ENOTSUP,
+                                                       "subordinate ids need newuidmap and "
+                                                       "newgidmap; install the uidmap package");
+    if (program_wait(&users) == 0 && program_wait(&groups) == 0)
         return 0;
-    if (users < 0 || groups < 0)
-        return fail(err, ENOTSUP,
-                    "subordinate ids need newuidmap and newgidmap; install the uidmap package");
     scoped_buffer said = { 0 };
-    fd_set_nonblocking(reader);
-    buffer_read(&said, reader, 300);
+    capture_read(output, &said);
     const char *text = buffer_text(&said);
     return fail(err, ENOTSUP,
                 "cannot use subordinate ids (%.*s); check /etc/subuid and /etc/subgid, or pull the "

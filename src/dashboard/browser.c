@@ -1,35 +1,21 @@
 #include "dashboard/browser.h"
 
-#include <signal.h>
-#include <spawn.h>
-#include <sys/wait.h>
-
 #include "base/file.h"
+#include "base/program.h"
 #include "base/random.h"
 
 /* The shell leaves the browser in the background, so that there is nothing to reap later. */
-static char script[] = "set -- \"${BROWSER:-xdg-open}\" \"$1\"; exec </dev/null >/dev/null 2>&1; "
-                       "command -v \"$1\" && { \"$@\" & }";
+static const char script[] =
+    "set -- \"${BROWSER:-xdg-open}\" \"$1\"; command -v \"$1\" && { \"$@\" & }";
 
-static bool launch(char *path)
+static bool launch(const char *path)
 {
-    char *argv[] = { "sh", "-c", script, "sh", path, NULL };
-    posix_spawnattr_t attributes;
-    sigset_t none, all;
-    pid_t pid;
-    int status = -1;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    /* In a session of its own, the Ctrl-C that ends the dashboard does not reach it. */
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    if (posix_spawn(&pid, "/bin/sh", NULL, &attributes, argv, environ) == 0)
-        waitpid(pid, &status, 0);
-    posix_spawnattr_destroy(&attributes);
-    return status == 0;
+    scoped_strings argv = { 0 };
+    scoped_program shell = PROGRAM_NONE;
+    words_add(&argv, WORDS("/bin/sh", "-c", script, "sh", path));
+    return program_start(&(struct program_call){ &argv }, NULL, 0, &shell, &(struct error){ 0 }) ==
+               0 &&
+           program_wait(&shell) == 0;
 }
 
 char *browser_open(const char *folder, const char *url, struct error *err)

@@ -18,7 +18,7 @@ int turn_take(const struct sandbox *sandbox, struct error *err)
         if (errno != EWOULDBLOCK)
             return fail(err, errno, "cannot lock the sandbox's mouse and keyboard: %m");
         if (fd_wait(sandbox->caller->cancel_fd, POLLIN, RETRY_MS) > 0)
-            return fail(err, ECANCELED, "the call was cancelled");
+            return fail_cancelled(err);
         if (clock_now_ms() > deadline_ms)
             return fail(err, EBUSY, "another call is using the mouse and keyboard; try again");
     }

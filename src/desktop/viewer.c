@@ -55,17 +55,11 @@ static int parse_input(struct viewer *viewer, struct error *err)
 static int exchange(struct viewer *viewer, uint64_t until_ms, struct error *err)
 {
     struct wire *wire = &viewer->wire;
-    struct pollfd fds[] = { { wire->fd, POLLIN }, { wire->cancel_fd, POLLIN } };
     if (flush(viewer, err) < 0)
         return error_result(err);
-    uint64_t now_ms = clock_now_ms();
-    int ready = poll(fds, COUNT_OF(fds), (int)(until_ms - MIN(now_ms, until_ms)));
-    if (ready < 0 && errno != EINTR)
-        return fail(err, errno, "cannot wait for the display: %m");
-    if (fds[1].revents)
-        return fail(err, ECANCELED, "the call was cancelled");
-    if (!fds[0].revents)
-        return ready != 0;
+    int ready = fd_await(wire->fd, POLLIN, until_ms, wire->cancel_fd, err);
+    if (ready <= 0)
+        return ready;
     ssize_t got = buffer_read(&wire->in, wire->fd, BLOCK);
     if (got == 0 || (got < 0 && errno != EAGAIN))
         return hung_up(err);

@@ -14,11 +14,6 @@
 
 static const struct sockaddr_un address = { AF_UNIX, "\0cubby-guest" };
 
-union rights {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(2 * sizeof(int))];
-};
-
 struct door {
     struct guest *guest;
     int fd;
@@ -29,23 +24,17 @@ int mode_attach(int argc, char **argv)
 {
     (void)argc, (void)argv;
     struct error err;
-    union rights rights = { { CMSG_LEN(2 * sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
-    struct msghdr message = { .msg_iov = &(struct iovec){ "", 1 },
-                              .msg_iovlen = 1,
-                              .msg_control = &rights,
-                              .msg_controllen = sizeof rights };
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
     prctl(PR_SET_DUMPABLE, 0);
-    memcpy(CMSG_DATA(&rights.header), (int[]){ STDIN_FILENO, STDOUT_FILENO }, 2 * sizeof(int));
     scoped_fd fd = socket(AF_UNIX, SOCK_STREAM, 0);
     /* The guest may still be starting. */
     for (int tries = 0; connect(fd, (const struct sockaddr *)&address, sizeof address) < 0 &&
                         tries < CONNECT_TRIES;
          tries++)
         poll(NULL, 0, CONNECT_PAUSE_MS);
-    if (sendmsg(fd, &message, 0) < 0) {
+    if (fd_send(fd, bytes_of("."), (int[]){ STDIN_FILENO, STDOUT_FILENO }, 2) < 0) {
         error_set(&err, errno, "cannot reach the guest: %m");
         return box_give_up(&err);
     }
@@ -69,18 +58,10 @@ static void on_streams(void *user, unsigned events)
     (void)events;
     scoped_free struct door *door = user;
     scoped_fd fd = door->fd;
-    union rights rights = { 0 };
     int streams[2] = { -1, -1 };
-    struct msghdr message = { .msg_iov = &(struct iovec){ &(char){ 0 }, 1 },
-                              .msg_iovlen = 1,
-                              .msg_control = &rights,
-                              .msg_controllen = sizeof rights };
     watch_free(door->watch);
-    if (recvmsg(fd, &message, MSG_CMSG_CLOEXEC) <= 0 || rights.header.cmsg_type != SCM_RIGHTS ||
-        rights.header.cmsg_len != CMSG_LEN(sizeof streams))
-        return;
-    memcpy(streams, CMSG_DATA(&rights.header), sizeof streams);
-    keepers_take_carrier(door->guest, streams[0], streams[1], fd_move(&fd), false);
+    if (fd_receive(fd, &(char){ 0 }, 1, streams, 2) > 0 && streams[0] >= 0)
+        keepers_take_carrier(door->guest, streams[0], streams[1], fd_move(&fd), false);
 }
 
 static void on_visitor(void *user, unsigned events)

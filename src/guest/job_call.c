@@ -214,7 +214,7 @@ static int proceed(struct start *start, struct error *err)
         upload(start->channel, &start->input_left, start->input_fd, &start->script) < 0)
         return fail(err, errno, "cannot store the command and its input: %m");
     if (channel_ended(start->channel))
-        return fail(err, ECANCELED, "the call was cancelled");
+        return fail_cancelled(err);
     return start->script_left || start->input_left ? 1 : launch(start, err);
 }
 

@@ -26,7 +26,7 @@ int guest_serve(const struct serving *serving);
 
 /* boxes/common.c */
 
-/* Reads the argument that driver_expiry_argument() makes. */
+/* Reads the argument that backend_expiry_argument() makes. */
 struct guest_expiry box_parse_expiry(const char *argument);
 /* For a box made from any image: brings loopback up, makes the workspace and /tmp, and points the
  * resolver at the guest's own, as far as a read-only root allows. */

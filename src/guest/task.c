@@ -33,7 +33,7 @@ int task_lock(struct task *task, struct error *err)
         if (errno != EINTR)
             return fail(err, errno, "cannot wait for other file operations: %m");
     if (poll(&(struct pollfd){ task->wire.fd, POLLRDHUP }, 1, 0) > 0)
-        return fail(err, ECANCELED, "the call was cancelled");
+        return fail_cancelled(err);
     return 0;
 }
 

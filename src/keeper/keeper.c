@@ -2,10 +2,8 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -95,7 +93,7 @@ int keeper_stop(int dir_fd, int cancel_fd, struct error *err)
     /* A keeper whose front end was killed may still be starting, and not listen yet. */
     for (uint64_t waited_ms = 0; waited_ms < STOP_PATIENCE_MS; waited_ms += 100) {
         if (fd_is_readable(cancel_fd))
-            return fail(err, ECANCELED, "the call was cancelled");
+            return fail_cancelled(err);
         keeper_order(dir_fd, KEEPER_STOP);
         if (store_await_stopped(dir_fd, 100))
             return 0;
@@ -106,39 +104,25 @@ int keeper_stop(int dir_fd, int cancel_fd, struct error *err)
 
 /* Runs `cubby keeper`, which forks and returns at once so that we have no child to look after. */
 static int spawn_keeper(const char *state, const char *id, const struct strings *env,
-                        const int fds[KEEPER_FDS])
+                        const int fds[KEEPER_FDS], struct error *err)
 {
-    char *argv[] = { "cubby", "keeper", (char *)state, (char *)id, NULL };
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    /* By way of higher numbers, since a source may sit on another's target. */
-    int spare = MAX(MAX(fds[READY_FD], fds[RUNNING_FD]), KEEPER_FDS) + 1;
-    for (int i = 0; i < KEEPER_FDS; i++)
-        if (fds[i] >= 0)
-            posix_spawn_file_actions_adddup2(&actions, fds[i], spare + i);
-    for (int i = 0; i < KEEPER_FDS; i++)
-        if (fds[i] >= 0)
-            posix_spawn_file_actions_adddup2(&actions, spare + i, i);
-        else
-            posix_spawn_file_actions_addopen(&actions, i, "/dev/null", O_RDWR, 0);
-    posix_spawn_file_actions_addclosefrom_np(&actions, KEEPER_FDS);
-    pid_t pid;
-    errno = posix_spawn(&pid, "/proc/self/exe", &actions, NULL, argv,
-                        env->items ? env->items : (char *[]){ NULL });
-    int failed = errno;
-    posix_spawn_file_actions_destroy(&actions);
-    if (!failed)
-        (void)TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
-    errno = failed;
-    return failed ? -1 : 0;
+    scoped_strings argv = { 0 };
+    scoped_program keeper = PROGRAM_NONE;
+    words_add(&argv, WORDS("cubby", "keeper", state, id));
+    const struct program_call call = { &argv, env, .path = "/proc/self/exe", .clean_env = true,
+                                       .detached = true };
+    if (program_start(&call, fds, KEEPER_FDS, &keeper, err) < 0)
+        return error_result(err);
+    program_wait(&keeper);
+    return 0;
 }
 
 static int fork_keeper(const struct box_spec *spec, const struct backend *backend,
-                       int fds[KEEPER_FDS])
+                       int fds[KEEPER_FDS], struct error *err)
 {
     pid_t pid = fork();
     if (pid != 0)
-        return MIN(pid, 0);
+        return pid < 0 ? fail(err, errno, "cannot start the keeper: %m") : 0;
     environment_reduce_to_supervisor(backend);
     fds[0] = fds[1] = fds[2] = open("/dev/null", O_RDWR | O_CLOEXEC);
     if (fds[0] >= 0 && fd_arrange(fds, KEEPER_FDS) == 0)
@@ -162,19 +146,18 @@ int keeper_start(const struct box_spec *spec, enum keeper_birth birth, struct bo
     if (fd_pipe(&reader, &writer) < 0)
         return fail(err, errno, "cannot start the keeper: %m");
     int fds[KEEPER_FDS] = { -1, -1, -1, [READY_FD] = writer, [RUNNING_FD] = running };
-    if ((birth == KEEPER_SPAWN ? spawn_keeper(spec->store->path, spec->record->id, &env, fds)
-                               : fork_keeper(spec, backend, fds)) < 0)
-        return fail(err, errno, "cannot start the keeper: %m");
+    if ((birth == KEEPER_SPAWN ? spawn_keeper(spec->store->path, spec->record->id, &env, fds, err)
+                               : fork_keeper(spec, backend, fds, err)) < 0)
+        return error_result(err);
     fd_drop(&writer);
     fd_drop(&running);
 
     struct readiness ready;
-    int patience_ms = (int)(spec->record->boot_timeout_ms + 10 * SECOND_MS);
-    struct pollfd waits[] = { { reader, POLLIN }, { box_cancel_fd(spec), POLLIN } };
-    (void)TEMP_FAILURE_RETRY(poll(waits, COUNT_OF(waits), patience_ms));
-    if (!waits[0].revents && waits[1].revents)
-        return fail(err, ECANCELED, "the call was cancelled");
-    if (!waits[0].revents || fd_read_all(reader, &ready, sizeof ready) != sizeof ready)
+    uint64_t until_ms = clock_now_ms() + spec->record->boot_timeout_ms + 10 * SECOND_MS;
+    int answered = fd_await(reader, POLLIN, until_ms, box_cancel_fd(spec), err);
+    if (answered < 0)
+        return answered;
+    if (!answered || fd_read_all(reader, &ready, sizeof ready) != sizeof ready)
         return fail(err, ENOTSUP, "the sandbox's keeper ended or hung while starting; try again");
     if (ready.error.code)
         return fail(err, ENOTSUP, "%s", ready.error.text);
@@ -186,7 +169,8 @@ void keeper_sweep_later(const struct store *store)
 {
     scoped_strings env = { 0 };
     environment_for_sweeper(store, &env);
-    spawn_keeper(store->path, NULL, &env, (const int[]){ -1, -1, -1, -1, -1 });
+    spawn_keeper(store->path, NULL, &env, (const int[]){ -1, -1, -1, -1, -1 },
+                 &(struct error){ 0 });
 }
 
 int keeper_main(int argc, char **argv)

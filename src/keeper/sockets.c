@@ -33,39 +33,19 @@ int socket_connect(int dir_fd, const char *name)
     return fd_move(&fd);
 }
 
-union one_descriptor {
-    struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(int))];
-};
-
 int packet_send(int fd, const struct buffer *message, int passed_fd)
 {
-    union one_descriptor control = { 0 };
-    struct iovec body = { message->data, message->length };
-    struct msghdr packet = { .msg_iov = &body, .msg_iovlen = 1 };
-    if (passed_fd >= 0) {
-        control.header = (struct cmsghdr){ CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
-        memcpy(CMSG_DATA(&control.header), &passed_fd, sizeof(int));
-        packet.msg_control = &control;
-        packet.msg_controllen = sizeof control;
-    }
-    return TEMP_FAILURE_RETRY(sendmsg(fd, &packet, MSG_NOSIGNAL)) < 0 ? -1 : 0;
+    return fd_send(fd, (struct bytes){ message->data, message->length }, &passed_fd, 1) < 0 ? -1
+                                                                                            : 0;
 }
 
 int packet_receive(int fd, struct buffer *storage, struct message *out, int *passed_fd)
 {
-    union one_descriptor control = { 0 };
-    struct iovec body = { buffer_reserve(storage, PACKET_MAX), PACKET_MAX };
-    struct msghdr packet = { .msg_iov = &body,
-                             .msg_iovlen = 1,
-                             .msg_control = passed_fd ? &control : NULL,
-                             .msg_controllen = passed_fd ? sizeof control : 0 };
-    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(fd, &packet, MSG_CMSG_CLOEXEC));
+    char *data = buffer_reserve(storage, PACKET_MAX);
+    ssize_t got = fd_receive(fd, data, PACKET_MAX, passed_fd, passed_fd != NULL);
     if (got < 0)
         return -1;
-    if (passed_fd && control.header.cmsg_type == SCM_RIGHTS)
-        memcpy(passed_fd, CMSG_DATA(&control.header), sizeof(int));
-    if (got > 0 && message_parse(body.iov_base, (size_t)got, out) == got)
+    if (got > 0 && message_parse(data, (size_t)got, out) == got)
         return 0;
     errno = got ? EBADMSG : EPIPE;
     return -1;

@@ -19,16 +19,6 @@ struct message {
     size_t size;
 };
 
-struct bytes {
-    const char *data;
-    size_t size;
-};
-
-static inline struct bytes bytes_of(const char *text)
-{
-    return (struct bytes){ text, strlen(text) };
-}
-
 /* Starts a message in `out`, replacing what was there. Each addition leaves it complete. */
 void message_begin(struct buffer *out, uint8_t type);
 void message_add_bytes(struct buffer *out, uint8_t tag, const void *data, size_t size);

@@ -26,25 +26,17 @@ void wire_fini(struct wire *wire)
 
 static int await(struct wire *wire, short events, uint64_t since_ms, struct error *err)
 {
-    struct pollfd fds[] = { { .fd = wire->fd, .events = events },
-                            { .fd = wire->cancel_fd, .events = POLLIN } };
-    for (;;) {
-        uint64_t waited_ms = clock_now_ms() - since_ms;
-        if (wire->patience_ms && waited_ms >= wire->patience_ms)
-            return fail(err, ETIMEDOUT, "the sandbox did not answer within %s; restart it",
-                        units_duration(wire->patience_ms).text);
-        int timeout_ms = wire->patience_ms ? (int)MIN(wire->patience_ms - waited_ms, INT_MAX) : -1;
-        if (wire->check && (timeout_ms < 0 || timeout_ms > WIRE_CHECK_MS))
-            timeout_ms = WIRE_CHECK_MS;
-        if (poll(fds, COUNT_OF(fds), timeout_ms) < 0 && errno != EINTR)
-            return fail(err, errno, "cannot wait for the sandbox: %m");
-        if (fds[1].revents)
-            return fail(err, ECANCELED, "the call was cancelled");
-        if (fds[0].revents)
-            return 0;
+    uint64_t end_ms = wire->patience_ms ? since_ms + wire->patience_ms : NO_DEADLINE;
+    for (uint64_t now_ms; (now_ms = clock_now_ms()) < end_ms;) {
+        uint64_t until_ms = wire->check ? MIN(end_ms, now_ms + WIRE_CHECK_MS) : end_ms;
+        int ready = fd_await(wire->fd, events, until_ms, wire->cancel_fd, err);
+        if (ready)
+            return MIN(ready, 0);
         if (wire->check && wire->check(wire->fd, err) < 0)
             return error_result(err);
     }
+    return fail(err, ETIMEDOUT, "the sandbox did not answer within %s; restart it",
+                units_duration(wire->patience_ms).text);
 }
 
 static int fill(struct wire *wire, size_t limit, uint64_t since_ms, struct error *err)

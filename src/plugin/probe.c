@@ -3,22 +3,22 @@
 
 #include <errno.h>
 
-#include "backend/driver.h"
 #include "base/clock.h"
+#include "base/program.h"
 
 #define PATIENCE_MS (30 * MINUTE_MS) /* It may have to be installed first. */
 
 int plugin_probe(struct plugin *plugin, const struct strings *variables, struct error *err)
 {
     scoped_strings argv = { 0 };
-    scoped_driver_result result = { 0 };
+    scoped_program_result result = { 0 };
     strings_split(&argv, "/proc/self/exe wrap --learn --json", " ");
     if (wiring_wrap_arguments(plugin, &argv, err) < 0 ||
-        driver_try(&(struct driver_call){ &argv, .timeout_ms = PATIENCE_MS }, &result, err) < 0)
+        program_try(&(struct program_call){ &argv, .timeout_ms = PATIENCE_MS }, &result, err) < 0)
         return error_result(err);
     if (!(plugin->observed = json_loads(buffer_text(&result.out), 0, NULL))) {
         error_set(err, ENOTSUP, "the server could not be run");
-        driver_quote((struct bytes){ result.errors.data, result.errors.length }, err);
+        program_quote((struct bytes){ result.errors.data, result.errors.length }, err);
         return error_result(err);
     }
     for (size_t i = 0; i < variables->count; i++) {

@@ -1,7 +1,6 @@
 /* Each lock is on one byte of an empty file, chosen by a hash, so none leaves a file behind. */
 #include "profiles/lock.h"
 
-#include <poll.h>
 #include <sha2.h>
 
 #define LOCKS_FILE "profile-locks"
@@ -35,8 +34,8 @@ int named_lock(const struct caller *caller, const char *purpose, const char *nam
     while (fcntl(fd, F_OFD_SETLK, &byte) < 0) {
         if (errno != EAGAIN)
             return fail(err, errno, "cannot lock " LOCKS_FILE " in the state directory: %m");
-        if (poll(&(struct pollfd){ caller->cancel_fd, POLLIN }, 1, RETRY_MS) > 0)
-            return fail(err, ECANCELED, "the call was cancelled");
+        if (fd_pause(RETRY_MS, caller->cancel_fd, err) < 0)
+            return error_result(err);
     }
     return fd_move(&fd);
 }

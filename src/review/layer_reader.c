@@ -179,7 +179,7 @@ static int ask(struct layer_reader *reader, struct question *question, const cha
 {
     snprintf(question->path, sizeof question->path, "%s", path);
     if (fd_is_readable(reader->cancel_fd))
-        return fail(err, ECANCELED, "the call was cancelled");
+        return fail_cancelled(err);
     if (send(reader->fd, question, sizeof *question, MSG_NOSIGNAL) != sizeof *question ||
         fd_wait(reader->fd, POLLIN, PATIENCE_MS) != 1 ||
         fd_read_all(reader->fd, answer, sizeof *answer) != sizeof *answer ||

@@ -421,7 +421,7 @@ int scan_changes(const struct box_spec *spec, const struct scan_options *options
         return error_result(err);
     /* Some of the reads above may fail quietly, so what was found may not be all. */
     if (fd_is_readable(reader.cancel_fd))
-        return fail(err, ECANCELED, "the call was cancelled");
+        return fail_cancelled(err);
     add_cautions(spec->record->project, changes);
     changes_sort(changes);
     return 0;

@@ -45,12 +45,11 @@ int ticket_wait(struct ticket *ticket, int cancel_fd, struct error *err)
     bool first = first_in(ticket->queue) == ticket;
     int failed = !first && (ticket->wake_fd = eventfd(0, EFD_CLOEXEC)) < 0 ? errno : 0;
     pthread_mutex_unlock(&tickets_lock);
-    struct pollfd fds[] = { { cancel_fd, POLLIN }, { ticket->wake_fd, POLLIN } };
-    while (!first && !failed && poll(fds, COUNT_OF(fds), -1) < 0)
-        failed = errno == EINTR ? 0 : errno;
     if (failed)
         return fail(err, failed, "cannot wait for earlier calls: %m");
-    return fds[0].revents ? fail(err, ECANCELED, "the call was cancelled") : 0;
+    return !first && fd_await(ticket->wake_fd, POLLIN, NO_DEADLINE, cancel_fd, err) < 0
+               ? error_result(err)
+               : 0;
 }
 
 void ticket_end(struct ticket *ticket)

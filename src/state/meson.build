@@ -13,7 +13,6 @@ host_sources += files(
   'json.c',
   'losses.c',
   'owner.c',
-  'program.c',
   'project.c',
   'record.c',
   'settings.c',

@@ -148,7 +148,7 @@ int store_await_lock(int fd, uint64_t timeout_ms, int cancel_fd, struct error *e
     if (await(try_lock, fd, timeout_ms, cancel_fd))
         return 0;
     if (fd_is_readable(cancel_fd))
-        return fail(err, ECANCELED, "the call was cancelled");
+        return fail_cancelled(err);
     return fail(err, EBUSY, "another cubby process is holding it; end that one");
 }
 

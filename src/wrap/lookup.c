@@ -1,7 +1,7 @@
 #include "wrap/lookup.h"
 
-#include "backend/driver.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "wrap/paths.h"
 
 #define MANAGER_PATIENCE_MS 30000
@@ -51,8 +51,8 @@ static char *ask_manager(const char *manager, const char *name, const struct str
     strings_add(&argv, manager);
     strings_add(&argv, "which");
     strings_add(&argv, name);
-    const struct driver_call call = { &argv, &env, .timeout_ms = MANAGER_PATIENCE_MS };
-    if (driver_run(&call, &output, &(struct error){ 0 }) < 0)
+    const struct program_call call = { &argv, &env, .timeout_ms = MANAGER_PATIENCE_MS };
+    if (program_run(&call, &output, &(struct error){ 0 }) < 0)
         return NULL;
     return xstrndup(buffer_text(&output), strcspn(buffer_text(&output), "\n"));
 }

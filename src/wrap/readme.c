@@ -4,10 +4,10 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "base/random.h"
 #include "base/utf8.h"
 #include "config.h"
-#include "state/program.h"
 #include "wrap/check.h"
 #include "wrap/paths.h"
 #include "wrap/secrets.h"

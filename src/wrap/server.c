@@ -5,12 +5,12 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/program.h"
 #include "egress/policy.h"
 #include "image/host.h"
 #include "image/image.h"
 #include "sandbox/grants.h"
 #include "state/audit.h"
-#include "state/program.h"
 #include "state/settings_network.h"
 #include "wrap/paths.h"
 #include "wrap/say.h"

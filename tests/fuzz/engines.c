@@ -3,7 +3,6 @@
 #include "fuzz.h"
 
 #include "backend/container/labels.h"
-#include "backend/driver.h"
 #include "backend/fly/api.h"
 #include "backend/fly/machine.h"
 #include "backend/fly/token.h"
@@ -18,6 +17,7 @@
 #include "backend/vmware/vmrun.h"
 #include "backend/vmware/vmx.h"
 #include "base/fd.h"
+#include "base/program.h"
 
 int fake_kubectl_run(const json_t *site, const char *const *words, const json_t *input,
                      json_t **out, struct error *err) __asm__("__wrap_kubectl_run");
@@ -146,7 +146,7 @@ static void run_machines(struct bytes input)
     initramfs_parse_depends(input.data, input.size, &names);
     vmrun_parse_list(text, "Total", &names);
     vmx_harden(text, &(struct vmx_plan){ .memory_mib = 1, .serial_path = "/s" }, &hardened);
-    driver_quote(input, &(struct error){ 0 });
+    program_quote(input, &(struct error){ 0 });
     hear_vmrun(text);
     hear_monitor(input);
 }

@@ -22,7 +22,7 @@ struct container_box {
 int container_start(const struct box_spec *spec, struct box **out, struct error *err)
 {
     struct container_box *self = xalloc(sizeof *self);
-    self->launched = (struct launched){ DRIVER_STREAM_NONE, -1 };
+    self->launched = (struct launched){ PROGRAM_NONE, -1 };
     int result = site_open(&self->site, spec->record, spec->dir_fd, err);
     disk_count_init(&self->disk, &self->site);
     if (result < 0 || launch_container(&self->site, &self->launched, err) < 0) {
@@ -92,7 +92,7 @@ void container_measure(struct box *box, uint64_t wanted_bytes, struct box_usage 
 
 void container_explain(struct box *box, struct error *err)
 {
-    driver_stream_explain(&((struct container_box *)box)->launched.stream, err);
+    program_explain(&((struct container_box *)box)->launched.stream, err);
 }
 
 /* A sandbox with an owner is not shared, whatever its guest says of other keepers. */

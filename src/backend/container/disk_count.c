@@ -12,7 +12,7 @@
 
 void disk_count_init(struct disk_count *count, const struct site *site)
 {
-    *count = (struct disk_count){ .site = site, .program = DRIVER_STREAM_NONE, .fd = -1 };
+    *count = (struct disk_count){ .site = site, .program = PROGRAM_NONE, .fd = -1 };
     disk_gauge_init(&count->gauge, site->record->limits.disk_bytes, RECOUNT_MS,
                     &(struct disk_signs){ 0 });
     count->gauge.uncounted = site->adopted || site_was_made(site);
@@ -20,7 +20,7 @@ void disk_count_init(struct disk_count *count, const struct site *site)
 
 void disk_count_fini(struct disk_count *count)
 {
-    driver_stream_close(&count->program);
+    program_close(&count->program);
     fd_drop(&count->fd);
     buffer_fini(&count->output);
 }

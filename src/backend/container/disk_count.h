@@ -9,7 +9,7 @@
 struct disk_count {
     const struct site *site;
     struct disk_gauge gauge;
-    struct driver_stream program;
+    struct program program;
     int fd; /* Its output, while it runs. */
     struct buffer output;
     bool at_volumes; /* The count is at its second step. */

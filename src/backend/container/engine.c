@@ -94,19 +94,19 @@ int engine_call(const struct engine *engine, struct engine_call call, struct buf
                 struct error *err)
 {
     scoped_strings argv = { 0 };
-    scoped_driver_result result = { 0 };
+    scoped_program_result result = { 0 };
     strings_add(&argv, engine->dialect->program);
     words_add(&argv, call.words);
-    struct driver_call driven = { .argv = &argv,
-                                  .env = &engine->address,
-                                  .timeout_ms = call.timeout_ms,
-                                  .cancel_fd = call.cancel_fd };
-    if (driver_try(&driven, &result, err) < 0)
+    struct program_call driven = { .argv = &argv,
+                                   .env = &engine->address,
+                                   .timeout_ms = call.timeout_ms,
+                                   .cancel_fd = call.cancel_fd };
+    if (program_try(&driven, &result, err) < 0)
         return error_result(err);
     if (result.status) {
         error_set(err, engine_classify(buffer_text(&result.errors)), "`%s %s` failed",
                   argv.items[0], argv.items[1]);
-        driver_quote((struct bytes){ result.errors.data, result.errors.length }, err);
+        program_quote((struct bytes){ result.errors.data, result.errors.length }, err);
         return error_result(err);
     }
     if (out && result.out.length)
@@ -167,11 +167,11 @@ bool engine_state_is(const json_t *container, const char *flag)
     return json_is_true(json_object_get(json_object_get(container, "State"), flag));
 }
 
-int engine_stream(const struct engine *engine, const struct strings *words,
-                  struct driver_stream *stream, struct error *err)
+int engine_stream(const struct engine *engine, const struct strings *words, struct program *stream,
+                  struct error *err)
 {
     scoped_strings argv = { 0 };
     strings_add(&argv, engine->dialect->program);
     strings_extend(&argv, words);
-    return driver_stream_open(&(struct driver_call){ &argv, &engine->address }, stream, err);
+    return program_stream(&(struct program_call){ &argv, &engine->address }, stream, err);
 }

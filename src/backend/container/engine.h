@@ -1,7 +1,7 @@
 /* Docker or Podman, through its own program. */
 #pragma once
 
-#include "backend/driver.h"
+#include "backend/backend.h"
 #include "base/clock.h"
 
 #define ENGINE_QUICK_MS (2 * MINUTE_MS)
@@ -58,8 +58,8 @@ const char *engine_label(const json_t *object, const char *name);
 /* A flag in an inspected container's state, such as "Running". */
 bool engine_state_is(const json_t *container, const char *flag);
 
-/* As driver_stream_open(). */
-int engine_stream(const struct engine *engine, const struct strings *words,
-                  struct driver_stream *stream, struct error *err);
+/* As program_stream(). */
+int engine_stream(const struct engine *engine, const struct strings *words, struct program *stream,
+                  struct error *err);
 /* The errno for what the engine said, as for engine_call(). */
 int engine_classify(const char *said);

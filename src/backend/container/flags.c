@@ -76,7 +76,7 @@ static void add_command(const struct site *site, struct strings *words)
     strings_adopt(words, site->plan.base ? xformat(SNAPSHOT_REPOSITORY ":%s", site->plan.base)
                                          : xstrdup(record->image_id));
     words_add(words, WORDS("container", "serve"));
-    strings_adopt(words, driver_expiry_argument(record));
+    strings_adopt(words, backend_expiry_argument(record));
     strings_adopt(words, xformat("%ju", (uintmax_t)workload_capabilities(site)));
     strings_adopt(
         words, xformat("%ju", site->plan.limits_disk ? (uintmax_t)record->limits.disk_bytes : 0));

@@ -2,12 +2,12 @@
 
 #include <poll.h>
 
-#include "backend/capture.h"
 #include "backend/container/flags.h"
 #include "backend/container/labels.h"
 #include "backend/container/supply.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "guest/boxes/names.h"
 
 #define LAST_WORDS_MS 10000
@@ -15,7 +15,7 @@
 
 void launched_fini(struct launched *launched)
 {
-    driver_stream_close(&launched->stream);
+    program_close(&launched->stream);
     fd_drop(&launched->fd);
 }
 
@@ -29,7 +29,7 @@ static int check_warnings(struct buffer *said, struct error *err)
     error_set(err, ENOTSUP,
               "the engine cannot enforce the sandbox's limits; it needs the memory, cpu and pids "
               "cgroup controllers, and cgroup v2 if it is rootless. It says");
-    driver_quote((struct bytes){ said->data, said->length }, err);
+    program_quote((struct bytes){ said->data, said->length }, err);
     return error_result(err);
 }
 
@@ -83,7 +83,7 @@ static int attach(const struct site *site, const struct strings *words, struct l
     } else {
         fd_wait(launched->stream.pid_fd, POLLIN, LAST_WORDS_MS);
         error_set(err, ENOTSUP, "`%s %s` failed", site->engine.dialect->program, words->items[0]);
-        driver_stream_explain(&launched->stream, err);
+        program_explain(&launched->stream, err);
         err->code = engine_classify(err->text);
     }
     launched_fini(launched);
@@ -191,7 +191,7 @@ static int start_existing(struct site *site, struct launched *launched, struct e
 
 int launch_container(struct site *site, struct launched *launched, struct error *err)
 {
-    *launched = (struct launched){ DRIVER_STREAM_NONE, -1 };
+    *launched = (struct launched){ PROGRAM_NONE, -1 };
     int result = site->made || site->adopted ? start_existing(site, launched, err) : -ENOENT;
     if (result == -ENOENT) {
         result = start_new(site, launched, err);

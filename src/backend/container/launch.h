@@ -5,8 +5,8 @@
 
 struct launched {
     /* The program that started the container, and our end of the guest's stdin and stdout. If the
-     * container was running, they are DRIVER_STREAM_NONE and -1. */
-    struct driver_stream stream;
+     * container was running, they are PROGRAM_NONE and -1. */
+    struct program stream;
     int fd;
 };
 

@@ -2,8 +2,8 @@
 
 #include <sha2.h>
 
+#include "base/program.h"
 #include "base/random.h"
-#include "state/program.h"
 
 char *supply_volume_name(struct error *err)
 {

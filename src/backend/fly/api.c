@@ -1,11 +1,10 @@
 #include "backend/fly/api.h"
 
-#include "backend/driver.h"
+#include "backend/backend.h"
 #include "backend/fly/pace.h"
 #include "backend/fly/token.h"
 #include "base/clock.h"
 #include "base/random.h"
-#include "state/program.h"
 
 #define ATTEMPT_MAX_MS (75 * SECOND_MS)
 #define HELPER_GRACE_MS (5 * SECOND_MS)
@@ -107,7 +106,7 @@ static int await_turn(const struct exchange *self, struct error *err)
 static int attempt(struct exchange *self, json_t **reply, struct error *err)
 {
     scoped_strings argv = { 0 };
-    scoped_driver_result result = { 0 };
+    scoped_program_result result = { 0 };
     uint64_t left_ms = fly_site_time_left_ms(self->site);
     uint64_t timeout_ms = MIN(MAX(left_ms, SECOND_MS), ATTEMPT_MAX_MS);
     strings_add(&argv, self->helper);
@@ -115,10 +114,10 @@ static int attempt(struct exchange *self, json_t **reply, struct error *err)
     strings_add(&argv, self->site->api);
     strings_add(&argv, self->path);
     strings_adopt(&argv, xformat("%ju", (uintmax_t)timeout_ms));
-    const struct driver_call call = { .argv = &argv,
-                                      .input = { self->input, strlen(self->input) },
-                                      .timeout_ms = timeout_ms + HELPER_GRACE_MS };
-    if (driver_try(&call, &result, err) < 0)
+    const struct program_call call = { .argv = &argv,
+                                       .input = { self->input, strlen(self->input) },
+                                       .timeout_ms = timeout_ms + HELPER_GRACE_MS };
+    if (program_try(&call, &result, err) < 0)
         return error_result(err);
     if (result.status) {
         error_set(err, EAGAIN, "no answer came from %.200s", self->site->api);

@@ -20,7 +20,7 @@ struct fly_box {
     const struct box_spec *spec;
     struct fly_site site;
     struct fly_machine machine;
-    struct driver_stream stream;
+    struct program stream;
     int first_fd;
     bool ended, out_of_memory;
 };
@@ -126,7 +126,7 @@ int fly_box_start(const struct box_spec *spec, struct box **out, struct error *e
                              .cpus = record->limits.cpu_millis ? ENFORCED_MACHINE : ENFORCED_NOT,
                              .pids = ENFORCED_CGROUP } },
         .spec = spec,
-        .stream = DRIVER_STREAM_NONE,
+        .stream = PROGRAM_NONE,
         .first_fd = -1,
     };
     if (fly_site_open(&self->site, record->box, record->boot_timeout_ms, err) == 0 &&
@@ -147,7 +147,7 @@ int fly_box_connect(struct box *box, struct error *err)
     struct fly_box *self = (struct fly_box *)box;
     if (self->first_fd >= 0)
         return fd_move(&self->first_fd);
-    driver_stream_close(&self->stream);
+    program_close(&self->stream);
     self->site.deadline_ms = clock_now_ms() + CONNECT_PATIENCE_MS;
     if (check_running(self, err) < 0)
         return error_result(err);
@@ -162,14 +162,14 @@ unsigned fly_box_stop(struct box *box)
         file_write(self->spec->dir_fd, HALT_DUE, "", 0, 0600);
         halt(self->spec, &self->site, &self->machine, &(struct error){ 0 });
     }
-    driver_stream_close(&self->stream);
+    program_close(&self->stream);
     return self->out_of_memory ? LIMIT_MEMORY : LIMIT_NONE;
 }
 
 void fly_box_release(struct box *box)
 {
     struct fly_box *self = (struct fly_box *)box;
-    driver_stream_close(&self->stream);
+    program_close(&self->stream);
     if (self->first_fd >= 0)
         close(self->first_fd);
     free(self);

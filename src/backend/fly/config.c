@@ -2,11 +2,10 @@
 
 #include <elf.h>
 
-#include "backend/driver.h"
+#include "backend/backend.h"
 #include "base/base64.h"
 #include "base/file.h"
 #include "guest/boxes/fly.h"
-#include "state/program.h"
 
 #define GUEST_MAX (16 * MIB)
 
@@ -52,7 +51,7 @@ static int add_guest(json_t *config, struct error *err)
 
 static json_t *main_process(const struct record *record)
 {
-    scoped_free char *expiry = driver_expiry_argument(record);
+    scoped_free char *expiry = backend_expiry_argument(record);
     return json_pack("[sss s oo]", FLY_GUEST, "fly", "serve", expiry,
                      json_format("%ju", (uintmax_t)record->limits.memory_bytes),
                      json_format("%ju", (uintmax_t)record->limits.pids));

@@ -39,7 +39,7 @@ static int await_answer(const struct fly_site *site, int fd, struct error *err)
         if (text_starts(text, FLY_REFUSED)) {
             text += strlen(FLY_REFUSED);
             error_set(err, ENOTSUP, "the guest cannot confine a sandbox in this Machine");
-            driver_quote((struct bytes){ text, strlen(text) }, err);
+            program_quote((struct bytes){ text, strlen(text) }, err);
             return error_result(err);
         }
         buffer_consume(&line, line.length);
@@ -47,8 +47,7 @@ static int await_answer(const struct fly_site *site, int fd, struct error *err)
     return fail(err, EAGAIN, "`flyctl ssh console` did not reach the guest");
 }
 
-static void quote_errors(const struct driver_stream *stream, const char *authorization,
-                         struct error *err)
+static void quote_errors(const struct program *stream, const char *authorization, struct error *err)
 {
     char said[2 * KIB];
     fd_wait(stream->pid_fd, POLLIN, LAST_WORDS_MS);
@@ -58,8 +57,8 @@ static void quote_errors(const struct driver_stream *stream, const char *authori
         fly_token_quote(authorization, (struct bytes){ said, size }, err);
 }
 
-int fly_console_open(const struct fly_site *site, const char *machine_id,
-                     struct driver_stream *stream, struct error *err)
+int fly_console_open(const struct fly_site *site, const char *machine_id, struct program *stream,
+                     struct error *err)
 {
     static const char command[] = FLY_GUEST " fly attach";
     const char *const words[] = { site->program, "ssh",      "console", "--app",     site->app,
@@ -71,14 +70,14 @@ int fly_console_open(const struct fly_site *site, const char *machine_id,
     for (size_t i = 0; i < COUNT_OF(words); i++)
         strings_add(&argv, words[i]);
     set_environment(authorization, &env);
-    scoped_fd fd = driver_stream_open(&(struct driver_call){ &argv, &env }, stream, err);
+    scoped_fd fd = program_stream(&(struct program_call){ &argv, &env }, stream, err);
     if (fd < 0)
         return error_result(err);
     if (await_answer(site, fd, err) == 0)
         return fd_move(&fd);
     if (err->code == EAGAIN)
         quote_errors(stream, authorization, err);
-    driver_stream_close(stream);
+    program_close(stream);
     return error_result(err);
 }
 
@@ -90,8 +89,8 @@ int fly_console_probe(const struct fly_site *site, struct strings *notes, struct
     strings_add(&argv, "version");
     strings_add(&env, FLY_TOKEN_VARIABLE);
     strings_add(&env, "FLY_NO_UPDATE_CHECK=1");
-    if (driver_run(&(struct driver_call){ &argv, &env, .timeout_ms = ANSWER_PATIENCE_MS }, &out,
-                   err) < 0)
+    if (program_run(&(struct program_call){ &argv, &env, .timeout_ms = ANSWER_PATIENCE_MS }, &out,
+                    err) < 0)
         return fail_context(err, "the fly backend needs flyctl");
     const char *text = buffer_text(&out);
     strings_adopt(notes, xstrndup(text, MIN(strcspn(text, "\n"), 200)));

@@ -1,6 +1,6 @@
 #include "backend/fly/token.h"
 
-#include "backend/driver.h"
+#include "backend/backend.h"
 #include "base/file.h"
 
 #define TOKEN_MAX (64 * KIB)
@@ -65,5 +65,5 @@ void fly_token_quote(const char *authorization, struct bytes said, struct error 
     for (size_t i = 0; i + run <= size; i++)
         if (memmem(token, token_length, end + i, run))
             memset(masked + i, '*', run);
-    driver_quote((struct bytes){ masked, size }, err);
+    program_quote((struct bytes){ masked, size }, err);
 }

@@ -9,5 +9,5 @@ char *fly_token_load(const char *file, struct error *err);
 /* The same from the token's text. NULL if it cannot be one. */
 char *fly_token_parse(const char *text);
 
-/* As driver_quote(), for words that may repeat any part of the token. */
+/* As program_quote(), for words that may repeat any part of the token. */
 void fly_token_quote(const char *authorization, struct bytes said, struct error *err);

@@ -12,7 +12,7 @@ struct pod_box {
     const struct box_spec *spec;
     json_t *pod; /* As it was when it was joined. */
     struct follower *follower;
-    struct driver_stream stream;
+    struct program stream;
     bool connected_before;
     /* Set once the container that was joined is gone, or is no longer this keeper's to stop. */
     struct error lost;
@@ -87,7 +87,7 @@ int pod_box_start(const struct box_spec *spec, struct box **out, struct error *e
                         /* The kubelet evicts for a pod's own disk, but not for a claim's. */
                         .disk = spec->record->temporary ? ENFORCED_ENGINE : ENFORCED_WATCH },
         .spec = spec,
-        .stream = DRIVER_STREAM_NONE,
+        .stream = PROGRAM_NONE,
     };
     if (join(self, err) < 0) {
         pod_box_release(&self->box);
@@ -127,7 +127,7 @@ static int check_again(struct pod_box *self, struct error *err)
 {
     scoped_sighting sighting = { 0 };
     error_set(err, ENOTSUP, "kubectl exec failed");
-    driver_stream_explain(&self->stream, err);
+    program_explain(&self->stream, err);
     if (strstr(err->text, "is forbidden"))
         return error_result(err);
     if (sighting_take(self->spec->record, &sighting, err) < 0 || !judge(self, &sighting))
@@ -144,7 +144,7 @@ int pod_box_connect(struct box *box, struct error *err)
     if (self->connected_before && check_again(self, err) < 0)
         return error_result(err);
     self->connected_before = true;
-    driver_stream_close(&self->stream);
+    program_close(&self->stream);
     return kubectl_stream(site_of(self->spec->record),
                           WORDS("exec", "--stdin", object_text(self->pod, "metadata.name"),
                                 "--container", CONTAINER_NAME, "--",
@@ -160,13 +160,13 @@ void pod_box_explain(struct box *box, struct error *err)
     if (self->lost.code)
         *err = self->lost;
     else if (!text_starts(err->text, "kubectl"))
-        driver_stream_explain(&self->stream, err);
+        program_explain(&self->stream, err);
 }
 
 void pod_box_leave(struct box *box)
 {
     struct pod_box *self = (struct pod_box *)box;
-    driver_stream_close(&self->stream);
+    program_close(&self->stream);
     follower_free(take(self->follower));
 }
 

@@ -49,7 +49,7 @@ static bool take_anchors(struct follower *follower, struct buffer *text)
 static bool watch_once(struct follower *follower, uint64_t give_up_ms)
 {
     const struct record *record = follower->spec->record;
-    scoped(driver_stream_close) struct driver_stream stream = DRIVER_STREAM_NONE;
+    scoped_program stream = PROGRAM_NONE;
     scoped_buffer text = { 0 };
     scoped_fd fd = kubectl_stream(site_of(record),
                                   WORDS("get", "configmap", manifest_anchor_name(record->id).text,
@@ -58,10 +58,9 @@ static bool watch_once(struct follower *follower, uint64_t give_up_ms)
     uint64_t renew_ms = clock_now_ms() + RENEW_MS;
     bool confirmed = false;
     while (fd >= 0 && text.length < WATCH_TEXT_MAX) {
-        struct pollfd watched[] = { { fd, POLLIN }, { follower->quit_fd, POLLIN } };
         uint64_t end_ms = confirmed ? renew_ms : give_up_ms;
-        if (poll(watched, COUNT_OF(watched), (int)(end_ms - MIN(end_ms, clock_now_ms()))) <= 0 ||
-            watched[1].revents || buffer_read(&text, fd, 64 * KIB) <= 0)
+        if (fd_await(fd, POLLIN, end_ms, follower->quit_fd, &(struct error){ 0 }) <= 0 ||
+            buffer_read(&text, fd, 64 * KIB) <= 0)
             break;
         confirmed |= take_anchors(follower, &text);
     }

@@ -5,7 +5,7 @@
 
 #include "base/base64.h"
 #include "base/file.h"
-#include "state/program.h"
+#include "base/program.h"
 
 #define CONFIG_MAP_MAX MIB
 

@@ -30,8 +30,8 @@ static void command_fini(struct command *command)
     strings_fini(&command->env);
 }
 
-static struct driver_call compose(struct command *command, const json_t *site,
-                                  const char *const *words)
+static struct program_call compose(struct command *command, const json_t *site,
+                                   const char *const *words)
 {
     const char *program = json_member_text(site, "kubectl");
     const char *kubeconfig = json_member_text(site, "kubeconfig");
@@ -44,10 +44,10 @@ static struct driver_call compose(struct command *command, const json_t *site,
                   kubeconfig ? xformat("KUBECONFIG=%s", kubeconfig) : xstrdup("KUBECONFIG"));
     /* A user's preferences could turn a deletion into a question. */
     strings_add(&command->env, "KUBERC=off");
-    return (struct driver_call){ &command->argv, &command->env, .timeout_ms = CALL_MS };
+    return (struct program_call){ &command->argv, &command->env, .timeout_ms = CALL_MS };
 }
 
-static int report(const char *verb, struct driver_result *result, struct error *err)
+static int report(const char *verb, struct program_result *result, struct error *err)
 {
     const char *said = buffer_text(&result->errors);
     size_t row = 0;
@@ -55,20 +55,20 @@ static int report(const char *verb, struct driver_result *result, struct error *
         row++;
     error_set(err, row < COUNT_OF(failures) ? failures[row].code : ENOTSUP, "kubectl %s failed",
               verb);
-    driver_quote((struct bytes){ said, result->errors.length }, err);
+    program_quote((struct bytes){ said, result->errors.length }, err);
     if (row < COUNT_OF(failures) && failures[row].advice)
         error_append(err, ". %s", failures[row].advice);
     return error_result(err);
 }
 
 static int converse(const json_t *site, const char *const *words, const json_t *input,
-                    struct driver_result *result, struct error *err)
+                    struct program_result *result, struct error *err)
 {
     scoped(command_fini) struct command command = { 0 };
     scoped_free char *text = input ? json_dumps(input, JSON_COMPACT) : NULL;
-    struct driver_call call = compose(&command, site, words);
+    struct program_call call = compose(&command, site, words);
     call.input = (struct bytes){ text, text ? strlen(text) : 0 };
-    if (driver_try(&call, result, err) < 0)
+    if (program_try(&call, result, err) < 0)
         return error_result(err);
     return result->status ? report(words[0], result, err) : 0;
 }
@@ -76,7 +76,7 @@ static int converse(const json_t *site, const char *const *words, const json_t *
 int kubectl_run(const json_t *site, const char *const *words, const json_t *input, json_t **out,
                 struct error *err)
 {
-    scoped_driver_result result = { 0 };
+    scoped_program_result result = { 0 };
     if (converse(site, words, input, &result, err) < 0)
         return error_result(err);
     if (out && result.out.length &&
@@ -88,7 +88,7 @@ int kubectl_run(const json_t *site, const char *const *words, const json_t *inpu
 int kubectl_text(const json_t *site, const char *const *words, const json_t *input,
                  struct buffer *out, struct error *err)
 {
-    scoped_driver_result result = { 0 };
+    scoped_program_result result = { 0 };
     if (converse(site, words, input, &result, err) < 0)
         return error_result(err);
     buffer_append_text(out, buffer_text(&result.out));
@@ -102,12 +102,12 @@ int kubectl_create(const json_t *site, const json_t *object, json_t **out, struc
                        object, out, err);
 }
 
-int kubectl_stream(const json_t *site, const char *const *words, struct driver_stream *stream,
+int kubectl_stream(const json_t *site, const char *const *words, struct program *stream,
                    struct error *err)
 {
     scoped(command_fini) struct command command = { 0 };
-    struct driver_call call = compose(&command, site, words);
-    return driver_stream_open(&call, stream, err);
+    struct program_call call = compose(&command, site, words);
+    return program_stream(&call, stream, err);
 }
 
 json_t *kubectl_take_object(struct buffer *text)

@@ -3,7 +3,7 @@
  * optional. A record's `box` has one. It comes from local settings, never from the cluster. */
 #pragma once
 
-#include "backend/driver.h"
+#include "backend/backend.h"
 
 static inline const json_t *site_of(const struct record *record)
 {
@@ -19,8 +19,8 @@ int kubectl_run(const json_t *site, const char *const *words, const json_t *inpu
 int kubectl_text(const json_t *site, const char *const *words, const json_t *input,
                  struct buffer *out, struct error *err);
 int kubectl_create(const json_t *site, const json_t *object, json_t **out, struct error *err);
-/* As driver_stream_open(). */
-int kubectl_stream(const json_t *site, const char *const *words, struct driver_stream *stream,
+/* As program_stream(). */
+int kubectl_stream(const json_t *site, const char *const *words, struct program *stream,
                    struct error *err);
 
 #define WATCH_TEXT_MAX (4 * MIB)

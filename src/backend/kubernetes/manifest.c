@@ -193,7 +193,7 @@ static void put_default(json_t *object, const char *key, json_t *value)
 
 json_t *manifest_pod(const struct record *record, const json_t *anchor, const char *guest_map)
 {
-    scoped_free char *expiry = driver_expiry_argument(record);
+    scoped_free char *expiry = backend_expiry_argument(record);
     json_t *spec = literal(pod_text), *container = object_at(spec, "containers.0");
     json_put(container, "image", json_text(record->image));
     json_put(container, "command",

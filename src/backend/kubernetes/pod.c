@@ -105,19 +105,19 @@ static bool is_waiting(const struct vigil *vigil)
 
 static void watch_once(struct vigil *vigil, struct error *why)
 {
-    scoped(driver_stream_close) struct driver_stream stream = DRIVER_STREAM_NONE;
+    scoped_program stream = PROGRAM_NONE;
     scoped_buffer text = { 0 };
     scoped_fd fd = kubectl_stream(
         site_of(vigil->record),
         WORDS("get", "pod", manifest_pod_name(vigil->record).text, "--watch", "--output=json"),
         &stream, why);
     while (fd >= 0 && is_waiting(vigil) && text.length < WATCH_TEXT_MAX) {
-        struct pollfd watched[] = { { fd, POLLIN }, { vigil->owner_fd, POLLIN } };
-        if (poll(watched, COUNT_OF(watched), (int)SECOND_MS) <= 0 || !watched[0].revents)
+        if (fd_await(fd, POLLIN, clock_now_ms() + SECOND_MS, vigil->owner_fd,
+                     &(struct error){ 0 }) <= 0)
             continue;
         if (buffer_read(&text, fd, 64 * KIB) <= 0) {
             error_set(why, ENOTSUP, "its pod cannot be watched");
-            driver_stream_explain(&stream, why);
+            program_explain(&stream, why);
             if (strstr(why->text, "(NotFound)") || strstr(why->text, "(Forbidden)"))
                 vigil->state = POD_ENDED;
             return;
@@ -141,7 +141,7 @@ static void add_warning(const struct record *record, struct error *err)
     if (!*message || strstr(err->text, message))
         return;
     error_append(err, "; the last warning");
-    driver_quote((struct bytes){ message, strlen(message) }, err);
+    program_quote((struct bytes){ message, strlen(message) }, err);
 }
 
 /* A pod that cannot be scheduled is waited for, since a node may be on its way. */

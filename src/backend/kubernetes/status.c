@@ -25,7 +25,7 @@ static enum pod_state because(enum pod_state state, const char *meaning, const j
     error_set(why, ENOTSUP, "%s", meaning);
     if (*reason)
         error_append(why, " (%.60s)", reason);
-    driver_quote((struct bytes){ message, strlen(message) }, why);
+    program_quote((struct bytes){ message, strlen(message) }, why);
     return state;
 }
 

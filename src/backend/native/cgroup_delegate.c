@@ -20,8 +20,8 @@
 #include "backend/native/cgroup.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "base/random.h"
-#include "state/program.h"
 
 #define LEAF "cubby.self"
 #define SCOPE_PATIENCE_MS (5 * SECOND_MS)
@@ -142,35 +142,6 @@ static bool bus_shares_our_pids(const char *path)
            getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid > 0;
 }
 
-/* With no environment and none of our descriptors: stdout may be carrying a protocol. */
-static pid_t spawn_busctl(char *const *argv)
-{
-    static const char *const places[] = { "/usr/bin/busctl", "/bin/busctl",
-                                          "/run/current-system/sw/bin/busctl" };
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    for (int fd = 0; fd < 3; fd++)
-        posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-    posix_spawn_file_actions_addclosefrom_np(&actions, 3);
-    pid_t pid = -1;
-    for (size_t i = 0; i < COUNT_OF(places) && pid < 0; i++)
-        if (posix_spawn(&pid, places[i], &actions, NULL, argv, (char *[]){ NULL }) != 0)
-            pid = -1;
-    posix_spawn_file_actions_destroy(&actions);
-    return pid;
-}
-
-static bool succeeds_by(pid_t pid, uint64_t deadline_ms)
-{
-    int status = 0;
-    scoped_fd pid_fd = (int)syscall(SYS_pidfd_open, pid, 0);
-    uint64_t now_ms = MIN(clock_now_ms(), deadline_ms);
-    if (pid_fd >= 0 && fd_wait(pid_fd, POLLIN, (int)(deadline_ms - now_ms)) <= 0)
-        kill(pid, SIGKILL);
-    (void)TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
-    return status == 0;
-}
-
 /* Each box has its own process limit. One on the scope would let a box starve the others. */
 static bool request_scope(const char *bus, const char *name, bool with_oom_policy,
                           uint64_t deadline_ms)
@@ -185,8 +156,10 @@ static bool request_scope(const char *bus, const char *name, bool with_oom_polic
                 with_oom_policy ? "OOMPolicy s continue" : "");
     scoped_strings argv = { 0 };
     strings_split(&argv, line, " ");
-    pid_t pid = clock_now_ms() < deadline_ms ? spawn_busctl(argv.items) : -1;
-    return pid > 0 && succeeds_by(pid, deadline_ms);
+    const struct program_call call = { &argv,
+                                       .timeout_ms = deadline_ms - MIN(deadline_ms, clock_now_ms()),
+                                       .system = true, .clean_env = true };
+    return call.timeout_ms && program_run(&call, NULL, &(struct error){ 0 }) == 0;
 }
 
 /* The reply only says that the job is queued. */

@@ -20,10 +20,10 @@
 #include "backend/native/mounts.h"
 #include "base/capability.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "base/random.h"
 #include "confine/filter.h"
 #include "guest/boxes/names.h"
-#include "state/program.h"
 
 enum { STATUS_FD = 5, GUEST_FD = 6 };
 

@@ -13,8 +13,8 @@
 #include "backend/native/meter.h"
 #include "backend/native/nat.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "link/protocol.h"
-#include "state/program.h"
 
 static int native_nat(struct box *box, bool on, struct error *err)
 {

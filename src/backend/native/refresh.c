@@ -1,55 +1,22 @@
 #include "backend/native/refresh.h"
 
-#include <string.h>
-#include <sys/socket.h>
-
 #include "base/clock.h"
 #include "base/fd.h"
 #include "confine/mount_calls.h"
 
 #define EVERY_MS 250
 
-/* One byte with one descriptor. */
-struct parcel {
-    char byte;
-    struct iovec data;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr header;
-};
-
-static void parcel_init(struct parcel *parcel)
-{
-    *parcel = (struct parcel){ .data = { &parcel->byte, 1 },
-                               .header = { .msg_iov = &parcel->data,
-                                           .msg_iovlen = 1,
-                                           .msg_control = parcel->control,
-                                           .msg_controllen = sizeof parcel->control } };
-}
-
 int refresh_offer(int socket_fd, int mount_fd)
 {
-    struct parcel parcel;
     scoped_fd handle = (int)syscall(SYS_fspick, mount_fd, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH);
-    if (handle < 0)
-        return -1;
-    parcel_init(&parcel);
-    struct cmsghdr *rights = (struct cmsghdr *)parcel.control;
-    *rights = (struct cmsghdr){ CMSG_LEN(sizeof handle), SOL_SOCKET, SCM_RIGHTS };
-    memcpy(CMSG_DATA(rights), &handle, sizeof handle);
-    return sendmsg(socket_fd, &parcel.header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -1 : 0;
+    return handle < 0 || fd_send(socket_fd, bytes_of("."), &handle, 1) < 0 ? -1 : 0;
 }
 
 void refresh_collect(struct refresh *refresh, int socket_fd)
 {
-    for (;;) {
-        struct parcel parcel;
-        parcel_init(&parcel);
-        if (recvmsg(socket_fd, &parcel.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) <= 0 ||
-            !CMSG_FIRSTHDR(&parcel.header))
-            return;
+    for (int fd = -1; fd_receive(socket_fd, &(char){ 0 }, 1, &fd, 1) > 0 && fd >= 0;) {
         refresh->fds = xrealloc(refresh->fds, refresh->count + 1, sizeof(int));
-        memcpy(&refresh->fds[refresh->count++], CMSG_DATA((struct cmsghdr *)parcel.control),
-               sizeof(int));
+        refresh->fds[refresh->count++] = fd_move(&fd);
     }
 }
 

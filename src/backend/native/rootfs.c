@@ -139,7 +139,7 @@ static int plan(struct rootfs *rootfs, struct error *err)
     if (rootfs->grant_count)
         grant_survey_save(&rootfs->credentials, spec->dir_fd);
     if (record->wrap.server &&
-        fd_socket_pair(SOCK_SEQPACKET, &rootfs->offer_fd, &rootfs->collect_fd) < 0)
+        fd_socket_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &rootfs->offer_fd, &rootfs->collect_fd) < 0)
         return fail(err, errno, "cannot make a socket pair: %m");
     if (record->wrap.server)
         qsort(rootfs->grants, rootfs->grant_count, sizeof *rootfs->grants, compare_grants);

@@ -4,11 +4,11 @@
 #include <poll.h>
 #include <stdio.h>
 
-#include "backend/capture.h"
 #include "backend/qemu/cache.h"
 #include "backend/qemu/console.h"
 #include "backend/qemu/jail.h"
 #include "base/clock.h"
+#include "base/program.h"
 #include "image/catalog.h"
 
 #define PATIENCE_MS HOUR_MS
@@ -34,11 +34,11 @@ struct making {
 static int await(const struct making *making, const struct inmate *inmate, struct error *err)
 {
     const struct image_watcher *watcher = making->order->watcher;
-    struct pollfd waits[] = { { inmate->ended_fd, POLLIN },
-                              { watcher ? watcher->cancel_fd : -1, POLLIN } };
     for (uint64_t waited_ms = 0; waited_ms < PATIENCE_MS; waited_ms += TICK_MS) {
-        if (poll(waits, COUNT_OF(waits), TICK_MS) > 0)
-            return waits[0].revents ? 0 : fail(err, ECANCELED, "the call was cancelled");
+        int ended = fd_await(inmate->ended_fd, POLLIN, clock_now_ms() + TICK_MS,
+                             watcher ? watcher->cancel_fd : -1, err);
+        if (ended)
+            return MIN(ended, 0);
         if (watcher && watcher->progress)
             watcher->progress(watcher->user, "making a disk from the image", 0, 0);
     }

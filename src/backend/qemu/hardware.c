@@ -6,8 +6,8 @@
 #include "backend/qemu/disks.h"
 #include "backend/qemu/initramfs.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "link/machine.h"
-#include "state/program.h"
 
 #define KERNEL_MAX (256 * MIB)
 #define CPUS_MAX 128

@@ -1,6 +1,6 @@
 #include "backend/qemu/initramfs.h"
 
-#include "backend/driver.h"
+#include "backend/backend.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/tree.h"
@@ -115,7 +115,7 @@ static int read_module(const char *path, struct buffer *module, struct error *er
                    : 0;
     scoped_strings argv = { 0 };
     words_add(&argv, WORDS(program, "-dc", path));
-    return driver_run(&(struct driver_call){ &argv, .timeout_ms = MINUTE_MS }, module, err);
+    return program_run(&(struct program_call){ &argv, .timeout_ms = MINUTE_MS }, module, err);
 }
 
 void initramfs_parse_depends(const char *module, size_t size, struct strings *names)

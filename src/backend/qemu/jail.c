@@ -19,10 +19,10 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "backend/capture.h"
 #include "backend/native/mounts.h"
 #include "base/capability.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "confine/filter.h"
 #include "confine/landlock.h"
 #include "image/host.h"

@@ -7,13 +7,13 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "backend/capture.h"
 #include "backend/qemu/cache.h"
 #include "backend/qemu/console.h"
 #include "backend/qemu/disks.h"
 #include "backend/qemu/hardware.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "base/random.h"
 
 #define LOG_FILE CACHE_FOLDER "/boot.log"

@@ -1,7 +1,6 @@
 #include "backend/qemu/monitor.h"
 
 #include <poll.h>
-#include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
@@ -44,27 +43,13 @@ static int refuse(const char *what, const char *reason, struct error *err)
     return fail(err, ENOTSUP, "QEMU's %s failed: %.300s", what, text);
 }
 
-static ssize_t send_request(int socket_fd, const char *command, const char *arguments, int fd)
-{
-    scoped_free char *request =
-        xformat("{\"execute\":\"%s\",\"arguments\":%s}\n", command, arguments ? arguments : "{}");
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof fd)];
-    } control = { .bytes = { 0 } };
-    control.header = (struct cmsghdr){ CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS };
-    memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-    const struct msghdr message = { .msg_iov = &(struct iovec){ request, strlen(request) },
-                                    .msg_iovlen = 1,
-                                    .msg_control = &control,
-                                    .msg_controllen = fd < 0 ? 0 : sizeof control };
-    return sendmsg(socket_fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
 static int call(struct monitor *monitor, const char *command, const char *arguments, int fd,
                 struct error *err)
 {
-    if (send_request(monitor->fd, command, arguments, fd) < 0)
+    scoped_free char *request =
+        xformat("{\"execute\":\"%s\",\"arguments\":%s}\n", command, arguments ? arguments : "{}");
+    if (fd_wait(monitor->fd, POLLOUT, 0) <= 0 ||
+        fd_send(monitor->fd, bytes_of(request), &fd, 1) < 0)
         return fail(err, ECONNRESET, "QEMU ended");
     if (!monitor->events)
         monitor->events = json_array();

@@ -3,9 +3,9 @@
 #include "backend/vmware/screen.h"
 #include "backend/vmware/vmx.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "base/random.h"
 #include "guest/boxes/serial.h"
-#include "state/program.h"
 
 #define VMX_MAX (256 * KIB)
 #define LOG_MAX (64 * KIB)

@@ -17,10 +17,10 @@ void vmrun_quote(const struct vmrun *vmrun, const char *said, struct error *err)
 {
     /* Before it is shortened, which could leave half of the password. */
     scoped_free char *masked = vmware_mask(said, vmrun->password);
-    driver_quote((struct bytes){ masked, strlen(masked) }, err);
+    program_quote((struct bytes){ masked, strlen(masked) }, err);
 }
 
-static int explain(const struct vmrun *vmrun, const char *command, struct driver_result *result,
+static int explain(const struct vmrun *vmrun, const char *command, struct program_result *result,
                    struct error *err)
 {
     scoped_free char *said =
@@ -40,7 +40,7 @@ static int explain(const struct vmrun *vmrun, const char *command, struct driver
 }
 
 static int call(const struct vmrun *vmrun, uint64_t timeout_ms, const char *const *words,
-                struct driver_result *result, struct error *err)
+                struct program_result *result, struct error *err)
 {
     scoped_strings argv = { 0 }, env = { 0 };
     const char *const first[] = {
@@ -53,7 +53,8 @@ static int call(const struct vmrun *vmrun, uint64_t timeout_ms, const char *cons
         strings_add(&argv, *word);
     strings_add(&env, VMWARE_PASSWORD_VARIABLE);
     strings_add(&env, "LC_ALL=C");
-    if (driver_try(&(struct driver_call){ &argv, &env, .timeout_ms = timeout_ms }, result, err) < 0)
+    if (program_try(&(struct program_call){ &argv, &env, .timeout_ms = timeout_ms }, result, err) <
+        0)
         return fail_context(err, "vmrun %s", words[0]);
     return result->status ? explain(vmrun, words[0], result, err) : 0;
 }
@@ -61,7 +62,7 @@ static int call(const struct vmrun *vmrun, uint64_t timeout_ms, const char *cons
 int vmrun_do(const struct vmrun *vmrun, uint64_t timeout_ms, const char *const *words,
              struct error *err)
 {
-    scoped_driver_result result = { 0 };
+    scoped_program_result result = { 0 };
     return call(vmrun, timeout_ms, words, &result, err);
 }
 
@@ -86,7 +87,7 @@ bool vmrun_parse_list(const char *said, const char *heading, struct strings *ite
 static int list(const struct vmrun *vmrun, const char *const *words, const char *heading,
                 struct strings *items, struct error *err)
 {
-    scoped_driver_result result = { 0 };
+    scoped_program_result result = { 0 };
     if (call(vmrun, VMRUN_BRIEF_MS, words, &result, err) < 0)
         return error_result(err);
     if (vmrun_parse_list(buffer_text(&result.out), heading, items))

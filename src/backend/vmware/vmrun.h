@@ -1,7 +1,7 @@
 /* Calls to VMware's vmrun. Each has a deadline, and no failure repeats the guest's password. */
 #pragma once
 
-#include "backend/driver.h"
+#include "backend/backend.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/strings.h"

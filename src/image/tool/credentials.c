@@ -1,20 +1,15 @@
 #include "image/tool/credentials.h"
 
-#include <poll.h>
-#include <signal.h>
-#include <spawn.h>
-#include <sys/wait.h>
-
 #include "base/base64.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "image/reference.h"
 #include "state/json.h"
 #include "state/settings.h"
 
 #define HUB_ADDRESS "https://index.docker.io/v1/"
 #define CONFIG_MAX MIB
-#define ANSWER_MAX (64 * KIB)
 #define PATIENCE_MS (2 * MINUTE_MS) /* A helper may ask for a passphrase. */
 
 void credentials_fini(struct credentials *credentials)
@@ -55,49 +50,23 @@ static const json_t *entry_for(json_t *table, const char *registry)
     return NULL;
 }
 
-static int collect_answer(pid_t pid, int fd, struct buffer *answer)
-{
-    uint64_t deadline_ms = clock_now_ms() + PATIENCE_MS;
-    ssize_t got = 1;
-    for (uint64_t now_ms; got > 0 && answer->length < ANSWER_MAX &&
-                          (now_ms = clock_now_ms()) < deadline_ms &&
-                          fd_wait(fd, POLLIN, (int)(deadline_ms - now_ms)) > 0;)
-        got = buffer_read(answer, fd, ANSWER_MAX);
-    if (got)
-        kill(pid, SIGKILL);
-    int status = -1;
-    (void)TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
-    return status;
-}
-
 static int ask_helper(const char *helper, const char *registry, struct credentials *credentials,
                       struct error *err)
 {
     scoped_free char *program = xformat("docker-credential-%s", helper);
     const char *address = text_equal(registry, DOCKER_HUB) ? HUB_ADDRESS : registry;
-    scoped_fd input = -1, question = -1, reply = -1, output = -1;
+    scoped_strings argv = { 0 };
+    scoped_program_result answer = { 0 };
     if (strchr(helper, '/'))
         return fail(err, EINVAL, "'%.100s' is not the name of a credential helper", helper);
-    if (fd_pipe(&input, &question) < 0 || fd_pipe(&reply, &output) < 0 ||
-        fd_write_all(question, address, strlen(address)) < 0)
-        return fail(err, errno, "cannot run %.100s: %m", program);
-    fd_drop(&question);
-    pid_t pid;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    int code =
-        posix_spawnp(&pid, program, &actions, NULL, (char *[]){ program, "get", NULL }, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    fd_drop(&output);
-    if (code)
-        return fail(err, code, "cannot run %.100s, which Docker's config.json names: %m", program);
-    scoped_buffer answer = { 0 };
-    int status = collect_answer(pid, reply, &answer);
-    if (status && strstr(buffer_text(&answer), "credentials not found"))
+    words_add(&argv, WORDS(program, "get"));
+    const struct program_call call = { &argv, .input = bytes_of(address), .timeout_ms = PATIENCE_MS,
+                                       .interactive = true };
+    if (program_try(&call, &answer, err) < 0)
+        return fail_context(err, "cannot run %.100s, which Docker's config.json names", program);
+    if (answer.status && strstr(buffer_text(&answer.out), "credentials not found"))
         return 0;
-    scoped_json *login = status ? NULL : json_loads(buffer_text(&answer), 0, NULL);
+    scoped_json *login = answer.status ? NULL : json_loads(buffer_text(&answer.out), 0, NULL);
     if (!login) /* What it printed may hold a secret. */
         return fail(err, EIO, "%.100s failed; try `echo %s | %.100s get`", program, address,
                     program);

@@ -123,8 +123,8 @@ struct backend {
      * `box.running`. This appends the records of one sandbox or (NULL) of all. */
     int (*discover)(const struct settings *settings, const char *id, json_t *records,
                     struct error *err);
-    /* Asks a known sandbox's own engine. ENOENT, with the reason, makes cubby forget and destroy
-     * it. Success with no record leaves the local one as it is. */
+    /* Asks a known sandbox's own engine. REASON_BOX_GONE, with the cause, makes cubby forget and
+     * destroy it. Success with no record leaves the local one as it is. */
     int (*lookup)(const struct box_spec *spec, json_t **record, struct error *err);
     /* Gives the engine a new or changed record. EEXIST if another sandbox has a new one's id. */
     int (*announce)(const struct box_spec *spec, struct error *err);

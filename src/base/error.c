@@ -4,6 +4,40 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+
+static int log_fd = -1;
+static pid_t log_pid;
+
+void error_log_to(int fd)
+{
+    log_fd = fd;
+    log_pid = getpid();
+}
+
+int error_log_fd(void)
+{
+    return log_fd >= 0 && getpid() == log_pid ? log_fd : -1;
+}
+
+static void log_error(const struct error *err)
+{
+    char name[16] = "", line[sizeof err->text + 128];
+    if (error_log_fd() < 0)
+        return;
+    uint64_t now_ms = clock_wall_ms();
+    prctl(PR_GET_NAME, name);
+    int length = snprintf(line, sizeof line, "%ju.%03u %s[%d] %s: %s\n", (uintmax_t)(now_ms / 1000),
+                          (unsigned)(now_ms % 1000), name, log_pid, error_kind(err), err->text);
+    for (int i = 0; i < length - 1; i++)
+        if (line[i] < ' ' || line[i] > '~')
+            line[i] = '?';
+    fd_write_all(log_fd, line, (size_t)length);
+    errno = err->code;
+}
 
 void error_set(struct error *err, int code, const char *fmt, ...)
 {
@@ -16,6 +50,7 @@ void error_set(struct error *err, int code, const char *fmt, ...)
     err->code = code > 0 ? code : EIO;
     err->reason = REASON_NONE;
     memcpy(err->text, text, strlen(text) + 1);
+    log_error(err);
 }
 
 void error_prefix(struct error *err, const char *fmt, ...)

@@ -179,7 +179,7 @@ int attach_run(struct sandbox *sandbox, const struct job_request *request, bool 
     int result;
     while ((result = step(&self, err)) == CONTINUE)
         continue;
-    if (result == -ECONNRESET)
+    if (failed_as(result, err, REASON_DISCONNECTED))
         outcome_of_lost_box(outcome, sandbox, clock_now_ms() - began_ms);
-    return result == -ECONNRESET ? 0 : MIN(result, 0);
+    return failed_as(result, err, REASON_DISCONNECTED) ? 0 : MIN(result, 0);
 }

@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "cli/command.h"
@@ -22,8 +23,23 @@ static const struct command *find_command(int argc, char **argv, int *words)
     return command;
 }
 
+static int open_debug_log(const char *path, struct error *err)
+{
+    struct stat file;
+    scoped_fd fd =
+        open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0600);
+    if (fd < 0 || fstat(fd, &file) < 0)
+        return fail(err, errno, "cannot open --debug-log %.600s: %m", path);
+    if (!S_ISREG(file.st_mode)) /* A keeper would hold a pipe or a terminal open. */
+        return fail(err, EINVAL, "--debug-log %.600s is not a regular file; name one", path);
+    error_log_to(fd_move(&fd));
+    return 0;
+}
+
 static int run_logged(struct invocation *invocation, struct error *err)
 {
+    if (invocation->settings.debug_log && open_debug_log(invocation->settings.debug_log, err) < 0)
+        return error_result(err);
     const struct command *command = invocation->command;
     uint64_t began_ms = clock_now_ms();
     scoped_json *entry = invocation->audit = audit_entry("command");

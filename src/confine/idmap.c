@@ -172,7 +172,7 @@ static int open_swapped_namespace(const struct idmap *map, const struct stat *to
     if (pid == 0)
         _exit(0);
     if (pid < 0)
-        return fail(err, errno, "cannot make a user namespace: %m");
+        return fail_as(err, REASON_USER_NAMESPACE, errno, "cannot make a user namespace: %m");
     scoped_free char *uids =
         format_swapped_map(top->st_uid, map->uid, map->sub_uid, map->sub_count);
     scoped_free char *gids =

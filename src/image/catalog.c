@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "image/reference.h"
 #include "image/skeleton.h"
+#include "state/document.h"
 
 #define IMAGES "images"
 #define IMAGE_SUFFIX ".image"
@@ -77,19 +78,9 @@ static int damaged(const struct store *store, const char *path, struct error *er
 static int read_entry(const struct store *store, const char *path, json_t **entry,
                       struct error *err)
 {
-    scoped_buffer text = { 0 };
-    if (file_read(store->fd, path, ENTRY_MAX, &text) < 0)
-        return fail(err, errno, "cannot read %s: %m", path);
-    scoped_json *parsed = json_loads(buffer_text(&text), 0, NULL);
-    json_int_t version = json_integer_value(json_object_get(parsed, "version"));
-    if (version > CATALOG_VERSION)
-        return fail(err, ENOTSUP,
-                    "an image in %.600s was stored by a newer cubby; upgrade this one",
-                    store->path);
-    if (version < 1)
-        return damaged(store, path, err);
-    *entry = take(parsed);
-    return 0;
+    const struct document_format format = { CATALOG_VERSION, ENTRY_MAX, path };
+    int result = document_load(&format, store->fd, path, entry, err);
+    return result < 0 && err->reason == REASON_DAMAGED ? damaged(store, path, err) : result;
 }
 
 /* Whole or not at all, with any number of writers. `flags` are for renameat2(). */

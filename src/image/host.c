@@ -264,7 +264,7 @@ int host_image_open(struct image *image, const struct store *store, const struct
         return fail_context(err, "cannot prepare the host image");
     image->lease_fd = folder_open(cache_fd, name);
     if (image->lease_fd < 0 || flock(image->lease_fd, LOCK_SH) < 0)
-        return fail(err, errno, "cannot open the host image: %m");
+        return fail_as(err, REASON_FILE_ACCESS, errno, "cannot open the host image: %m");
     strings_adopt(&image->layers, xformat(CACHE "/%s/root", name));
     return 0;
 }

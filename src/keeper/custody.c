@@ -174,7 +174,7 @@ static void delete_rubbish(const struct store *store, const char *name, int dir_
         const struct backend *backend = backend_find(record.backend, &err);
         if (!backend || backend->destroy(&(struct box_spec){ store, &record, dir_fd }, &err) < 0)
             return;
-    } else if (err.code != ENOENT && err.code != EBADMSG) {
+    } else if (err.reason != REASON_NO_DOCUMENT && err.reason != REASON_DAMAGED) {
         return;
     }
     tree_remove(store->trash_fd, name, &err);

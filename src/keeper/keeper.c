@@ -124,7 +124,8 @@ static int fork_keeper(const struct box_spec *spec, const struct backend *backen
     if (pid != 0)
         return pid < 0 ? fail(err, errno, "cannot start the keeper: %m") : 0;
     environment_reduce_to_supervisor(backend);
-    fds[0] = fds[1] = fds[2] = open("/dev/null", O_RDWR | O_CLOEXEC);
+    fds[0] = fds[1] = open("/dev/null", O_RDWR | O_CLOEXEC);
+    fds[2] = fds[2] < 0 ? fds[0] : fds[2];
     if (fds[0] >= 0 && fd_arrange(fds, KEEPER_FDS) == 0)
         supervisor_run(&(struct supervision){ spec->store->path, spec->record->id, spec->record });
     _exit(0);
@@ -145,7 +146,7 @@ int keeper_start(const struct box_spec *spec, enum keeper_birth birth, struct bo
         return running;
     if (fd_pipe(&reader, &writer) < 0)
         return fail(err, errno, "cannot start the keeper: %m");
-    int fds[KEEPER_FDS] = { -1, -1, -1, [READY_FD] = writer, [RUNNING_FD] = running };
+    int fds[KEEPER_FDS] = { -1, -1, error_log_fd(), [READY_FD] = writer, [RUNNING_FD] = running };
     if ((birth == KEEPER_SPAWN ? spawn_keeper(spec->store->path, spec->record->id, &env, fds, err)
                                : fork_keeper(spec, backend, fds, err)) < 0)
         return error_result(err);
@@ -169,7 +170,7 @@ void keeper_sweep_later(const struct store *store)
 {
     scoped_strings env = { 0 };
     environment_for_sweeper(store, &env);
-    spawn_keeper(store->path, NULL, &env, (const int[]){ -1, -1, -1, -1, -1 },
+    spawn_keeper(store->path, NULL, &env, (const int[]){ -1, -1, error_log_fd(), -1, -1 },
                  &(struct error){ 0 });
 }
 

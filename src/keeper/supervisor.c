@@ -259,6 +259,13 @@ static void on_runaway(void *user, unsigned limit)
     finish(user, ENDING_NONE, "the sandbox kept growing past its limit");
 }
 
+/* A keeper's stderr is the debug log, or /dev/null. */
+static void log_errors_to_stderr(void)
+{
+    struct stat file;
+    error_log_to(fstat(STDERR_FILENO, &file) == 0 && S_ISREG(file.st_mode) ? STDERR_FILENO : -1);
+}
+
 static int start_worker(struct supervisor *self, struct error *err)
 {
     scoped_fd requests = socket_listen(self->spec.dir_fd, SOCKET_REQUESTS);
@@ -271,6 +278,7 @@ static int start_worker(struct supervisor *self, struct error *err)
         return fail(err, errno, "cannot start the keeper's worker: %m");
     if (self->worker == 0) {
         environment_reduce_to_worker();
+        log_errors_to_stderr();
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == supervisor &&
             listen(requests, SOMAXCONN) == 0 && /* Again, so that SO_PEERCRED names the worker. */
             fd_close_others((int[]){ requests, theirs }, 2) == 0)
@@ -394,6 +402,7 @@ static void clean_up(struct supervisor *self)
 void supervisor_detach(void)
 {
     setsid();
+    log_errors_to_stderr();
     umask(077);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);

@@ -46,7 +46,7 @@ static int fill(struct wire *wire, size_t limit, uint64_t since_ms, struct error
     ssize_t got = buffer_read(&wire->in, wire->fd, limit);
     if (got > 0 || (got < 0 && errno == EAGAIN))
         return 0;
-    return fail(err, ECONNRESET, "the sandbox stopped during the call");
+    return fail_as(err, REASON_DISCONNECTED, ECONNRESET, "the sandbox stopped during the call");
 }
 
 static void release_held(struct wire *wire)
@@ -61,7 +61,7 @@ static int explain_hangup(struct wire *wire, struct error *err)
     struct message last;
     if (wire_receive(wire, &last, err) < 0)
         return error_result(err);
-    return fail(err, ECONNRESET, "the sandbox stopped during the call");
+    return fail_as(err, REASON_DISCONNECTED, ECONNRESET, "the sandbox stopped during the call");
 }
 
 int wire_write(struct wire *wire, const void *data, size_t size, struct error *err)

@@ -139,14 +139,10 @@ void command_explain(const struct outcome *outcome, struct strings *sentences)
     if (outcome->limit && outcome->limit != LIMIT_TIME)
         strings_adopt(sentences,
                       xformat("The sandbox reached its %s limit.", limit_name(outcome->limit)));
-    for (size_t i = 0; i < outcome->blocked_count; i++) {
-        const char *reason = outcome->blocked[i].reason;
-        /* That remedy names tools which a profile does not have. */
-        const char *remedy = strstr(reason, "; to allow it");
+    for (size_t i = 0; i < outcome->blocked_count; i++)
         strings_adopt(sentences,
                       xformat("A connection to %s was blocked: %.*s.", outcome->blocked[i].host,
-                              (int)(remedy ? (size_t)(remedy - reason) : strlen(reason)), reason));
-    }
+                              outcome->blocked[i].cause_length, outcome->blocked[i].reason));
 }
 
 void command_note(struct call *call, const struct outcome *outcome)

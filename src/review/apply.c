@@ -171,7 +171,8 @@ int apply_undo(const struct store *store, const char *id, bool dry_run, struct c
                struct error *err)
 {
     scoped_fd dir_fd = store_lock(store, id, err);
-    if ((dir_fd < 0 && err->code != ENOENT) || undo_last(store, id, dry_run, reversal, err) < 0)
+    if ((dir_fd < 0 && err->reason != REASON_NO_SANDBOX) ||
+        undo_last(store, id, dry_run, reversal, err) < 0)
         return error_result(err);
     if (dir_fd < 0 || dry_run)
         return 0;

@@ -1,6 +1,7 @@
 #include "review/ledger.h"
 
 #include "base/file.h"
+#include "state/document.h"
 
 #define LEDGER_MAX GIB
 
@@ -16,33 +17,26 @@ json_t *ledger_files(const json_t *ledger)
 
 int ledger_check(const json_t *ledger, const char *what, struct error *err)
 {
-    json_int_t version = json_integer_value(json_object_get(ledger, "version"));
-    if (version > LEDGER_VERSION)
-        return fail(err, ENOTSUP, "%s was written by a newer cubby; upgrade this one", what);
-    if (version < 1 || !json_is_object(ledger_files(ledger)))
+    if (document_check(ledger, LEDGER_VERSION, what, err) < 0 && err->reason != REASON_DAMAGED)
+        return error_result(err);
+    if (!json_is_object(ledger_files(ledger)) || !json_object_get(ledger, "version"))
         return fail(err, EBADMSG, "%s is damaged; remove it from the state directory", what);
     return 0;
 }
 
 json_t *ledger_load(int dir_fd, const char *name, struct error *err)
 {
-    scoped_buffer text = { 0 };
-    if (file_read(dir_fd, name, LEDGER_MAX, &text) < 0) {
-        if (errno == ENOENT)
-            return ledger_new();
-        error_set(err, errno, "cannot read %s: %m", name);
-        return NULL;
-    }
-    scoped_json *ledger = json_loads(buffer_text(&text), 0, NULL);
+    scoped_json *ledger = NULL;
+    const struct document_format format = { LEDGER_VERSION, LEDGER_MAX, name };
+    if (document_load(&format, dir_fd, name, &ledger, err) < 0 && err->reason != REASON_DAMAGED)
+        return err->reason == REASON_NO_DOCUMENT ? ledger_new() : NULL;
     return ledger_check(ledger, name, err) < 0 ? NULL : take(ledger);
 }
 
-int ledger_save(const json_t *ledger, int dir_fd, const char *name, struct error *err)
+int ledger_save(json_t *ledger, int dir_fd, const char *name, struct error *err)
 {
-    scoped_free char *text = json_dumps(ledger, JSON_COMPACT);
-    if (file_replace(dir_fd, name, text, strlen(text), true) < 0)
-        return fail(err, errno, "cannot write %s: %m", name);
-    return 0;
+    return document_save(&(struct document_format){ LEDGER_VERSION, .what = name }, dir_fd, name,
+                         ledger, true, err);
 }
 
 json_t *ledger_put(json_t *ledger, const char *path, const char *before, const char *after)

@@ -16,7 +16,7 @@
 json_t *ledger_new(void);
 /* A new one if there is none. NULL on failure. */
 json_t *ledger_load(int dir_fd, const char *name, struct error *err);
-int ledger_save(const json_t *ledger, int dir_fd, const char *name, struct error *err);
+int ledger_save(json_t *ledger, int dir_fd, const char *name, struct error *err);
 /* For anything of review's that is stored. `what` names it in the message. */
 int ledger_check(const json_t *ledger, const char *what, struct error *err);
 

@@ -17,7 +17,8 @@ int sandbox_ask_running_keeper(const struct sandbox *sandbox, const struct buffe
 {
     int fd = keeper_connect(sandbox->dir_fd);
     if (fd < 0 && (errno == ENOENT || errno == ECONNREFUSED))
-        return fail(err, ECONNRESET, "sandbox '%s' is not running", sandbox->record.id);
+        return fail_as(err, REASON_DISCONNECTED, ECONNRESET, "sandbox '%s' is not running",
+                       sandbox->record.id);
     if (fd < 0)
         return fail(err, errno, "cannot reach sandbox '%s': %m", sandbox->record.id);
     wire_fini(wire);
@@ -44,12 +45,13 @@ static int start_on_use(struct sandbox *sandbox, const struct buffer *request, s
     if (sandbox_open_locked(sandbox->caller, sandbox->record.id, &locked, err) < 0)
         return error_result(err);
     if (!store_holds(sandbox->store, sandbox->record.id, sandbox->dir_fd))
-        return fail(err, ENOENT, "sandbox '%s' was destroyed during the call", sandbox->record.id);
+        return fail_as(err, REASON_NO_SANDBOX, ENOENT, "sandbox '%s' was destroyed during the call",
+                       sandbox->record.id);
     /* Somebody may have started it while we waited. Or a keeper is on its way in or out. */
     for (uint64_t deadline_ms = clock_now_ms() + locked.record.boot_timeout_ms;
          store_is_running(locked.dir_fd);) {
         int result = sandbox_ask_running_keeper(sandbox, request, wire, reply, err);
-        if (result != -ECONNRESET || clock_now_ms() > deadline_ms)
+        if (!failed_as(result, err, REASON_DISCONNECTED) || clock_now_ms() > deadline_ms)
             return result;
         store_await_stopped(locked.dir_fd, 20);
     }
@@ -72,7 +74,8 @@ int sandbox_ask_keeper(struct sandbox *sandbox, const struct buffer *request, st
     int result = sandbox_ask_running_keeper(sandbox, request, wire, reply, err);
     if (sandbox->caller->watching)
         return result;
-    for (int starts = 0; result == -ECONNRESET && starts < STARTS_MAX; starts++)
+    for (int starts = 0; failed_as(result, err, REASON_DISCONNECTED) && starts < STARTS_MAX;
+         starts++)
         result = start_on_use(sandbox, request, wire, reply, err);
     sandbox_report_losses(sandbox);
     return result;

@@ -167,16 +167,17 @@ static int publish(struct sandbox *sandbox, const char *draft, struct error *err
 {
     uint64_t max = sandbox->caller->context->settings->max_sandboxes;
     int result = store_publish(sandbox->store, draft, &sandbox->record, max, err);
-    if (result != -EEXIST && result != -EDQUOT)
+    if (result == 0 || !err->reason)
         return result;
     /* What is in the way may have expired with no keeper to see to it. */
     custody_retire_all_due(sandbox->store);
-    bool evicts = result == -EDQUOT && !store_is_spare(sandbox->dir_fd);
+    bool evicts = err->reason == REASON_TOO_MANY_SANDBOXES && !store_is_spare(sandbox->dir_fd);
     if (evicts)
         spare_evict_all(sandbox->caller, sandbox->store);
     do
         result = store_publish(sandbox->store, draft, &sandbox->record, max, err);
-    while (result == -EDQUOT && evicts && room_make(sandbox->caller, sandbox->store));
+    while (failed_as(result, err, REASON_TOO_MANY_SANDBOXES) && evicts &&
+           room_make(sandbox->caller, sandbox->store));
     return result;
 }
 
@@ -237,7 +238,7 @@ int sandbox_create(const struct caller *caller, const struct sandbox_options *op
                  discover_save(sandbox, err) >= 0;
     if (!saved || publish(sandbox, draft, err) < 0) {
         abandon_draft(sandbox, draft, saved);
-        if (err->code == EEXIST && is_hidden(sandbox))
+        if (err->reason == REASON_ID_TAKEN && is_hidden(sandbox))
             return store_deny_id(sandbox->record.id, err);
         return error_result(err);
     }

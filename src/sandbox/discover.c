@@ -138,7 +138,7 @@ static int adopt(const struct context *context, const struct backend *backend, c
         store_publish(store, draft, &record, UINT64_MAX, err) == 0)
         return unlinkat(fd, CUSTODY_BORROWED, 0), 0;
     tree_remove(store->trash_fd, draft, &(struct error){ 0 });
-    return err->code == EEXIST ? 0 : error_result(err);
+    return err->reason == REASON_ID_TAKEN ? 0 : error_result(err);
 }
 
 static const json_t *find_sighting(const json_t *sightings, const struct record *known)
@@ -174,7 +174,7 @@ static int refresh(const struct context *context, const char *id, const json_t *
         return 0;
     const json_t *json = find_sighting(sightings, &known);
     if (!json && backend->lookup(&(struct box_spec){ store, &known, fd }, &fetched, err) < 0) {
-        if (err->code != ENOENT)
+        if (err->reason != REASON_BOX_GONE)
             return error_result(err);
         scoped_free char *epitaph = xformat("is gone: %s", err->text);
         store_discard(store, id, epitaph, &ignored);

@@ -13,7 +13,7 @@
 #define SMALL_WRITE_BYTES (64 * KIB) /* It may go into the reserve, so that edits still work. */
 
 /* For a host that only the mode or the list stands in the way of. */
-static char *how_to_allow_host(const struct sandbox *sandbox, const char *host)
+static char *how_to_allow_host(const struct sandbox *sandbox, const char *host, bool *by_tool)
 {
     const struct context *context = sandbox->caller->context;
     const struct network_policy *policy = &sandbox->record.network;
@@ -28,6 +28,7 @@ static char *how_to_allow_host(const struct sandbox *sandbox, const char *host)
         return xstrdup("only the operator can allow it, with --max-network web");
     if (!patterns_cover(&ceiling, host))
         return xformat("only the operator can allow it, with --allow-host %s", host);
+    *by_tool = true;
     if (sandbox->record.one_off)
         return xstrdup("to allow it, run again with network \"web\"");
     if (offline && listed)
@@ -39,7 +40,7 @@ static char *how_to_allow_host(const struct sandbox *sandbox, const char *host)
 
 /* NULL if no setting would help. */
 static char *how_to_allow(const struct sandbox *sandbox, const struct endpoint *target,
-                          enum verdict verdict)
+                          enum verdict verdict, bool *by_tool)
 {
     struct network_policy online = sandbox->record.network;
     online.mode = NETWORK_WEB;
@@ -50,7 +51,7 @@ static char *how_to_allow(const struct sandbox *sandbox, const struct endpoint *
         return xstrdup("network \"web\" would reach it");
     case VERDICT_PUBLIC:
     case VERDICT_NOT_LISTED:
-        return how_to_allow_host(sandbox, target->host.text);
+        return how_to_allow_host(sandbox, target->host.text, by_tool);
     case VERDICT_PORT:
         return xstrdup("use an https:// URL, or ask the operator for --web-ports or network nat");
     case VERDICT_NOT_PUBLIC:
@@ -76,13 +77,14 @@ static void add_refusal(const struct sandbox *sandbox, const struct message *ref
                                                endpoint_text(&target, 0).text, why));
         return;
     }
-    scoped_free char *remedy = how_to_allow(sandbox, &target, verdict);
+    bool by_tool = false;
+    scoped_free char *remedy = how_to_allow(sandbox, &target, verdict, &by_tool);
+    char *reason = remedy ? xformat("%s; %s", why, remedy) : xstrdup(why);
     outcome->blocked =
         xrealloc(outcome->blocked, outcome->blocked_count + 1, sizeof *outcome->blocked);
     outcome->blocked[outcome->blocked_count++] =
-        (struct blocked_connection){ xstrdup(target.host.text),
-                                     remedy ? xformat("%s; %s", why, remedy) : xstrdup(why),
-                                     target.port };
+        (struct blocked_connection){ xstrdup(target.host.text), reason, target.port,
+                                     (int)strlen(by_tool ? why : reason) };
 }
 
 static void add_refusals(const struct sandbox *sandbox, const struct message *reply,

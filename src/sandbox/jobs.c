@@ -124,7 +124,7 @@ static int await_outcome(const struct sandbox *sandbox, struct wire *wire, const
     }
     if (result == 0)
         return outcome_read(outcome, sandbox, &reply, view, err);
-    if (result != -ECONNRESET)
+    if (!failed_as(result, err, REASON_DISCONNECTED))
         return result;
     outcome_of_lost_box(outcome, sandbox, clock_now_ms() - began_ms);
     return 0;

@@ -24,7 +24,8 @@ int sandbox_boot(struct sandbox *sandbox, struct error *err)
     struct box_spec spec = sandbox_spec(sandbox);
     bool fork = sandbox->used_at_once && backend->await && !context->settings->has_secrets;
     if (keeper_start(&spec, fork ? KEEPER_FORK : KEEPER_SPAWN, &sandbox->report, err) < 0)
-        return fail_context(err, "cannot start the sandbox");
+        return fail_as(err, REASON_START_FAILED, err->code, "cannot start the sandbox: %s",
+                       err->text);
     return 0;
 }
 
@@ -142,11 +143,8 @@ int sandbox_destroy(const struct caller *caller, const char *id, bool discard, s
             "changes. What it wrote is in %.500s/sandboxes/%s. To lose that, give --discard",
             id, sandbox.store->path, id);
     if ((!discard && sandbox.record.project && stop_unless_unapplied(&sandbox, err) < 0) ||
-        remove_sandbox(&sandbox, id, true, err) < 0) {
-        if (err->code == ENOENT) /* Whatever is missing, the sandbox is still there. */
-            err->code = ENOTSUP;
+        remove_sandbox(&sandbox, id, true, err) < 0)
         return error_result(err);
-    }
     if (!sandbox.record.temporary)
         fsync(sandbox.store->sandboxes_fd);
     return 0;

@@ -130,7 +130,7 @@ static int tell_keeper(const struct backend *backend, struct sandbox *sandbox, s
     message_begin(&request, KEEPER_NETWORK);
     policy_add_to_message(&sandbox->record.network, &request);
     int result = sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, err);
-    if (result != -ECONNRESET)
+    if (!failed_as(result, err, REASON_DISCONNECTED))
         return result;
     if (store_is_running(sandbox->dir_fd) && keeper_stop(sandbox->dir_fd, -1, err) < 0)
         return error_result(err);

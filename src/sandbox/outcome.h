@@ -20,7 +20,8 @@ struct outcome_stream {
 
 struct blocked_connection {
     char *host, *reason;
-    unsigned port; /* 0 for a name lookup. */
+    unsigned port;    /* 0 for a name lookup. */
+    int cause_length; /* Of `reason`, without a remedy that calls one of cubby's own tools. */
 };
 
 struct outcome {

@@ -32,9 +32,10 @@ static bool stop_if_unused(const struct sandbox *sandbox)
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
+    struct error err;
     message_begin(&request, KEEPER_STOP_IF_UNUSED);
-    int result = sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, &(struct error){ 0 });
-    return (result == 0 || result == -ECONNRESET) &&
+    int result = sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, &err);
+    return (result == 0 || err.reason == REASON_DISCONNECTED) &&
            store_await_stopped(sandbox->dir_fd, PATIENCE_MS);
 }
 
@@ -45,7 +46,7 @@ static bool evict(const struct caller *caller, const struct store *store, const 
     const struct caller watcher = { caller->context, caller->cancel_fd, .watching = true };
     scoped_sandbox victim = { &watcher, store, store_find(store, id, &err) };
     if (victim.dir_fd < 0)
-        return err.code == ENOENT;
+        return err.reason == REASON_NO_SANDBOX;
     bool evictable = record_load(&victim.record, victim.dir_fd, &err) == 0 &&
                      victim.record.one_off && record_is_for(&victim.record, caller->tenant) &&
                      store_await_lock(victim.dir_fd, PATIENCE_MS, caller->cancel_fd, &err) == 0;

@@ -77,9 +77,13 @@ static int load_record(struct sandbox *sandbox, const char *id, struct error *er
 {
     if (record_load(&sandbox->record, sandbox->dir_fd, err) == 0)
         return 0;
-    if (err->code == ENOENT && store_holds(sandbox->store, id, sandbox->dir_fd))
-        error_set(err, EBADMSG, "its record is missing; remove it with `cubby rm --discard`");
-    return fail_context(err, "cannot use sandbox '%s'", id);
+    if (err->reason != REASON_NO_DOCUMENT)
+        return fail_context(err, "cannot use sandbox '%s'", id);
+    if (!store_holds(sandbox->store, id, sandbox->dir_fd))
+        return store_deny_existence(id, err);
+    return fail_as(
+        err, REASON_DAMAGED, EBADMSG,
+        "cannot use sandbox '%s': its record is missing; remove it with `cubby rm --discard`", id);
 }
 
 /* The record of a sandbox that is to be destroyed may be damaged. It is then left zeroed. */
@@ -88,7 +92,7 @@ static int admit(struct sandbox *sandbox, const char *id, enum operation operati
 {
     record_fini(&sandbox->record);
     bool whole = load_record(sandbox, id, err) == 0;
-    if (!whole && (err->code != EBADMSG || operation != OPERATION_DESTROY))
+    if (!whole && (err->reason != REASON_DAMAGED || operation != OPERATION_DESTROY))
         return error_result(err);
     if (!gate_shows(sandbox->caller, &sandbox->record))
         return store_deny_existence(id, err);
@@ -113,7 +117,9 @@ static int lock_and_admit(struct sandbox *sandbox, const char *id, enum operatio
     flock(sandbox->dir_fd, LOCK_UN);
     keeper_sweep_later(sandbox->store); /* It had no keeper to delete it. */
     scoped_fd successor = store_find_visible(sandbox->store, id, caller->tenant, err);
-    return successor < 0 ? successor : fail(err, ENOENT, "sandbox '%s' has just expired", id);
+    return successor < 0
+               ? successor
+               : fail_as(err, REASON_NO_SANDBOX, ENOENT, "sandbox '%s' has just expired", id);
 }
 
 int sandbox_open_for(const struct caller *caller, const char *id, enum operation operation,

@@ -69,8 +69,8 @@ enum operation {
     OPERATION_DESTROY,
 };
 
-/* Finds a sandbox and passes the gate. It does not start it; its first use does. ENOENT means only
- * that there is none. With `lock`, it holds the sandbox's lock until sandbox_fini(). */
+/* Finds a sandbox and passes the gate. It does not start it; its first use does. REASON_NO_SANDBOX
+ * if there is none. With `lock`, it holds the sandbox's lock until sandbox_fini(). */
 int sandbox_open_for(const struct caller *caller, const char *id, enum operation operation,
                      bool lock, struct sandbox *sandbox, struct error *err);
 /* Both are for OPERATION_USE. */
@@ -112,7 +112,7 @@ int sandbox_restart(const struct caller *caller, const char *id, struct sandbox 
                     struct error *err);
 int sandbox_reset(const struct caller *caller, const char *id, struct sandbox *sandbox,
                   struct error *err);
-/* `discard` allows it although a project has changes that were not applied. ENOENT if none. */
+/* `discard` allows it although a project has changes that were not applied. */
 int sandbox_destroy(const struct caller *caller, const char *id, bool discard, struct error *err);
 /* Ends a one-off whose command is over. True if it is gone; otherwise `notes` say why not. */
 bool sandbox_end_one_off(struct sandbox *sandbox, struct strings *notes);
@@ -148,7 +148,8 @@ int sandbox_ask_keeper(struct sandbox *sandbox, const struct buffer *request, st
                        struct message *reply, struct error *err);
 /* Starts the box, unless it is running. */
 int sandbox_start(struct sandbox *sandbox, struct error *err);
-/* Like sandbox_ask_keeper(), without starting anything: ECONNRESET if no keeper answers. */
+/* Like sandbox_ask_keeper(), without starting anything: REASON_DISCONNECTED if no keeper answers.
+ */
 int sandbox_ask_running_keeper(const struct sandbox *sandbox, const struct buffer *request,
                                struct wire *wire, struct message *reply, struct error *err);
 /* Opens a channel to the guest and sends `request` on it. `dial` is a KEEPER_DIAL, or NULL. */
@@ -156,5 +157,5 @@ int sandbox_ask_guest(struct sandbox *sandbox, const struct buffer *dial,
                       const struct buffer *request, struct wire *wire, struct error *err);
 /* Gives the caller a notice of each loss that it has not heard of. Asking a keeper does this. */
 void sandbox_report_losses(const struct sandbox *sandbox);
-/* After an ECONNRESET: why the box stopped. */
+/* After REASON_DISCONNECTED: why the box stopped. */
 struct stop_note sandbox_why_stopped(const struct sandbox *sandbox);

@@ -2,6 +2,7 @@ host_sources += files(
   'audit.c',
   'audit_calls.c',
   'credentials.c',
+  'document.c',
   'groups/container.c',
   'groups/desktop.c',
   'groups/fly.c',

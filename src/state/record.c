@@ -1,6 +1,7 @@
 #include "state/record.h"
 
 #include "base/file.h"
+#include "state/document.h"
 
 #define RECORD_FILE "record.json"
 #define RECORD_MAX (64 * MIB)
@@ -16,6 +17,8 @@ enum member_type {
     MEMBER_OPTIONAL_LIST,
     MEMBER_OPTIONAL_OBJECT
 };
+
+static const struct document_format format = { RECORD_VERSION, RECORD_MAX, "its record" };
 
 #define AT(member) offsetof(struct record, member)
 
@@ -167,13 +170,9 @@ static void infer_maker(struct record *record)
 
 int record_from_json(struct record *record, const json_t *json, struct error *err)
 {
-    json_int_t version = json_integer_value(json_object_get(json, "version"));
-    if (version > RECORD_VERSION)
-        return fail(err, ENOTSUP,
-                    "it was made by a newer cubby (record version %lld; this one reads %d). "
-                    "Upgrade cubby to use it",
-                    (long long)version, RECORD_VERSION);
-    const char *bad = version < 1 ? "version" : NULL;
+    if (document_check(json, RECORD_VERSION, format.what, err) < 0 && err->reason != REASON_DAMAGED)
+        return error_result(err);
+    const char *bad = json_integer_value(json_object_get(json, "version")) < 1 ? "version" : NULL;
     for (size_t i = 0; i < COUNT_OF(members) && !bad; i++)
         if (!load_member(&members[i], json_object_get(json, members[i].key),
                          (char *)record + members[i].offset))
@@ -192,16 +191,17 @@ int record_from_json(struct record *record, const json_t *json, struct error *er
     if (!bad)
         return 0;
     record_fini(record);
-    return fail(err, EBADMSG,
-                "its " RECORD_FILE " is damaged at '%s'; remove it with `cubby rm --discard`", bad);
+    return fail_as(err, REASON_DAMAGED, EBADMSG,
+                   "its " RECORD_FILE " is damaged at '%s'; remove it with `cubby rm --discard`",
+                   bad);
 }
 
 int record_load(struct record *record, int dir_fd, struct error *err)
 {
-    scoped_buffer text = { 0 };
-    if (file_read(dir_fd, RECORD_FILE, RECORD_MAX, &text) < 0)
-        return fail(err, errno, "cannot read its record: %m");
-    scoped_json *json = json_loadb(text.data, text.length, 0, NULL);
+    scoped_json *json = NULL;
+    if (document_load(&format, dir_fd, RECORD_FILE, &json, err) < 0 &&
+        err->reason != REASON_DAMAGED)
+        return error_result(err);
     return record_from_json(record, json, err);
 }
 
@@ -230,10 +230,7 @@ json_t *record_to_shared_json(const struct record *record)
 int record_save(const struct record *record, int dir_fd, struct error *err)
 {
     scoped_json *json = record_to_json(record);
-    scoped_free char *text = json_dumps(json, JSON_INDENT(1));
-    if (file_replace(dir_fd, RECORD_FILE, text, strlen(text), !record->temporary) < 0)
-        return fail(err, errno, "cannot write the sandbox's record: %m");
-    return 0;
+    return document_save(&format, dir_fd, RECORD_FILE, json, !record->temporary, err);
 }
 
 bool record_is_for(const struct record *record, const char *tenant)

@@ -17,6 +17,7 @@
 
 struct settings {
     char *state_dir, *transfer_dir;
+    char *debug_log;
     char *audit_log; /* NULL when off. */
     bool audit_commands;
     char *backend, *image;

@@ -107,6 +107,9 @@ static const struct setting settings_core[] = {
     { "audit-log", SETTING_PATH, AT(audit_log), .placeholder = "FILE",
       .choices = (const char *const[]){ "off", NULL },
       .default_note = "audit.jsonl in the state directory", .help = "The audit log, or off." },
+    { "debug-log", SETTING_PATH, AT(debug_log), .placeholder = "FILE",
+      .help = "Append every error to this file, also those that cubby recovers from and those of "
+              "the keepers that this process starts. They can name paths and hosts." },
     { "audit-commands", SETTING_SWITCH, AT(audit_commands), .initial = "off",
       .help = "Log commands and code in full, not only their hashes." },
     { "env", SETTING_TEXT, AT(env), .placeholder = "NAME[=VALUE]", .separators = "\n",
@@ -180,6 +183,7 @@ void settings_private_paths(const struct settings *settings, struct strings *mas
         settings->state_dir,
         config,
         settings->audit_log,
+        settings->debug_log,
         getenv("XDG_RUNTIME_DIR"),
         "/run/user",
         "/dev",

@@ -64,12 +64,14 @@ static char *tenant_of(const struct store *store, const char *id)
 
 int store_deny_existence(const char *id, struct error *err)
 {
-    return fail(err, ENOENT, "there is no sandbox '%s'; list the sandboxes, or create it", id);
+    return fail_as(err, REASON_NO_SANDBOX, ENOENT,
+                   "there is no sandbox '%s'; list the sandboxes, or create it", id);
 }
 
 int store_deny_id(const char *id, struct error *err)
 {
-    return fail(err, EEXIST, "the id '%s' is not available; choose another, or leave it out", id);
+    return fail_as(err, REASON_ID_TAKEN, EEXIST,
+                   "the id '%s' is not available; choose another, or leave it out", id);
 }
 
 static int explain_absence(const struct store *store, const char *id, const char *tenant,
@@ -80,8 +82,8 @@ static int explain_absence(const struct store *store, const char *id, const char
     if (file_read(store->fd, path, KIB, &file) == 0) {
         char *owner = buffer_text(&file), *epitaph = strsep(&owner, "\n");
         if (!tenant || (owner && text_equal(owner, tenant)))
-            return fail(err, ENOENT, "sandbox '%s' %s. Its files are gone; create a new one", id,
-                        epitaph);
+            return fail_as(err, REASON_NO_SANDBOX, ENOENT,
+                           "sandbox '%s' %s. Its files are gone; create a new one", id, epitaph);
     }
     return store_deny_existence(id, err);
 }
@@ -213,15 +215,15 @@ int store_publish(const struct store *store, const char *draft, const struct rec
         scoped_fd visible = store_find_visible(store, record->id, record->tenant, err);
         if (visible < 0)
             return store_deny_id(record->id, err);
-        return fail(err, EEXIST, "sandbox '%s' exists; use it, destroy it, or choose another id",
-                    record->id);
+        return fail_as(err, REASON_ID_TAKEN, EEXIST,
+                       "sandbox '%s' exists; use it, destroy it, or choose another id", record->id);
     }
     size_t count = ids.count < max ? ids.count : count_owned(store, &ids, record->tenant);
     if (count >= max)
-        return fail(err, EDQUOT,
-                    "there are %zu sandboxes, the most allowed (--max-sandboxes); "
-                    "destroy one",
-                    count);
+        return fail_as(err, REASON_TOO_MANY_SANDBOXES, EDQUOT,
+                       "there are %zu sandboxes, the most allowed (--max-sandboxes); "
+                       "destroy one",
+                       count);
     if (renameat(store->trash_fd, draft, all, record->id) < 0)
         return fail(err, errno, "cannot add the sandbox: %m");
     flock(all, LOCK_UN);

@@ -28,7 +28,7 @@ void store_fini(struct store *store);
 /* Opens one of the store's own folders, such as "images", creating it if need be. */
 int store_folder(const struct store *store, const char *name, struct error *err);
 
-/* A sandbox's folder. ENOENT says whether it expired, and when. */
+/* A sandbox's folder. REASON_NO_SANDBOX says whether it expired, and when. */
 int store_find(const struct store *store, const char *id, struct error *err);
 /* The same, holding the sandbox's lock until the descriptor is closed. */
 int store_lock(const struct store *store, const char *id, struct error *err);
@@ -50,8 +50,8 @@ bool store_holds(const struct store *store, const char *id, int dir_fd);
 
 /* A new, locked folder in the trash, in which to build something. The caller frees `*name`. */
 int store_draft(const struct store *store, char **name, struct error *err);
-/* Makes a draft the sandbox `record->id`: EEXIST if there is one, EDQUOT if its tenant has `max`.
- * Those with no tenant are counted together. */
+/* Makes a draft the sandbox `record->id`: REASON_ID_TAKEN if there is one, and
+ * REASON_TOO_MANY_SANDBOXES if its tenant has `max`. Those with no tenant are counted together. */
 int store_publish(const struct store *store, const char *draft, const struct record *record,
                   uint64_t max, struct error *err);
 /* Moves a locked sandbox to the trash. `epitaph`, if any, is what later users of the id are told.

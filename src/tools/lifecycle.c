@@ -94,7 +94,7 @@ static int destroy_sandbox(struct call *call, struct error *err)
     int result = sandbox_destroy(call->caller, arg_text(call->args, "sandbox_id"),
                                  arg_flag(call->args, "discard"), err);
     json_put(call->result, "destroyed", json_boolean(result == 0));
-    return result == -ENOENT ? 0 : result;
+    return failed_as(result, err, REASON_NO_SANDBOX) ? 0 : result;
 }
 
 static int start_again(struct call *call,

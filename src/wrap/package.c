@@ -10,6 +10,7 @@
 #include "egress/policy.h"
 #include "sandbox/jobs.h"
 #include "state/audit_calls.h"
+#include "state/document.h"
 #include "wrap/denials.h"
 #include "wrap/paths.h"
 #include "wrap/say.h"
@@ -32,6 +33,8 @@ static const struct ecosystem {
 
 /* Behind a proxy that inspects TLS, nothing installs without these. They name public files. */
 static const char *const trust_variables[] = { "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE" };
+
+static const struct document_format pin_format = { PIN_VERSION, MIB, "the package's pin" };
 
 struct package {
     struct wrap_server *server;
@@ -242,10 +245,9 @@ static json_t *install(const struct package *package, struct error *err)
     scoped_json *pin = run_installer(package, files, err);
     scoped_json *entry = wrap_server_event(server, "install");
     wrap_server_close(server);
-    scoped_free char *text = json_dumps(pin, JSON_INDENT(1));
     /* The files must reach the disk before the pin that names them. */
     if (pin && (syncfs(files_fd) < 0 ||
-                file_replace(package->dir_fd, PIN_FILE, text, strlen(text), true) < 0)) {
+                document_save(&pin_format, package->dir_fd, PIN_FILE, pin, true, err) < 0)) {
         error_set(err, errno, "cannot save the package: %m");
         json_decref(take(pin));
     }
@@ -261,17 +263,15 @@ static json_t *install(const struct package *package, struct error *err)
 /* Leaves `*pin` NULL if there is none that can be used. */
 static int load_pin(const struct package *package, json_t **pin, struct error *err)
 {
-    scoped_buffer text = { 0 };
-    if (file_read(package->dir_fd, PIN_FILE, MIB, &text) < 0)
-        return errno == ENOENT ? 0 : fail(err, errno, "cannot read the package's pin: %m");
-    scoped_json *found = json_loads(buffer_text(&text), 0, NULL);
+    scoped_json *found = NULL;
+    if (document_load(&pin_format, package->dir_fd, PIN_FILE, &found, err) < 0 &&
+        err->reason != REASON_DAMAGED)
+        return err->reason == REASON_NO_DOCUMENT ? 0 : error_result(err);
     const char *files = json_member_text(found, "files");
-    json_int_t version = json_integer_value(json_object_get(found, "version"));
-    if (version > PIN_VERSION)
-        return fail(err, ENOTSUP, "the package was installed by a newer cubby; upgrade this one");
-    if (version < 1 || !files || !path_is_name(files) || !json_member_text(found, "command") ||
+    if (!files || !path_is_name(files) || !json_member_text(found, "command") ||
         !json_member_text(found, "pinned"))
-        return fail(err, EBADMSG, "the package's " PIN_FILE " is damaged; run with --update");
+        return fail_as(err, REASON_DAMAGED, EBADMSG,
+                       "the package's " PIN_FILE " is damaged; run with --update");
     *pin = take(found);
     return 0;
 }
@@ -324,7 +324,7 @@ int package_prepare(struct wrap_server *server, const struct launcher *launcher,
     if ((package.dir_fd = folder_make(store->fd, package.folder, 0700)) < 0 ||
         TEMP_FAILURE_RETRY(flock(package.dir_fd, LOCK_EX)) < 0)
         return fail(err, errno, "cannot open %.400s/%s: %m", store->path, package.folder);
-    if (load_pin(&package, &pin, err) < 0 && !(update && err->code == EBADMSG))
+    if (load_pin(&package, &pin, err) < 0 && !(update && err->reason == REASON_DAMAGED))
         return error_result(err);
     if (pin && !update)
         return use_pin(&package, pin, err);

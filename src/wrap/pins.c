@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "state/document.h"
 #include "wrap/client.h"
 #include "wrap/paths.h"
 #include "wrap/say.h"
@@ -27,14 +28,10 @@ json_t *pins_load(const struct wrap_policy *policy, struct error *err)
         return NULL;
     }
     scoped_json *file = json_loadb(buffer_text(&text), text.length, JSON_ALLOW_NUL, NULL);
-    json_int_t version = json_integer_value(json_object_get(file, "version"));
     json_t *pins = json_object_get(file, "tools");
-    if (version == PINS_VERSION && json_is_object(pins))
+    if (document_check(file, PINS_VERSION, path, err) == 0 && json_is_object(pins))
         return json_incref(pins);
-    if (version > PINS_VERSION)
-        error_set(err, ENOTSUP, "%.600s has version %lld, and this cubby reads %d; upgrade it",
-                  path, (long long)version, PINS_VERSION);
-    else
+    if (json_integer_value(json_object_get(file, "version")) <= PINS_VERSION)
         error_set(err, EBADMSG,
                   "%.600s is damaged; remove it, and pin the tools again with --accept", path);
     return NULL;

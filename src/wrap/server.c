@@ -313,7 +313,7 @@ void wrap_server_close(struct wrap_server *server)
     struct error err;
     if (server->sandbox.dir_fd >= 0 &&
         sandbox_destroy(&server->caller, server->sandbox.record.id, true, &err) < 0 &&
-        err.code != ENOENT)
+        err.reason != REASON_NO_SANDBOX)
         wrap_say("the sandbox could not be removed: %s", err.text);
     sandbox_fini(&server->sandbox);
     strings_fini(&server->shown);

@@ -191,7 +191,7 @@ static int receive(struct wrap_session *session, struct error *err)
     struct message message;
     int result = wire_receive(&session->wire, &message, err);
     if (result < 0)
-        return result == -ECONNRESET ? finish(session, NULL, err) : result;
+        return failed_as(result, err, REASON_DISCONNECTED) ? finish(session, NULL, err) : result;
     if (message.type == JOB_INPUT_TAKEN) {
         session->unacknowledged -=
             MIN(session->unacknowledged, message_number(&message, FIELD_SIZE));

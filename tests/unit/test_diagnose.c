@@ -3,16 +3,17 @@
 #include "backend/native/diagnose.h"
 #include "base/file.h"
 
-#define AT_CLONE "cannot make a user namespace: %m"
-#define AT_NETWORK "cannot make a network namespace: %m"
-#define AT_PROC "cannot mount proc on proc: %m"
+#define AT_CLONE REASON_USER_NAMESPACE
+#define AT_NETWORK REASON_NETWORK_NAMESPACE
+#define AT_PROC REASON_MOUNT_PROC
 #define GENERAL "`cubby doctor` checks"
 
-static struct error advice(struct host_facts host, int code, const char *step, const char *program)
+static struct error advice(struct host_facts host, int code, enum reason step, const char *program)
 {
     struct error err;
     host.kernel = host.kernel ? host.kernel : 601;
-    error_set(&err, code, step, 0);
+    error_set(&err, code, "a step failed: %m");
+    err.reason = step;
     diagnose_failure(&host, program, &err);
     assert_int_equal(err.code, code);
     return err;
@@ -29,13 +30,14 @@ TEST(each_host_gets_its_own_fix)
     static const struct {
         struct host_facts host;
         int code;
-        const char *step, *wanted;
+        enum reason step;
+        const char *wanted;
     } cases[] = {
         { { .wsl1 = true, .kernel = 404 }, EINVAL, AT_CLONE, "wsl --set-version" },
         { { .kernel = 510 }, ENOSYS, AT_PROC, "Linux 5.14 or later" },
         { { .no_userns_allowed = true }, ENOSPC, AT_CLONE, "user.max_user_namespaces=" },
         { { 0 }, ENOSPC, AT_NETWORK, "too many namespaces" },
-        { { 0 }, ENOSPC, "cannot make the sandbox's folders: %m", GENERAL },
+        { { 0 }, ENOSPC, REASON_NONE, GENERAL },
         { { .userns_switched_off = true }, EPERM, AT_CLONE, "unprivileged_userns_clone=1" },
         { { .in_chroot = true }, EPERM, AT_CLONE, "inside a chroot" },
         { { .filtered = true }, EPERM, AT_CLONE, "system call filter" },
@@ -44,8 +46,8 @@ TEST(each_host_gets_its_own_fix)
         { { .apparmor_restricts = true }, EPERM, AT_NETWORK, "profile cubby \"/bin/cubby\"" },
         { { .apparmor_restricts = true }, EACCES, AT_CLONE, "profile cubby \"/bin/cubby\"" },
         { { .apparmor_restricts = true, .root = true }, EPERM, AT_NETWORK, GENERAL },
-        { { .apparmor_restricts = true }, EACCES, "cannot run /bin/cubby-guest: %m", GENERAL },
-        { { 0 }, ENODEV, "cannot mount the overlay root: %m", "modprobe overlay" },
+        { { .apparmor_restricts = true }, EACCES, REASON_FILE_ACCESS, GENERAL },
+        { { 0 }, ENODEV, REASON_NONE, "modprobe overlay" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_says(advice(cases[i].host, cases[i].code, cases[i].step, "/bin/cubby"),
@@ -61,9 +63,9 @@ TEST(a_container_is_asked_only_for_what_is_in_the_way)
                 "`--security-opt seccomp=unconfined --security-opt systempaths=unconfined`");
     assert_says(advice(host, EPERM, AT_PROC, ""), "`--security-opt systempaths=unconfined`");
     host.container = CONTAINER_PODMAN;
-    assert_says(advice(host, EPERM, "cannot set the host name: %m", ""), "seccomp=unconfined");
+    assert_says(advice(host, EPERM, REASON_HOST_NAME, ""), "seccomp=unconfined");
     host.apparmor_confines = true;
-    assert_says(advice(host, EACCES, "cannot make the mounts private: %m", ""),
+    assert_says(advice(host, EACCES, REASON_NONE, ""),
                 "`--security-opt apparmor=unconfined --security-opt 'unmask=/proc/*'`");
     host.container = CONTAINER_KUBERNETES;
     assert_says(advice(host, EPERM, AT_PROC, ""), "procMount=Unmasked");

@@ -168,7 +168,8 @@ int labels_lookup(const struct box_spec *spec, json_t **record, struct error *er
         return error_result(err);
     json_t *found = json_object_get(json_object_iter_value(json_object_iter(newest)), "record");
     if (!found && (site.made || site.adopted))
-        return fail(err, ENOENT, "its container was removed from %s", spec->record->backend);
+        return fail_as(err, REASON_BOX_GONE, ENOENT, "its container was removed from %s",
+                       spec->record->backend);
     if (found && !localise(found, site.plan.options, site.plan.address))
         return fail(err, EPERM, "the record that %s has was given other --container-* settings",
                     spec->record->backend);

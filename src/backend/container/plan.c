@@ -9,6 +9,7 @@
 #include "base/capability.h"
 #include "base/random.h"
 #include "image/reference.h"
+#include "state/document.h"
 
 #define GENERATION_LENGTH 10
 #define KEY_LENGTH 16
@@ -38,10 +39,8 @@ static bool is_sound(const struct record *record, const struct plan *plan)
 int plan_read(const struct record *record, struct plan *plan, struct error *err)
 {
     const json_t *box = record->box;
-    json_int_t version = json_integer_value(json_object_get(box, "version"));
-    if (version > PLAN_VERSION)
-        return fail(err, ENOTSUP,
-                    "its container was made by a newer cubby. Upgrade cubby to use it");
+    if (document_check(box, PLAN_VERSION, "its container", err) < 0)
+        return error_result(err);
     *plan = (struct plan){ .scope = json_member_text(box, "scope"),
                            .key = json_member_text(box, "key"),
                            .generation = json_member_text(box, "generation"),
@@ -51,7 +50,7 @@ int plan_read(const struct record *record, struct plan *plan, struct error *err)
                            .options = json_object_get(box, "options"),
                            .address = json_object_get(box, "address") };
     plan->read_only = json_is_true(json_object_get(plan->options, "read_only"));
-    if (version < 1 || !is_sound(record, plan))
+    if (!is_sound(record, plan))
         return fail(err, EBADMSG, "the record of its container is damaged");
     snprintf(plan->container, sizeof plan->container, "cubby-%s-%s", record->id, plan->generation);
     return 0;

@@ -2,26 +2,19 @@
 
 #include "backend/container/labels.h"
 #include "base/file.h"
+#include "state/document.h"
 
 #define SITE_FILE "container.json"
-#define SITE_VERSION 1
-#define SITE_MAX (4 * MIB)
+
+static const struct document_format format = { 1, 4 * MIB, "its " SITE_FILE };
 
 static int load(struct site *site, struct error *err)
 {
-    scoped_buffer text = { 0 };
-    if (file_read(site->dir_fd, SITE_FILE, SITE_MAX, &text) < 0) {
-        site->adopted = true;
-        return errno == ENOENT ? 0 : fail(err, errno, "cannot read its " SITE_FILE ": %m");
-    }
-    scoped_json *json = json_loadb(text.data, text.length, 0, NULL);
-    json_int_t version = json_integer_value(json_object_get(json, "version"));
-    if (version > SITE_VERSION)
-        return fail(err, ENOTSUP,
-                    "its " SITE_FILE " is from a newer cubby. Upgrade cubby to use it");
-    if (version < 1) { /* Cut short by a crash. The labels still tell what is ours. */
-        site->adopted = true;
-        return 0;
+    scoped_json *json = NULL;
+    if (document_load(&format, site->dir_fd, SITE_FILE, &json, err) < 0) {
+        site->adopted =
+            true; /* Missing, or cut short by a crash. The labels still tell what is ours. */
+        return err->reason ? 0 : error_result(err);
     }
     json_names_value(json_object_get(json, "containers"), &site->containers);
     json_names_value(json_object_get(json, "snapshots"), &site->snapshots);
@@ -63,14 +56,10 @@ int site_save(struct site *site, struct error *err)
     add_new(&site->snapshots, record->snapshot);
     for (size_t i = 0; i < record->checkpoint_snapshots.count; i++)
         add_new(&site->snapshots, record->checkpoint_snapshots.items[i]);
-    scoped_json *json =
-        json_pack("{s:i,s:o,s:o,s:o*,s:b}", "version", SITE_VERSION, "containers",
-                  json_names(&site->containers), "snapshots", json_names(&site->snapshots), "made",
-                  json_name(site->made), "adopted", site->adopted);
-    scoped_free char *text = json_dumps(json, JSON_INDENT(1));
-    if (file_replace(site->dir_fd, SITE_FILE, text, strlen(text), !record->temporary) < 0)
-        return fail(err, errno, "cannot write the sandbox's " SITE_FILE ": %m");
-    return 0;
+    scoped_json *json = json_pack("{s:o,s:o,s:o*,s:b}", "containers", json_names(&site->containers),
+                                  "snapshots", json_names(&site->snapshots), "made",
+                                  json_name(site->made), "adopted", site->adopted);
+    return document_save(&format, site->dir_fd, SITE_FILE, json, !record->temporary, err);
 }
 
 bool site_names_snapshot(const struct site *site, const char *snapshot)

@@ -1,6 +1,7 @@
 #include "backend/fly/site.h"
 
 #include "base/clock.h"
+#include "state/document.h"
 
 #define BOX_VERSION 1
 
@@ -28,8 +29,8 @@ json_t *fly_site_describe(const struct settings *settings, struct error *err)
 
 int fly_site_open(struct fly_site *site, const json_t *box, uint64_t patience_ms, struct error *err)
 {
-    if (json_integer_value(json_object_get(box, "version")) > BOX_VERSION)
-        return fail(err, ENOTSUP, "the Machine was made by a newer cubby; upgrade to use it");
+    if (document_check(box, BOX_VERSION, "the Machine", err) < 0 && err->reason != REASON_DAMAGED)
+        return error_result(err);
     *site = (struct fly_site){ .api = json_member_text(box, "api"),
                                .app = json_member_text(box, "app"),
                                .token_file = json_member_text(box, "token_file"),

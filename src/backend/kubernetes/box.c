@@ -128,8 +128,8 @@ static int check_again(struct pod_box *self, struct error *err)
     scoped_sighting sighting = { 0 };
     error_set(err, ENOTSUP, "kubectl exec failed");
     program_explain(&self->stream, err);
-    if (strstr(err->text, "is forbidden"))
-        return error_result(err);
+    if (strstr(err->text, "is forbidden")) /* kubectl's words. */
+        return fail_as(err, REASON_EXEC_FAILED, ENOTSUP, "%s", err->text);
     if (sighting_take(self->spec->record, &sighting, err) < 0 || !judge(self, &sighting))
         return fail(err, EAGAIN, "the cluster cannot yet say what became of the sandbox's pod");
     if (!self->lost.code)
@@ -159,7 +159,7 @@ void pod_box_explain(struct box *box, struct error *err)
         error_set(&self->lost, ENOTSUP, "%s", follower_verdict(self->follower));
     if (self->lost.code)
         *err = self->lost;
-    else if (!text_starts(err->text, "kubectl"))
+    else if (err->reason != REASON_EXEC_FAILED)
         program_explain(&self->stream, err);
 }
 

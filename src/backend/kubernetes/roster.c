@@ -72,12 +72,10 @@ int roster_lookup(const struct box_spec *spec, json_t **record, struct error *er
     if (sighting_take(spec->record, &sighting, err) < 0)
         return error_result(err);
     if (!sighting.anchor)
-        return fail(err, ENOENT, "it expired, or was destroyed from elsewhere");
+        return fail_as(err, REASON_BOX_GONE, ENOENT, "it expired, or was destroyed from elsewhere");
     scoped_json *found = describe(site_of(spec->record), sighting.anchor, sighting.pod);
-    if (is_over(found, sighting.anchor, sighting.pod, had_pod(spec, sighting.anchor), err)) {
-        err->code = ENOENT;
-        return error_result(err);
-    }
+    if (is_over(found, sighting.anchor, sighting.pod, had_pod(spec, sighting.anchor), err))
+        return fail_as(err, REASON_BOX_GONE, ENOENT, "%s", err->text);
     *record = take(found);
     return 0;
 }

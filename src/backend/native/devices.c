@@ -26,7 +26,9 @@ static int mount_inside(int dir_fd, const char *name, const char *type, const ch
     scoped_fd target_fd = folder_open(dir_fd, name);
     int fd =
         target_fd < 0 ? -1 : mount_new(target_fd, type, options, attributes | MOUNT_ATTR_NOSUID);
-    return fd < 0 ? fail(err, errno, "cannot mount %s on %s: %m", type, name) : fd;
+    return fd < 0 ? fail_as(err, text_equal(type, "proc") ? REASON_MOUNT_PROC : REASON_NONE, errno,
+                            "cannot mount %s on %s: %m", type, name)
+                  : fd;
 }
 
 static int bind_device(const char *device, int dir_fd, const char *name)

@@ -129,8 +129,8 @@ static bool explain_refusal(const struct host_facts *host, bool at_clone, const 
                             struct error *err)
 {
     /* Docker's filter refuses the namespace. Podman's allows it, and refuses the host name. */
-    bool filter_refused = host->filtered && (at_clone || strstr(err->text, "the host name"));
-    bool mask_refused = host->proc_masked && strstr(err->text, "cannot mount proc");
+    bool filter_refused = host->filtered && (at_clone || err->reason == REASON_HOST_NAME);
+    bool mask_refused = host->proc_masked && err->reason == REASON_MOUNT_PROC;
     if (at_clone && host->userns_switched_off && !host->root)
         error_append(err, ". User namespaces are turned off for ordinary users; as root, run "
                           "`sysctl -w kernel.unprivileged_userns_clone=1`");
@@ -159,10 +159,8 @@ static bool explain_refusal(const struct host_facts *host, bool at_clone, const 
 void diagnose_failure(const struct host_facts *host, const char *program, struct error *err)
 {
     /* A file that cannot be opened or run is a matter of its own permissions. */
-    bool refused =
-        err->code == EPERM || (err->code == EACCES && !text_starts(err->text, "cannot open") &&
-                               !text_starts(err->text, "cannot run"));
-    bool at_clone = strstr(err->text, "cannot make a user namespace");
+    bool refused = err->code == EPERM || (err->code == EACCES && err->reason != REASON_FILE_ACCESS);
+    bool at_clone = err->reason == REASON_USER_NAMESPACE;
     if (host->wsl1)
         error_append(err, ". This is WSL 1, which has no namespaces; in Windows, run "
                           "`wsl --set-version DISTRIBUTION 2`");
@@ -172,7 +170,7 @@ void diagnose_failure(const struct host_facts *host, const char *program, struct
     else if (at_clone && host->no_userns_allowed)
         error_append(err, ". User namespaces are turned off; as root, run "
                           "`sysctl -w user.max_user_namespaces=15000`");
-    else if (err->code == ENOSPC && strstr(err->text, " namespace: "))
+    else if (err->code == ENOSPC && (at_clone || err->reason == REASON_NETWORK_NAMESPACE))
         error_append(err, ". There are too many namespaces; destroy sandboxes, or raise the "
                           "user.max_*_namespaces sysctls");
     else if (err->code == ENODEV)

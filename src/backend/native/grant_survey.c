@@ -6,6 +6,7 @@
 #include "backend/native/survey.h"
 #include "base/file.h"
 #include "state/credentials.h"
+#include "state/document.h"
 #include "state/project.h"
 
 #define LEVELS 3 /* Enough for ~/.config/gh and ~/code/app/.env. */
@@ -15,7 +16,8 @@
 #define EFFORT_MAX 100000
 #define FOLDER_EFFORT 20
 #define SURVEY_FILE "grants.json"
-#define SURVEY_VERSION 1
+
+static const struct document_format format = { 1, 64 * MIB, SURVEY_FILE };
 
 struct search {
     struct grant_survey *survey;
@@ -177,21 +179,15 @@ void grant_survey_save(const struct grant_survey *survey, int dir_fd)
         unlinkat(dir_fd, SURVEY_FILE, 0);
         return;
     }
-    scoped_json *json =
-        json_pack("{s:i, s:o, s:o}", "version", SURVEY_VERSION, "hidden",
-                  json_names(&survey->hidden), "unfinished", json_names(&survey->unfinished));
-    scoped_free char *text = json_dumps(json, 0);
-    file_write(dir_fd, SURVEY_FILE, text, strlen(text), 0600);
+    scoped_json *json = json_pack("{s:o, s:o}", "hidden", json_names(&survey->hidden), "unfinished",
+                                  json_names(&survey->unfinished));
+    document_save(&format, dir_fd, SURVEY_FILE, json, false, &(struct error){ 0 });
 }
 
 void grant_survey_load(struct grant_survey *survey, int dir_fd)
 {
-    scoped_buffer text = { 0 };
-    if (file_read(dir_fd, SURVEY_FILE, 64 * MIB, &text) < 0)
-        return;
-    scoped_json *json = json_loadb(text.data, text.length, 0, NULL);
-    if (json_integer_value(json_object_get(json, "version")) != SURVEY_VERSION)
-        return;
+    scoped_json *json = NULL;
+    document_load(&format, dir_fd, SURVEY_FILE, &json, &(struct error){ 0 });
     json_names_value(json_object_get(json, "hidden"), &survey->hidden);
     json_names_value(json_object_get(json, "unfinished"), &survey->unfinished);
 }

@@ -34,13 +34,13 @@ static int isolate_network(struct error *err)
     /* The slowest namespace to make, so it is made here while the supervisor gets on.
      * The cgroup namespace comes after joining, so that the box's cgroup is its root. */
     if (unshare(CLONE_NEWNET | CLONE_NEWCGROUP) < 0)
-        return fail(err, errno, "cannot make a network namespace: %m");
+        return fail_as(err, REASON_NETWORK_NAMESPACE, errno, "cannot make a network namespace: %m");
     struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
     scoped_fd fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
         return fail(err, errno, "cannot bring up the loopback interface: %m");
     if (sethostname(BOX_HOSTNAME, strlen(BOX_HOSTNAME)) < 0 || setdomainname("", 0) < 0)
-        return fail(err, errno, "cannot set the host name: %m");
+        return fail_as(err, REASON_HOST_NAME, errno, "cannot set the host name: %m");
     return 0;
 }
 
@@ -50,7 +50,7 @@ static int open_guest(const char *path, struct error *err)
     scoped_fd fd = sys_open_tree(AT_FDCWD, path, OPEN_TREE_CLONE);
     if (fd < 0 ||
         sys_mount_setattr(fd, 0, &(struct mount_attr){ .attr_set = MOUNT_ATTR_RDONLY }) < 0)
-        return fail(err, errno, "cannot open %s: %m", path);
+        return fail_as(err, REASON_FILE_ACCESS, errno, "cannot open %s: %m", path);
     return fd_move(&fd);
 }
 
@@ -136,8 +136,8 @@ static int become_guest(const struct launch *launch, const char *guest_path, int
         return error_result(err);
     syscall(SYS_execveat, GUEST_FD, "", (char *[]){ "cubby-guest", NULL }, (char *[]){ NULL },
             AT_EMPTY_PATH);
-    return fail(err, errno, "cannot run %s, which every user must be able to execute: %m",
-                guest_path);
+    return fail_as(err, REASON_FILE_ACCESS, errno,
+                   "cannot run %s, which every user must be able to execute: %m", guest_path);
 }
 
 static pid_t clone_box(const struct cgroup *cgroup, int *pid_fd, bool *in_cgroup)
@@ -168,7 +168,7 @@ int launch_begin(const struct launch *launch, struct launched *box, struct error
         return fail(err, errno, "cannot make a socket pair: %m");
     bool in_cgroup;
     if ((box->pid = clone_box(launch->cgroup, &box->pid_fd, &in_cgroup)) < 0)
-        return fail(err, errno, "cannot make a user namespace: %m");
+        return fail_as(err, REASON_USER_NAMESPACE, errno, "cannot make a user namespace: %m");
     if (box->pid == 0) {
         close(box->status_fd);
         if (in_cgroup || cgroup_join(launch->cgroup, err) == 0)
@@ -200,5 +200,7 @@ int launch_await(struct launched *box, uint64_t timeout_ms, struct error *err)
     /* A box that ended with our packet unread has that reported ahead of its own. */
     if (got < 0 && errno == ECONNRESET)
         got = fd_read_all(status_fd, &reported, sizeof reported);
-    return got == sizeof reported ? fail(err, reported.code, "%s", reported.text) : 0;
+    return got == sizeof reported
+               ? fail_as(err, reported.reason, reported.code, "%s", reported.text)
+               : 0;
 }

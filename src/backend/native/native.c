@@ -81,7 +81,7 @@ static int explain_launch(struct error *err)
 {
     struct host_facts host = diagnose_host();
     scoped_free char *program = program_self();
-    if (!text_starts(err->text, "--")) /* A refused grant says enough by itself. */
+    if (err->reason != REASON_GRANT) /* A refused grant says enough by itself. */
         diagnose_failure(&host, program ? program : "cubby", err);
     return error_result(err);
 }

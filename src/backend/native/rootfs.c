@@ -53,7 +53,7 @@ static int lowers_open(struct lowers *lowers, int state_fd, struct error *err)
     for (size_t i = 0; i < lowers->paths.count; i++) {
         const char *path = lowers->paths.items[i];
         if ((lowers->fds[i] = openat(state_fd, path, O_PATH | O_NOFOLLOW | O_CLOEXEC)) < 0)
-            return fail(err, errno, "cannot open the layer %s: %m", path);
+            return fail_as(err, REASON_FILE_ACCESS, errno, "cannot open the layer %s: %m", path);
     }
     return 0;
 }
@@ -80,7 +80,8 @@ void rootfs_free(struct rootfs *rootfs)
 
 static int fail_grant(const struct grant *grant, struct error *err)
 {
-    return fail_context(err, "--%s %s", grant->writable ? "write" : "read", grant->path);
+    return fail_as(err, REASON_GRANT, err->code, "--%s %.500s: %s",
+                   grant->writable ? "write" : "read", grant->path, err->text);
 }
 
 static int plan_writable(struct rootfs *rootfs, const char *path, struct error *err)
@@ -88,7 +89,7 @@ static int plan_writable(struct rootfs *rootfs, const char *path, struct error *
     struct grant *grant = &rootfs->grants[rootfs->grant_count++];
     *grant = (struct grant){ path, realpath(path, NULL), -1, idmap_privileged(), true };
     if (!grant->real_path)
-        return fail(err, errno, "--write %s: %m", path);
+        return fail_as(err, REASON_GRANT, errno, "--write %s: %m", path);
     if (grant->detached && (grant->fd = idmap_open_writable_tree(&rootfs->spec->record->ids,
                                                                  grant->real_path, err)) < 0)
         return fail_grant(grant, err);
@@ -170,7 +171,8 @@ static int open_kept(int state_fd, const char *path, int *fd, struct error *err)
 {
     const uint64_t resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS;
     if (path && (*fd = file_open_resolved(state_fd, path, O_PATH | O_DIRECTORY, resolve)) < 0)
-        return fail(err, errno, "cannot open %.600s in the state directory: %m", path);
+        return fail_as(err, REASON_FILE_ACCESS, errno,
+                       "cannot open %.600s in the state directory: %m", path);
     return 0;
 }
 
@@ -186,8 +188,8 @@ int rootfs_open_sources(struct rootfs *rootfs, const struct strings *image_layer
     scoped_free char *upper = xformat("sandboxes/%s/%s", spec->record->id, spec->record->upper);
     rootfs->upper_fd = openat(state_fd, upper, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (rootfs->upper_fd < 0)
-        return fail(err, errno, "cannot open the sandbox's storage in %.600s: %m",
-                    spec->store->path);
+        return fail_as(err, REASON_FILE_ACCESS, errno,
+                       "cannot open the sandbox's storage in %.600s: %m", spec->store->path);
     if (lowers_open(&rootfs->root, state_fd, err) < 0 ||
         lowers_open(&rootfs->project, state_fd, err) < 0 ||
         open_kept(state_fd, spec->record->wrap.home, &rootfs->home_fd, err) < 0 ||
@@ -425,7 +427,8 @@ int rootfs_enter(struct rootfs *rootfs, struct error *err)
     if (mount_root(rootfs, err) < 0)
         return error_result(err);
     if (rootfs->workspace && mount_project(rootfs, err) < 0)
-        return fail_context(err, "--project %.300s", record->project);
+        return fail_as(err, REASON_GRANT, err->code, "--project %.300s: %s", record->project,
+                       err->text);
     struct show show = { .scratch_fd = rootfs->scratch_fd,
                          .masks = &rootfs->masks,
                          .mounts = &rootfs->mounts };

@@ -4,13 +4,15 @@
 #include <dirent.h>
 
 #include "base/file.h"
+#include "state/document.h"
 #include "state/project.h"
 
 #define ENTRIES_MAX 2000000
 #define HIDDEN_MAX 20000
 #define DEPTH_MAX 200
 #define SURVEY_FILE "survey.json"
-#define SURVEY_VERSION 1
+
+static const struct document_format format = { 1, 64 * MIB, SURVEY_FILE };
 
 struct walk {
     const struct record *record;
@@ -152,21 +154,15 @@ int survey_project(struct survey *survey, const struct record *record, const str
 
 void survey_save(const struct survey *survey, int dir_fd)
 {
-    scoped_json *json =
-        json_pack("{s:i, s:o}", "version", SURVEY_VERSION, "hidden", json_names(&survey->hidden));
+    scoped_json *json = json_pack("{s:o}", "hidden", json_names(&survey->hidden));
     json_put(json, "foreign", json_name(survey->foreign));
-    scoped_free char *text = json_dumps(json, 0);
-    file_write(dir_fd, SURVEY_FILE, text, strlen(text), 0600);
+    document_save(&format, dir_fd, SURVEY_FILE, json, false, &(struct error){ 0 });
 }
 
 void survey_load(struct survey *survey, int dir_fd)
 {
-    scoped_buffer text = { 0 };
-    if (file_read(dir_fd, SURVEY_FILE, 64 * MIB, &text) < 0)
-        return;
-    scoped_json *json = json_loadb(text.data, text.length, 0, NULL);
-    if (json_integer_value(json_object_get(json, "version")) != SURVEY_VERSION)
-        return;
+    scoped_json *json = NULL;
+    document_load(&format, dir_fd, SURVEY_FILE, &json, &(struct error){ 0 });
     json_names_value(json_object_get(json, "hidden"), &survey->hidden);
     survey->foreign = json_name_value(json_object_get(json, "foreign"));
 }

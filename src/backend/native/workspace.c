@@ -55,6 +55,7 @@ struct workspace *workspace_plan(const struct box_spec *spec, const struct strin
     *workspace = (struct workspace){ .spec = spec, .fd = -1 };
     if (plan(workspace, masks, mounts, err) < 0) {
         error_prefix(err, "--project %.300s", spec->record->project);
+        err->reason = REASON_GRANT;
         workspace_free(take(workspace));
     }
     return workspace;
@@ -65,7 +66,7 @@ int workspace_open_source(struct workspace *workspace, struct error *err)
     const char *path = workspace->spec->record->project;
     if (!workspace->detached &&
         (workspace->fd = file_open_resolved(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS)) < 0)
-        return fail(err, errno, "--project %.300s: %m", path);
+        return fail_as(err, REASON_GRANT, errno, "--project %.300s: %m", path);
     return 0;
 }
 

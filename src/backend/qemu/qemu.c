@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "confine/landlock.h"
 #include "link/protocol.h"
+#include "state/document.h"
 
 /* Of the record's `box`, and of the layers. */
 #define BOX_VERSION 1
@@ -94,9 +95,10 @@ static int qemu_images(const struct settings *settings, struct strings *names, s
 
 static int check_version(const struct record *record, struct error *err)
 {
-    if (json_integer_value(json_object_get(record->box, "version")) > BOX_VERSION)
-        return fail(err, ENOTSUP, "the machine was made by a newer cubby; upgrade to use it");
-    return 0;
+    return document_check(record->box, BOX_VERSION, "the machine", err) < 0 &&
+                   err->reason != REASON_DAMAGED
+               ? error_result(err)
+               : 0;
 }
 
 static int qemu_reset(const struct store *store, int dir_fd, struct record *record,

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/tree.h"
+#include "state/document.h"
 
 #define NAME_LETTERS 10
 #define VMX_FILE "vm.vmx"
@@ -21,8 +22,8 @@
 int clone_find(struct clone *clone, const json_t *box, struct error *err)
 {
     const char *parent = json_member_text(box, "clones_dir");
-    if (json_integer_value(json_object_get(box, "version")) > CLONES_BOX_VERSION)
-        return fail(err, ENOTSUP, "the VM was made by a newer cubby; upgrade to use it");
+    if (document_check(box, CLONES_BOX_VERSION, "the VM", err) < 0 && err->reason != REASON_DAMAGED)
+        return error_result(err);
     clone->name = json_member_text(box, "clone");
     clone->vmrun.program = json_member_text(box, "vmrun");
     if (!parent || !clone->vmrun.program || !clone->name || !path_is_name(clone->name))

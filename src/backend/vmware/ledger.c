@@ -3,9 +3,12 @@
 #include <sys/file.h>
 
 #include "base/file.h"
+#include "state/document.h"
 
 #define ENTRY_VERSION 1
 #define ENTRY_MAX (64 * KIB)
+
+static const struct document_format format = { ENTRY_VERSION, ENTRY_MAX, "the list of VMs" };
 #define COLLECTOR_LOCK "lock"
 
 int ledger_enter(const struct store *store, int dir_fd, const char *name, json_t *entry,
@@ -14,9 +17,7 @@ int ledger_enter(const struct store *store, int dir_fd, const char *name, json_t
     scoped_fd ledger_fd = store_folder(store, LEDGER_FOLDER, err);
     if (ledger_fd < 0)
         return ledger_fd;
-    json_put_number(entry, "version", ENTRY_VERSION);
-    scoped_free char *text = json_dumps(entry, JSON_COMPACT);
-    if (!text || file_replace(dir_fd, name, text, strlen(text), true) < 0 ||
+    if (document_save(&format, dir_fd, name, entry, true, err) < 0 ||
         flock(ledger_fd, LOCK_EX) < 0 || linkat(dir_fd, name, ledger_fd, name, 0) < 0 ||
         fsync(ledger_fd) < 0)
         return fail(err, errno, "cannot write in %.600s/" LEDGER_FOLDER ": %m", store->path);
@@ -50,17 +51,14 @@ static json_t *read_entries(int ledger_fd)
     if (folder_list(ledger_fd, &names) < 0)
         return NULL;
     for (size_t i = 0; i < names.count; i++) {
-        scoped_buffer text = { 0 };
+        json_t *entry;
         struct stat found;
         if (!text_starts(names.items[i], LEDGER_PREFIX))
             continue;
-        if (file_read(ledger_fd, names.items[i], ENTRY_MAX, &text) < 0 ||
-            fstatat(ledger_fd, names.items[i], &found, 0) < 0)
+        if (fstatat(ledger_fd, names.items[i], &found, 0) < 0 ||
+            document_load(&format, ledger_fd, names.items[i], &entry, &(struct error){ 0 }) < 0)
             return NULL;
-        json_t *entry = json_loads(buffer_text(&text), 0, NULL);
         json_put(entries, names.items[i], entry);
-        if (json_integer_value(json_object_get(entry, "version")) != ENTRY_VERSION)
-            return NULL;
         json_put(entry, "held", json_boolean(found.st_nlink > 1));
     }
     return take(entries);

@@ -79,7 +79,7 @@ static bool exists(const struct caller *caller, const char *id)
 {
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     struct error err;
-    return sandbox_open_locked(caller, id, &sandbox, &err) == 0 || err.code != ENOENT;
+    return sandbox_open_locked(caller, id, &sandbox, &err) == 0 || err.reason != REASON_NO_SANDBOX;
 }
 
 /* Also forgets the oldest of the expired, so that the list is bounded. */
@@ -113,9 +113,9 @@ static char *new_session_id(void)
 
 static int classify_start(struct error *err)
 {
-    if (err->code != ECANCELED && err->code != EDQUOT)
-        err->code = text_starts(err->text, "cannot start") ? CODE_CONTAINER_START_FAILED
-                                                           : CODE_CONTAINER_UNAVAILABLE;
+    if (err->code != ECANCELED && err->reason != REASON_TOO_MANY_SANDBOXES)
+        err->code = err->reason == REASON_START_FAILED ? CODE_CONTAINER_START_FAILED
+                                                       : CODE_CONTAINER_UNAVAILABLE;
     return error_result(err);
 }
 

@@ -63,7 +63,7 @@ static bool is_temporary(const struct record *record)
 
 static int explain_missing(const char *id, struct error *err)
 {
-    if (err->code == ENOENT)
+    if (err->reason == REASON_NO_SANDBOX)
         return fail(err, ENOENT, "there is no computer '%s'; computer_list names them", id);
     return error_result(err);
 }
@@ -88,7 +88,7 @@ static int attach(struct call *call, const char *id, struct sandbox *sandbox, st
     if (id && lock < 0)
         return lock;
     if ((!id || sandbox_open(call->caller, id, sandbox, err) < 0) &&
-        ((id && err->code != ENOENT) || make(call, id, temporary, sandbox, err) < 0))
+        ((id && err->reason != REASON_NO_SANDBOX) || make(call, id, temporary, sandbox, err) < 0))
         return error_result(err);
     json_put(call->audit, "sandbox", json_string(sandbox->record.id));
     if (arg_text(call->args, "computer_id") && is_temporary(&sandbox->record) != temporary)

@@ -152,7 +152,8 @@ static int stock_source(struct call *call, const struct sandbox_options *options
     if (lock < 0)
         return lock;
     if (sandbox_open(call->caller, options->id, &source, err) < 0 &&
-        (err->code != ENOENT || sandbox_create(call->caller, options, &source, err) < 0))
+        (err->reason != REASON_NO_SANDBOX ||
+         sandbox_create(call->caller, options, &source, err) < 0))
         return error_result(err);
     return stock(&source, language, libraries, outcome, err);
 }

@@ -41,6 +41,7 @@ struct box {
     int ended_fd; /* Becomes readable when the box has died. -1 if only connect() can tell. */
     struct box_report report;
     struct disk_space reported_space; /* The guest's latest word, if it `reports_space`. */
+    uint64_t reported_written_bytes;
 };
 
 struct box_usage {

@@ -185,8 +185,7 @@ static void try_limits(struct doctor *doctor)
                   "for i in 1 2 3 4; do head -c 6M /dev/zero > f$i; done; sleep 0.1", LIMIT_DISK,
                   report->disk,
                   "Watched, so it can overshoot. For a hard limit, keep the sandboxes on a file "
-                  "system of "
-                  "their own.");
+                  "system of their own.");
     /* Timing cannot show a quota: a busy host gives a command as little without one. */
     if (report->cpus == ENFORCED_AFFINITY)
         try_probe(doctor, "CPU limit",

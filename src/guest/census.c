@@ -109,7 +109,7 @@ struct written census_written_by(const struct census *census, pid_t owner)
     struct written written = { 0 };
     for (size_t i = 0; i < census->count; i++) {
         scoped_buffer io = { 0 };
-        if (census->processes[i].owner != owner ||
+        if ((owner != CENSUS_EVERYONE && census->processes[i].owner != owner) ||
             !read_proc_file(census->processes[i].pid, "io", &io))
             continue;
         written.disk_bytes += text_number_after(buffer_text(&io), "write_bytes:", 0);

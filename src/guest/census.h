@@ -36,6 +36,8 @@ struct written {
     uint64_t any_bytes; /* To a tmpfs, a pipe or a socket too. */
 };
 
+#define CENSUS_EVERYONE ((pid_t)-2)
+
 /* By the processes of `owner`, those that ended included. */
 struct written census_written_by(const struct census *census, pid_t owner);
 

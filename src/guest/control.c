@@ -42,13 +42,15 @@ void control_report_killed(struct guest *guest, enum limit limit)
     tell_keepers(guest, &message);
 }
 
-void control_report_space(struct guest *guest, const struct disk_space *space)
+void control_report_space(struct guest *guest, const struct disk_space *space,
+                          uint64_t written_bytes)
 {
     scoped_buffer message = { 0 };
     message_begin(&message, CONTROL_SPACE);
     message_add_number(&message, FIELD_DISK_TOTAL, space->total_bytes);
     message_add_number(&message, FIELD_DISK_AVAILABLE, space->available_bytes);
     message_add_number(&message, FIELD_DISK_UNUSED, space->unused_bytes);
+    message_add_number(&message, FIELD_DISK_WRITTEN, written_bytes);
     tell_keepers(guest, &message);
 }
 

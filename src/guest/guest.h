@@ -50,7 +50,8 @@ request_handler control_open;
 void control_report_jobs(struct guest *guest, const char *ended_id);
 /* Tells them that a limit ended background processes, which no outcome will report. */
 void control_report_killed(struct guest *guest, enum limit limit);
-void control_report_space(struct guest *guest, const struct disk_space *space);
+void control_report_space(struct guest *guest, const struct disk_space *space,
+                          uint64_t written_bytes);
 
 /* job_call.c */
 request_handler job_call_start, job_call_check, job_call_stop;

@@ -16,6 +16,7 @@
 #define KILLS_MAX 3        /* Of one job's processes, in a second, before all of them are killed. */
 #define STALE_MS 50        /* How old the measurement behind a breach may be. */
 #define SPACE_EVERY_MS 20
+#define WRITTEN_EVERY_MS 500
 #define SPACE_QUIET_EVERY_MS 100
 
 struct pressure {
@@ -33,7 +34,7 @@ struct pressure {
     pid_t dying; /* The owner of the job that was last killed whole. */
     uint64_t dying_until_ms;
     struct timer *space_timer;
-    uint64_t reported_unused_bytes, space_changed_ms;
+    uint64_t reported_unused_bytes, space_changed_ms, written_bytes, written_at_ms;
 };
 
 static const char *read_start(int fd, char *text, size_t size)
@@ -143,23 +144,33 @@ static void on_tick(void *user)
             timer_start(pressure->timer, CHECK_EVERY_MS);
 }
 
-static void report_space(struct pressure *pressure)
+/* Free space hides the box's writes while others delete, so those are added up too, less often. */
+static void report_space(struct pressure *pressure, bool recount)
 {
     if (!pressure->guest->config.reports_space)
         return;
     struct disk_space space = disk_space_at("/");
-    if (space.unused_bytes == pressure->reported_unused_bytes)
+    uint64_t written_before = pressure->written_bytes;
+    if (recount || clock_now_ms() - pressure->written_at_ms >= WRITTEN_EVERY_MS) {
+        scoped_census census;
+        census_take(&census);
+        pressure->written_bytes =
+            MAX(written_before, census_written_by(&census, CENSUS_EVERYONE).disk_bytes);
+        pressure->written_at_ms = clock_now_ms();
+    }
+    if (space.unused_bytes == pressure->reported_unused_bytes &&
+        pressure->written_bytes == written_before)
         return;
     pressure->reported_unused_bytes = space.unused_bytes;
     pressure->space_changed_ms = clock_now_ms();
-    control_report_space(pressure->guest, &space);
+    control_report_space(pressure->guest, &space, pressure->written_bytes);
 }
 
 static void on_space_tick(void *user)
 {
     struct pressure *pressure = user;
     const struct job *job;
-    report_space(pressure);
+    report_space(pressure, false);
     bool quiet = clock_now_ms() - pressure->space_changed_ms > SECOND_MS;
     TAILQ_FOREACH (job, &pressure->guest->jobs, entry)
         if (job->owner)
@@ -205,7 +216,7 @@ static bool disk_is_full(void)
 
 void pressure_judge(struct pressure *pressure, struct job *job)
 {
-    report_space(pressure);
+    report_space(pressure, true);
     if (job->stopped_early)
         return;
     /* The counter is the whole sandbox's. A job that succeeded beside others is not to blame. */

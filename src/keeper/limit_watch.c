@@ -180,6 +180,7 @@ void limit_watch_note_space(struct limit_watch *watch, const struct message *rep
         (struct disk_space){ .total_bytes = message_number(report, FIELD_DISK_TOTAL),
                              .available_bytes = message_number(report, FIELD_DISK_AVAILABLE),
                              .unused_bytes = message_number(report, FIELD_DISK_UNUSED) };
+    watch->plan.box->reported_written_bytes = message_number(report, FIELD_DISK_WRITTEN);
     tick(watch);
 }
 

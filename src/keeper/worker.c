@@ -278,6 +278,7 @@ static void pass_on_space(const struct worker *worker, const struct message *new
     copy_number(&message, news, FIELD_DISK_TOTAL);
     copy_number(&message, news, FIELD_DISK_AVAILABLE);
     copy_number(&message, news, FIELD_DISK_UNUSED);
+    copy_number(&message, news, FIELD_DISK_WRITTEN);
     packet_send(worker->supervisor_fd, &message, -1);
 }
 

@@ -14,4 +14,5 @@ enum disk_field_tag {
     FIELD_DISK_WATCHED = 204,  /* As in the guest's configuration. */
     FIELD_REPORTS_SPACE = 205, /* Likewise. */
     FIELD_WHOLE_JOB = 206,     /* Killing the largest process would not end the breach. */
+    FIELD_DISK_WRITTEN = 207,  /* By all of the box's processes, ever. */
 };

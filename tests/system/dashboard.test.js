@@ -45,7 +45,7 @@ for (const [way, open] of Object.entries({ standalone: openStandalone, app: open
       assert.equal(await state(), after);
     }
 
-    await world.ok(['create', 'second']);
+    await (await world.mcp()).create({ sandbox_id: 'second', temporary: false });
     await ui.choose('second');
     await ui.press('Delete');
     await ui.page.keyboard.press('Escape');
@@ -155,9 +155,10 @@ for (const [way, open] of Object.entries({ standalone: openStandalone, app: open
     await ui.sees('No checkpoints', ui.pane);
     await ui.press('Delete');
     await ui.press('Delete', ui.dialog);
-    await ui.sees('cubby apply box', ui.dialog);
-    await ui.agree('Discard and delete');
-    assert.deepEqual((await listing(world)).map((one) => one.sandbox_id), ['twin']);
+    // An app acts through the model's tools, which cannot delete what a person made.
+    await ui.sees(way === 'app' ? 'cubby rm box' : 'cubby apply box', ui.dialog);
+    await ui.agree(way === 'app' ? 'Cancel' : 'Discard and delete');
+    assert.deepEqual((await listing(world)).map((one) => one.sandbox_id), way === 'app' ? ['box', 'twin'] : ['twin']);
     assert.equal(project.read('src/app.py'), 'old\n');
     await assertOnlyText(ui);
   });

@@ -86,8 +86,9 @@ int container_connect(struct box *box, struct error *err)
 void container_measure(struct box *box, uint64_t wanted_bytes, struct box_usage *usage)
 {
     if (box->report.reports_space)
-        disk_count_read(&((struct container_box *)box)->disk, &box->reported_space, wanted_bytes,
-                        usage);
+        disk_count_read(&((struct container_box *)box)->disk,
+                        &(struct disk_signs){ box->reported_space, box->reported_written_bytes },
+                        wanted_bytes, usage);
 }
 
 void container_explain(struct box *box, struct error *err)

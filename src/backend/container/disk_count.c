@@ -57,11 +57,11 @@ static bool is_over(struct disk_count *count)
     return count->fd < 0 || clock_now_ms() - count->gauge.count_began_ms > ENGINE_QUICK_MS;
 }
 
-void disk_count_read(struct disk_count *count, const struct disk_space *space,
+void disk_count_read(struct disk_count *count, const struct disk_signs *signs,
                      uint64_t wanted_bytes, struct box_usage *usage)
 {
     struct disk_gauge *gauge = &count->gauge;
-    const struct disk_signs now = { .space = *space };
+    const struct disk_signs now = *signs;
     if (!gauge->before_count.space.total_bytes) /* The guest's first report. */
         gauge->before_count = now;
     if (gauge->counting && is_over(count)) {

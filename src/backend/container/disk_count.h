@@ -22,5 +22,5 @@ void disk_count_init(struct disk_count *count, const struct site *site);
 void disk_count_fini(struct disk_count *count);
 
 /* As a backend's measure(). */
-void disk_count_read(struct disk_count *count, const struct disk_space *space,
+void disk_count_read(struct disk_count *count, const struct disk_signs *signs,
                      uint64_t wanted_bytes, struct box_usage *usage);

@@ -55,7 +55,7 @@ host_dependencies = [
   dependency('libmd'),
   dependency('inih'),
 ]
-foreach folder : ['state', 'image', 'backend', 'egress', 'keeper', 'review', 'sandbox', 'code',
+foreach folder : ['state', 'image', 'layers', 'backend', 'egress', 'keeper', 'review', 'sandbox', 'code',
                   'desktop', 'dashboard', 'tools', 'profiles', 'mcp', 'http', 'wrap', 'plugin',
                   'install', 'cli']
   subdir('src' / folder)

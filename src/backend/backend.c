@@ -43,11 +43,16 @@ bool backend_may_pull(const struct box_order *order, const struct reference *ref
            image_tool_may_pull(order->settings, backend_default_image(order->settings), reference);
 }
 
+bool box_is_running(int dir_fd, const struct record *record)
+{
+    return store_is_running(dir_fd) || json_is_true(json_object_get(record->box, "running"));
+}
+
 void backend_sweep_all(const struct store *store)
 {
     for (size_t i = 0; i < COUNT_OF(backends); i++)
-        if (backends[i]->sweep)
-            backends[i]->sweep(store);
+        if (backends[i]->storage && backends[i]->storage->sweep)
+            backends[i]->storage->sweep(store);
 }
 
 const char *enforcement_name(enum enforcement enforcement)
@@ -59,13 +64,6 @@ const char *enforcement_name(enum enforcement enforcement)
         [ENFORCED_MACHINE] = "machine",
     };
     return names[enforcement];
-}
-
-void project_layers_fini(struct project_layers *layers)
-{
-    while (layers->count)
-        close(layers->fds[--layers->count]);
-    free(take(layers->fds));
 }
 
 char *backend_expiry_argument(const struct record *record)

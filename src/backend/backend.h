@@ -7,19 +7,6 @@
 #include "image/image.h"
 #include "state/store.h"
 
-/* A sandbox at rest. Everything in it is borrowed and outlives the box. */
-struct box_spec {
-    const struct store *store;
-    const struct record *record;
-    int dir_fd;           /* The sandbox's folder. */
-    const int *cancel_fd; /* Optional: once it is readable, a long wait fails with ECANCELED. */
-};
-
-static inline int box_cancel_fd(const struct box_spec *spec)
-{
-    return spec->cancel_fd ? *spec->cancel_fd : -1;
-}
-
 /* How a limit is held. */
 enum enforcement {
     ENFORCED_NOT, /* There is no limit. */
@@ -57,15 +44,6 @@ struct box_usage {
     bool in_doubt; /* Until it ends, the box may be over a limit. */
 };
 
-/* What a sandbox has done to its project: overlay upper layers (with user.overlay.* attributes)
- * that lie over the host's folder. They belong to the sandbox, so only a helper may read them. */
-struct project_layers {
-    int *fds; /* Top first. */
-    size_t count;
-};
-
-void project_layers_fini(struct project_layers *layers);
-
 /* What a new sandbox is to be made from. */
 struct box_order {
     const struct store *store;
@@ -88,20 +66,72 @@ struct box_screen {
     char password[9];
 };
 
-struct frozen_stack;
-/* Writes into `target_fd` one layer that means the same as the top `count` of `stack`. */
-typedef int layer_merger(const struct box_spec *spec, const struct frozen_stack *stack,
-                         size_t count, int target_fd, struct error *err);
+/* Checkpoints and forks, under the sandbox's lock. The first three are for a box that is not
+ * running, and take effect only when the caller saves the record. */
+struct backend_storage {
+    /* Makes `record->snapshot` name the present files for good. */
+    int (*freeze)(const struct store *store, int dir_fd, struct record *record, struct error *err);
+    /* As reset(), but starting from a snapshot that this or another locked sandbox has. */
+    int (*rewind)(const struct store *store, int dir_fd, struct record *record,
+                  const char *snapshot, struct error *err);
+    /* Replaces `record->snapshot` with an equal one that needs less of what no checkpoint names. */
+    int (*compact)(const struct store *store, int dir_fd, struct record *record, struct error *err);
+    /* Quickly lets go of what the saved record no longer names. True if that needs a sweep. */
+    bool (*settle)(const struct box_spec *spec);
+    /* Optional. Deletes shared storage that no sandbox refers to. It can take long. */
+    void (*sweep)(const struct store *store);
+    /* Optional. For a fork that is given --disk: fails if that cannot be enforced. */
+    int (*check_disk)(const struct record *record, struct error *err);
+};
+
+/* For boxes that other machines use too. The engine keeps each one's record (record_to_json()), and
+ * sandbox/discover.h makes the local ones follow. What the engine has is not trusted, so the first
+ * two overwrite whatever in its `box` says how to reach the engine or what to run here; a known
+ * record keeps its own `box.site`. They set `box.running`. */
+struct backend_shared {
+    /* Appends the records of one sandbox or (NULL) of all. */
+    int (*discover)(const struct settings *settings, const char *id, json_t *records,
+                    struct error *err);
+    /* Asks a known sandbox's own engine. REASON_BOX_GONE, with the cause, makes cubby forget and
+     * destroy it. Success with no record leaves the local one as it is. */
+    int (*lookup)(const struct box_spec *spec, json_t **record, struct error *err);
+    /* Gives the engine a new or changed record. EEXIST if another sandbox has a new one's id. */
+    int (*announce)(const struct box_spec *spec, struct error *err);
+    /* In the supervisor, instead of stop(): lets go of a box that other keepers have, or that
+     * cannot be reached, or whose guest has dismissed this keeper. */
+    void (*leave)(struct box *box);
+};
+
+/* For a backend that can show host folders: --project, --read and wrap's grants. Both report on the
+ * sandbox's last start. */
+struct backend_project {
+    /* `foreign`, for the caller to free, is the first entry whose owner or group the sandbox lacks.
+     */
+    void (*hidden_in_project)(int dir_fd, struct strings *hidden, char **foreign);
+    /* `unfinished` are the grants that were too large to search. */
+    void (*hidden_in_grants)(int dir_fd, struct strings *hidden, struct strings *unfinished);
+};
+
+struct backend_traits {
+    bool host_kernel;  /* The box is namespaces that cubby itself makes, quickly and for nothing. */
+    bool pulls_images; /* By itself, from registries. It has no image `host`. */
+    bool container;    /* The --container-* settings apply. */
+    bool needs_keeper; /* A temporary sandbox's files are deleted soon after its keeper ends. */
+    bool keeps_only_work;    /* A persistent one keeps only its workspace and home when it stops. */
+    bool nat_without_keeper; /* A box that has lost its keeper keeps its NAT until it is halted. */
+};
 
 struct backend {
     const char *name;
     enum carriage carriage;
-    bool host_folders;    /* It can show --read and --project. */
-    bool needs_keeper;    /* A temporary sandbox's files are deleted soon after its keeper ends. */
-    bool keeps_only_work; /* A persistent one keeps only its workspace and home when it stops. */
+    struct backend_traits traits;
     const char *why_no_nat; /* If it has no nat(). */
-    /* Optional. The variables that its programs need in a keeper (keeper/environment.c). */
+    /* Optional. The variables that its programs need in a keeper. */
     const char *variables;
+    /* Each is NULL if the backend cannot do that. */
+    const struct backend_storage *storage;
+    const struct backend_shared *shared;
+    const struct backend_project *project;
 
     /* In a front end. */
 
@@ -110,25 +140,14 @@ struct backend {
     /* For a new sandbox that is not a fork: sets the record's image, ids and variables, and puts in
      * `record->box` every setting that later operations need. It refuses what it cannot enforce. */
     int (*configure)(const struct box_order *order, struct record *record, struct error *err);
-    /* Optional. For a fork that is given --disk: fails if that cannot be enforced. */
-    int (*check_disk)(const struct record *record, struct error *err);
     /* Optional. Fails if the sandbox has something of the backend's that these settings do not
      * give, so that a tool may not use it. */
     int (*permits)(const struct settings *settings, const struct record *record, struct error *err);
     /* Optional. Adds the names of the images that are ready, if they are not cubby's own. */
     int (*images)(const struct settings *settings, struct strings *names, struct error *err);
-    /* Optional, all three or none: for boxes that other machines use too. The engine keeps each
-     * one's record (record_to_json()), and sandbox/discover.h makes the local ones follow. What the
-     * engine has is not trusted, so the first two overwrite whatever in its `box` says how to reach
-     * the engine or what to run here; a known record keeps its own `box.site`. They set
-     * `box.running`. This appends the records of one sandbox or (NULL) of all. */
-    int (*discover)(const struct settings *settings, const char *id, json_t *records,
-                    struct error *err);
-    /* Asks a known sandbox's own engine. REASON_BOX_GONE, with the cause, makes cubby forget and
-     * destroy it. Success with no record leaves the local one as it is. */
-    int (*lookup)(const struct box_spec *spec, json_t **record, struct error *err);
-    /* Gives the engine a new or changed record. EEXIST if another sandbox has a new one's id. */
-    int (*announce)(const struct box_spec *spec, struct error *err);
+    /* Optional. Finds one of those, or removes it. ENOENT if it is not there. */
+    int (*find_image)(const struct settings *settings, const char *name, bool remove,
+                      struct error *err);
     /* Optional. Stops the box if it is running with no keeper here. */
     int (*halt)(const struct record *record, struct error *err);
     /* Optional. Connects to a running box's screen. Without it, the guest runs a display. */
@@ -156,9 +175,6 @@ struct backend {
     int (*nat)(struct box *box, bool on, struct error *err);
     /* Optional. Before stop(), for a box that died or never answered: appends the cause. */
     void (*explain)(struct box *box, struct error *err);
-    /* Optional. Instead of stop(): lets go of a box that other keepers have, or that cannot be
-     * reached, or whose guest has dismissed this keeper. */
-    void (*leave)(struct box *box);
     /* Ends every process and keeps the files. Returns the limit that killed the guest, if any. */
     unsigned (*stop)(struct box *box);
     /* After stop(), once nobody is waiting: the slow part of stopping. */
@@ -166,32 +182,10 @@ struct backend {
 
     /* Anywhere, under the sandbox's lock. */
 
-    /* Optional, all four or none. The first three are for a box that is not running, and take
-     * effect only when the caller saves the record. This makes `record->snapshot` name the
-     * present files for good. */
-    int (*freeze)(const struct store *store, int dir_fd, struct record *record, struct error *err);
-    /* As reset(), but starting from a snapshot that this or another locked sandbox has. */
-    int (*rewind)(const struct store *store, int dir_fd, struct record *record,
-                  const char *snapshot, struct error *err);
-    /* Replaces `record->snapshot` with an equal one that needs less of what no checkpoint names. */
-    int (*compact)(const struct store *store, int dir_fd, struct record *record, struct error *err);
-    /* Quickly lets go of what the saved record no longer names. True if that needs a sweep. */
-    bool (*settle)(const struct box_spec *spec);
-    /* For a backend that takes those four from native/layers.h, for layers of its own kind. */
-    layer_merger *merge;
-
-    /* Optional. For a sandbox that has a project. */
-    int (*project_layers)(const struct box_spec *spec, struct project_layers *out,
-                          struct error *err);
     /* Removes what a killed keeper left, and storage that the record no longer names. */
     void (*tidy)(const struct box_spec *spec);
     /* Removes all that the backend keeps for the sandbox. It is not running. */
     int (*destroy)(const struct box_spec *spec, struct error *err);
-
-    /* Anywhere. */
-
-    /* Optional. Deletes shared storage that no sandbox refers to. It can take long. */
-    void (*sweep)(const struct store *store);
 };
 
 extern const struct backend backend_native, backend_docker, backend_podman, backend_kubernetes,
@@ -215,5 +209,8 @@ char *backend_expiry_argument(const struct record *record);
 int backend_check_network(const struct backend *backend, uint64_t mode, struct error *err);
 
 const struct backend *backend_find(const char *name, struct error *err);
+/* The one answer to that: here, or for a box that other machines use too, wherever the engine last
+ * said. */
+bool box_is_running(int dir_fd, const struct record *record);
 void backend_sweep_all(const struct store *store);
 const char *enforcement_name(enum enforcement enforcement);

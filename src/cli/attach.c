@@ -4,20 +4,17 @@
 #include <sys/ioctl.h>
 #include <termios.h>
 
-#include "base/clock.h"
 #include "base/signal_watch.h"
+#include "sandbox/attached.h"
 
 #define INPUT_BLOCK (64 * KIB)
 
 struct attachment {
-    struct sandbox *sandbox;
+    struct attached job;
     struct outcome *outcome;
-    struct wire wire;
-    struct buffer message;
     struct signal_watch signals;
     bool terminal, raw, reading;
     struct termios saved;
-    size_t unacknowledged;
 };
 
 enum { CONTINUE = 0, FINISHED = 1 };
@@ -27,8 +24,7 @@ static void attachment_fini(struct attachment *self)
     if (self->raw)
         tcsetattr(STDIN_FILENO, TCSADRAIN, &self->saved);
     signal_watch_fini(&self->signals);
-    wire_fini(&self->wire);
-    buffer_fini(&self->message);
+    attached_fini(&self->job);
 }
 
 static bool in_background(void)
@@ -51,12 +47,6 @@ static struct terminal_size terminal_size(void)
     return (struct terminal_size){ size.ws_row, size.ws_col };
 }
 
-/* If the job has just ended this fails, and its outcome is still there to read. */
-static void send_quietly(struct attachment *self)
-{
-    fd_write_all(self->wire.fd, self->message.data, self->message.length);
-}
-
 static void pass_input(struct attachment *self)
 {
     char block[INPUT_BLOCK];
@@ -64,14 +54,12 @@ static void pass_input(struct attachment *self)
     if (got < 0 && (errno == EINTR || errno == EAGAIN))
         return;
     self->reading = got > 0;
-    if (got <= 0 && self->terminal) { /* A terminal has no end but Ctrl-D. */
-        block[0] = '\004';
-        got = 1;
-    }
-    self->unacknowledged += (size_t)MAX(got, 0);
-    message_begin(&self->message, JOB_INPUT);
-    message_add_bytes(&self->message, FIELD_DATA, block, (size_t)MAX(got, 0));
-    send_quietly(self);
+    if (got > 0)
+        attached_write(&self->job, (struct bytes){ block, (size_t)got });
+    else if (self->terminal) /* A terminal has no end but Ctrl-D. */
+        attached_write(&self->job, bytes_of("\004"));
+    else
+        attached_end_input(&self->job);
 }
 
 static int leave_with_signal(struct attachment *self, int number)
@@ -86,18 +74,12 @@ static int pass_signal(struct attachment *self)
     int number = signal_watch_next(&self->signals);
     if (!number)
         return CONTINUE;
-    if (number == SIGWINCH) {
-        struct terminal_size size = terminal_size();
-        message_begin(&self->message, JOB_RESIZE);
-        message_add_number(&self->message, FIELD_ROWS, size.rows);
-        message_add_number(&self->message, FIELD_COLUMNS, size.columns);
-    } else if (number == SIGHUP || self->terminal || signal_watch_insists(&self->signals)) {
+    if (number == SIGWINCH)
+        attached_resize(&self->job, terminal_size());
+    else if (number == SIGHUP || self->terminal || signal_watch_insists(&self->signals))
         return leave_with_signal(self, number);
-    } else {
-        message_begin(&self->message, JOB_SIGNAL);
-        message_add_number(&self->message, FIELD_SIGNAL, (unsigned)number);
-    }
-    send_quietly(self);
+    else
+        attached_signal(&self->job, (unsigned)number);
     return CONTINUE;
 }
 
@@ -110,38 +92,30 @@ static int write_output(const struct attachment *self, int fd, struct bytes data
 
 static int handle_message(struct attachment *self, struct error *err)
 {
-    struct message message;
-    if (wire_receive(&self->wire, &message, err) < 0)
+    struct attached_news news;
+    if (attached_next(&self->job, &news, self->outcome, err) < 0)
         return error_result(err);
-    if (message.type == JOB_INPUT_TAKEN) {
-        self->unacknowledged -= MIN(self->unacknowledged, message_number(&message, FIELD_SIZE));
-        return CONTINUE;
-    }
-    if (message.type != JOB_OUTPUT) {
-        int result =
-            outcome_read(self->outcome, self->sandbox, &message, &(struct output_view){ 0 }, err);
-        return result < 0 ? result : FINISHED;
-    }
-    int stream = message_number(&message, FIELD_STREAM) == STREAM_OUT ? STREAM_OUT : STREAM_ERR;
-    if (write_output(self, STDOUT_FILENO + stream, message_bytes(&message, FIELD_DATA)) == 0)
+    if (news.kind != ATTACHED_OUTPUT)
+        return news.kind == ATTACHED_NOTHING ? CONTINUE : FINISHED;
+    if (write_output(self, STDOUT_FILENO + news.stream, news.output) == 0)
         return CONTINUE;
     if (errno == EPIPE || errno == ECONNRESET)
         return leave_with_signal(self, SIGPIPE);
-    return fail(err, errno, "cannot write the command's %s: %m", stream_names[stream]);
+    return fail(err, errno, "cannot write the command's %s: %m", stream_names[news.stream]);
 }
 
 static int step(struct attachment *self, struct error *err)
 {
-    bool may_read = self->reading && self->unacknowledged + INPUT_BLOCK <= JOB_INPUT_WINDOW;
-    bool buffered = wire_has_message(&self->wire);
+    bool may_read = self->reading && !self->job.input.length;
+    bool buffered = attached_has_news(&self->job);
     struct pollfd fds[] = { { .fd = self->signals.fd, .events = POLLIN },
                             { .fd = may_read ? STDIN_FILENO : -1, .events = POLLIN },
-                            { .fd = self->wire.fd, .events = POLLIN } };
-    int ready = poll(fds, COUNT_OF(fds), buffered ? 0 : WIRE_CHECK_MS);
+                            { .fd = attached_fd(&self->job), .events = POLLIN } };
+    int ready = poll(fds, COUNT_OF(fds), buffered ? 0 : ATTACHED_CHECK_MS);
     if (ready < 0)
         return errno == EINTR ? CONTINUE : fail(err, errno, "cannot wait for the command: %m");
     if (!ready && !buffered)
-        return self->wire.check(self->wire.fd, err);
+        return attached_check(&self->job, err);
     if (fds[0].revents)
         return pass_signal(self);
     if (fds[1].revents)
@@ -166,20 +140,16 @@ static int take_over_terminal(struct attachment *self, struct error *err)
 int attach_run(struct sandbox *sandbox, const struct job_request *request, bool terminal,
                struct outcome *outcome, struct error *err)
 {
-    scoped(attachment_fini) struct attachment self = { .sandbox = sandbox,
+    scoped(attachment_fini) struct attachment self = { .job = ATTACHED_NONE,
                                                        .outcome = outcome,
-                                                       .wire = WIRE_CLOSED,
                                                        .signals = SIGNAL_WATCH_CLOSED,
                                                        .terminal = terminal };
     struct terminal_size size = terminal_size();
-    uint64_t began_ms = clock_now_ms();
-    if (jobs_attach(sandbox, request, terminal ? &size : NULL, &self.wire, err) < 0 ||
+    if (attached_start(&self.job, sandbox, request, terminal ? &size : NULL, err) < 0 ||
         take_over_terminal(&self, err) < 0)
         return error_result(err);
     int result;
     while ((result = step(&self, err)) == CONTINUE)
         continue;
-    if (failed_as(result, err, REASON_DISCONNECTED))
-        outcome_of_lost_box(outcome, sandbox, clock_now_ms() - began_ms);
-    return failed_as(result, err, REASON_DISCONNECTED) ? 0 : MIN(result, 0);
+    return MIN(result, 0);
 }

@@ -144,7 +144,7 @@ static void try_probe(struct doctor *doctor, const char *name, const char *scrip
 static void try_boundary(struct doctor *doctor)
 {
     for (size_t i = 0; i < COUNT_OF(probes); i++)
-        if (!probes[i].own_namespaces || doctor->backend->host_folders)
+        if (!probes[i].own_namespaces || doctor->backend->traits.host_kernel)
             try_probe(doctor, probes[i].name, probes[i].script, "");
 }
 
@@ -210,7 +210,7 @@ static void choose_settings(struct settings *settings, const struct backend *bac
     settings->cpu_millis = 1000;
     settings->pids = 32;
     settings->max_sandboxes++;
-    if (backend->host_folders) {
+    if (backend->traits.host_kernel) {
         strings_adopt(&settings->read, xformat("%s/shown", folder));
         settings->disk = 16 * MIB;
     }
@@ -246,8 +246,9 @@ static int examine(struct invocation *invocation, struct error *err)
         plant_canaries(&doctor, err) < 0)
         return error_result(err);
     choose_settings(&invocation->settings, doctor.backend, doctor.folder);
-    const struct sandbox_options options = { .image =
-                                                 doctor.backend->host_folders ? IMAGE_HOST : NULL,
+    const struct sandbox_options options = { .image = doctor.backend->traits.host_kernel
+                                                          ? IMAGE_HOST
+                                                          : NULL,
                                              .network = "none",
                                              .one_off = true };
     bool started = probe_backend(&doctor, &invocation->settings, err) == 0 &&

@@ -136,7 +136,8 @@ static int check_request(const struct invocation *invocation, const char *base, 
     if (!base || text_equal(base, IMAGE_HOST))
         return fail(err, EINVAL,
                     "give --from an image other than " IMAGE_HOST ", such as debian:12");
-    if (!text_equal(invocation->settings.backend, "native"))
+    const struct backend *backend = backend_find(invocation->settings.backend, err);
+    if (!backend || !backend->traits.host_kernel)
         return fail(err, ENOTSUP, "images are built on the native backend; pass --backend native");
     return 0;
 }

@@ -12,5 +12,6 @@ host_sources += files(
   'helper.c',
   'idmap.c',
   'landlock.c',
+  'mounts.c',
   'subids.c',
 )

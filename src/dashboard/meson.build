@@ -1,4 +1,4 @@
-host_sources += files('browser.c', 'page.c', 'status.c')
+host_sources += files('browser.c', 'page.c')
 
 web = []
 foreach name : ['theme.css', 'layout.css', 'panes.css',

@@ -131,11 +131,8 @@ static int open_guest(struct viewer *viewer, struct sandbox *sandbox, struct err
 
 int viewer_open(struct viewer *viewer, struct sandbox *sandbox, struct error *err)
 {
-    const struct backend *backend = backend_find(sandbox->record.backend, err);
-    if (!backend)
-        return error_result(err);
-    if (backend->screen)
-        return open_hypervisor(viewer, sandbox, backend, err);
+    if (sandbox->backend->screen)
+        return open_hypervisor(viewer, sandbox, sandbox->backend, err);
     /* The guest takes a moment to notice that a display has ended, and to offer a new one. */
     for (int connects = 1;; connects++) {
         int result = open_guest(viewer, sandbox, err);

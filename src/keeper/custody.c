@@ -95,7 +95,7 @@ void custody_retire(const struct box_spec *spec, enum ending ending, uint64_t at
 static bool may_be_used_elsewhere(const struct record *record)
 {
     const struct backend *backend = backend_find(record->backend, &(struct error){ 0 });
-    return backend && backend->discover && !record->owner;
+    return backend && backend->shared && !record->owner;
 }
 
 static void retire_if_expired(const struct box_spec *spec)

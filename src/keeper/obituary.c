@@ -32,7 +32,7 @@ void obituary_begin(struct obituary *obituary, const struct box_spec *spec,
     *obituary = (struct obituary){ .spec = spec, .fd = -1 };
     if (spec->record->files_in_memory)
         obituary->always = LIVE_FILES;
-    else if (backend->keeps_only_work && !spec->record->temporary)
+    else if (backend->traits.keeps_only_work && !spec->record->temporary)
         obituary->always = LIVE_SYSTEM_FILES;
     struct living before = losses_take_living(spec->dir_fd);
     if (before.guest != message_number(ready, FIELD_GUEST))

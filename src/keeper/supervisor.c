@@ -80,7 +80,7 @@ static void finish_failed(struct supervisor *self, const char *what)
 /* Lets the box run on, if the backend's boxes can do without a keeper. */
 static void finish_leaving(struct supervisor *self, const char *reason)
 {
-    self->leaving = self->backend->leave && self->ready;
+    self->leaving = self->backend->shared && self->ready;
     finish(self, ENDING_NONE, reason);
 }
 
@@ -166,7 +166,7 @@ static void on_idle(struct supervisor *self, const struct message *news)
 {
     bool expires = self->record.temporary && !self->record.outlasts_idle;
     self->resting = self->record.outlasts_idle;
-    if (self->backend->leave && message_number(news, FIELD_KEEPERS) > 1)
+    if (self->backend->shared && message_number(news, FIELD_KEEPERS) > 1)
         finish_leaving(self, NULL);
     else
         finish(self, expires ? ENDING_IDLE : ENDING_NONE, "the sandbox was idle");
@@ -292,11 +292,15 @@ static int start_worker(struct supervisor *self, struct error *err)
 static int start_box(struct supervisor *self, struct error *err)
 {
     const struct backend *backend = self->backend;
-    /* Either way the worker gets ready while the box is built. */
-    if ((!backend->await && start_worker(self, err) < 0) ||
-        backend->start(&self->spec, &self->box, err) < 0 ||
-        (backend->await && (start_worker(self, err) < 0 || backend->await(self->box, err) < 0)) ||
-        supervisor_match_nat(backend, self->box, &self->record, err) < 0)
+    /* The worker gets ready while the box is built. It is a copy of this process, so it is forked
+     * before start(), which may read a secret, unless the backend has promised not to (await). */
+    if (!backend->await && start_worker(self, err) < 0)
+        return error_result(err);
+    if (backend->start(&self->spec, &self->box, err) < 0)
+        return error_result(err);
+    if (backend->await && (start_worker(self, err) < 0 || backend->await(self->box, err) < 0))
+        return error_result(err);
+    if (supervisor_match_nat(backend, self->box, &self->record, err) < 0)
         return error_result(err);
     int result = connect_worker(self, err);
     if (result == -EAGAIN)
@@ -364,7 +368,7 @@ static void stop(struct supervisor *self)
     if (self->worker > 0)
         kill(self->worker, SIGKILL);
     if (self->leaving)
-        self->backend->leave(self->box);
+        self->backend->shared->leave(self->box);
     unsigned fatal_limit =
         self->box && !self->leaving ? self->backend->stop(self->box) : LIMIT_NONE;
     if (self->worker > 0) {

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <strings.h>
 
+#include "backend/backend.h"
 #include "base/units.h"
 #include "state/settings_path.h"
 
@@ -92,13 +93,18 @@ void default_network_on(struct settings *settings)
     default_number(settings, "network", MIN(NETWORK_WEB, settings->max_network));
 }
 
+static struct backend_traits traits_of(const struct settings *settings)
+{
+    const struct backend *backend = backend_find(settings->backend, &(struct error){ 0 });
+    return backend ? backend->traits : (struct backend_traits){ 0 };
+}
+
 bool backend_is_engine(const struct settings *settings)
 {
-    return text_equal(settings->backend, "docker") || text_equal(settings->backend, "podman");
+    return traits_of(settings).container;
 }
 
 bool backend_pulls_images(const struct settings *settings)
 {
-    return backend_is_engine(settings) || text_equal(settings->backend, "kubernetes") ||
-           text_equal(settings->backend, "fly");
+    return traits_of(settings).pulls_images;
 }

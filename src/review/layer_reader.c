@@ -142,15 +142,10 @@ static int serve(void *user, struct buffer *result, struct error *err)
 
 int layer_reader_open(struct layer_reader *reader, const struct box_spec *spec, struct error *err)
 {
-    const struct backend *backend = backend_find(spec->record->backend, err);
-    if (!backend)
-        return error_result(err);
-    if (!backend->project_layers)
-        return fail(err, ENOTSUP, "the %s backend cannot show changes to a project", backend->name);
     scoped(project_layers_fini) struct project_layers layers = { 0 };
     scoped_fd theirs = -1;
     reader->cancel_fd = box_cancel_fd(spec);
-    if (backend->project_layers(spec, &layers, err) < 0)
+    if (layers_of_project(spec, &layers, err) < 0)
         return error_result(err);
     if (fd_socket_pair(SOCK_STREAM, &reader->fd, &theirs) < 0)
         return fail(err, errno, "cannot make a socket: %m");

@@ -2,8 +2,8 @@
  * The caller never opens anything that the sandbox wrote. */
 #pragma once
 
-#include "backend/backend.h"
 #include "confine/helper.h"
+#include "layers/layers.h"
 #include "review/version.h"
 
 #define REVIEW_ENTRIES_MAX 200000

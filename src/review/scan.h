@@ -2,8 +2,8 @@
  * the sandbox touched, not the size of the project. */
 #pragma once
 
-#include "backend/backend.h"
 #include "review/changes.h"
+#include "state/store.h"
 
 struct scan_options {
     struct strings paths; /* Borrowed. Only these, as paths_add() gives them; all if empty. */

@@ -63,12 +63,12 @@ static void forget(struct record *record, int index)
     remove_item(&record->checkpoint_snapshots, (size_t)index);
 }
 
-static const struct backend *capable_backend(const struct record *record, struct error *err)
+static const struct backend *capable_backend(const struct sandbox *sandbox, struct error *err)
 {
-    const struct backend *backend = backend_find(record->backend, err);
-    if (backend && !backend->freeze)
+    const struct backend *backend = sandbox->backend;
+    if (!backend->storage)
         error_set(err, ENOTSUP, "the %s backend has no checkpoints or forks", backend->name);
-    else if (backend && record->files_in_memory)
+    else if (sandbox->record.files_in_memory)
         error_set(
             err, ENOTSUP,
             "this sandbox's files are in memory, where they cannot be kept, because the state "
@@ -80,7 +80,7 @@ static const struct backend *capable_backend(const struct record *record, struct
 
 static int stop(struct sandbox *sandbox, const char *also, bool *stopped, struct error *err)
 {
-    *stopped = sandbox_is_running(sandbox);
+    *stopped = box_is_running(sandbox->dir_fd, &sandbox->record);
     if (sandbox_stop_on_request(sandbox, also, err) < 0)
         return error_result(err);
     /* It tells the calls that this cut short why, and starts the idle time afresh. */
@@ -94,7 +94,7 @@ static int freeze(struct sandbox *sandbox, const struct backend *backend, bool *
 {
     if (stop(sandbox, NULL, stopped, err) < 0)
         return error_result(err);
-    return backend->freeze(sandbox->store, sandbox->dir_fd, &sandbox->record, err);
+    return backend->storage->freeze(sandbox->store, sandbox->dir_fd, &sandbox->record, err);
 }
 
 /* The new snapshot lies over the one that it replaces, and would keep every rewritten file of that.
@@ -108,7 +108,7 @@ static int drop_replaced(struct sandbox *sandbox, const struct backend *backend,
     forget(record, index);
     scoped_free char *frozen = xstrdup(record->snapshot);
     /* If this fails, the space is only freed later. */
-    backend->compact(sandbox->store, sandbox->dir_fd, record, &(struct error){ 0 });
+    backend->storage->compact(sandbox->store, sandbox->dir_fd, record, &(struct error){ 0 });
     if (!record->snapshot) /* This backend's snapshots do not lie over each other. */
         record->snapshot = take(frozen);
     return 0;
@@ -149,7 +149,7 @@ static int delete_checkpoint(struct sandbox *sandbox, const struct backend *back
         return error_result(err);
     forget(record, index);
     if (compacts) /* If this fails, the space is only freed later. */
-        backend->compact(sandbox->store, sandbox->dir_fd, record, &(struct error){ 0 });
+        backend->storage->compact(sandbox->store, sandbox->dir_fd, record, &(struct error){ 0 });
     return 0;
 }
 
@@ -173,8 +173,8 @@ static int change_record(struct sandbox *sandbox, const struct backend *backend,
     if (stop(sandbox, "Another call put the sandbox's files back to a checkpoint.", stopped, err) <
         0)
         return error_result(err);
-    return backend->rewind(sandbox->store, sandbox->dir_fd, record,
-                           record->checkpoint_snapshots.items[index], err);
+    return backend->storage->rewind(sandbox->store, sandbox->dir_fd, record,
+                                    record->checkpoint_snapshots.items[index], err);
 }
 
 int checkpoint_act(const struct caller *caller, const char *id, enum checkpoint_action action,
@@ -183,12 +183,12 @@ int checkpoint_act(const struct caller *caller, const char *id, enum checkpoint_
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     const struct backend *backend;
     if (check_name(name, err) < 0 || sandbox_open_locked(caller, id, &sandbox, err) < 0 ||
-        !(backend = capable_backend(&sandbox.record, err)) ||
+        !(backend = capable_backend(&sandbox, err)) ||
         change_record(&sandbox, backend, action, name, &result->stopped, err) < 0 ||
         discover_save(&sandbox, err) < 0)
         return error_result(err);
     struct box_spec spec = sandbox_spec(&sandbox);
-    bool has_rubbish = backend->settle(&spec);
+    bool has_rubbish = backend->storage->settle(&spec);
     flock(sandbox.dir_fd, LOCK_UN);
     if (has_rubbish)
         keeper_sweep_later(sandbox.store);
@@ -201,11 +201,11 @@ const char *checkpoint_snapshot(struct sandbox *sandbox, const char *name, bool 
 {
     struct record *record = &sandbox->record;
     struct box_spec spec = sandbox_spec(sandbox);
-    const struct backend *backend = capable_backend(record, err);
+    const struct backend *backend = capable_backend(sandbox, err);
     int index = backend && name ? find(record, name, err) : 0;
     if (!backend || index < 0 ||
         (!name && (freeze(sandbox, backend, stopped, err) < 0 || discover_save(sandbox, err) < 0)))
         return NULL;
-    backend->settle(&spec); /* Also ends a checkpoint that a crash cut short. */
+    backend->storage->settle(&spec); /* Also ends a checkpoint that a crash cut short. */
     return name ? record->checkpoint_snapshots.items[index] : record->snapshot;
 }

@@ -139,7 +139,7 @@ static int choose_contents(const struct caller *caller, const struct backend *ba
             0 ||
         backend_check_network(backend, record->network.mode, err) < 0)
         return error_result(err);
-    if (!backend->host_folders && (record->project || settings->read.count || options->wrap))
+    if (!backend->project && (record->project || settings->read.count || options->wrap))
         return fail(err, ENOTSUP,
                     "the %s backend cannot show host folders (%s); copy the files in, or use the "
                     "native backend",
@@ -183,17 +183,17 @@ static int publish(struct sandbox *sandbox, const char *draft, struct error *err
 
 /* A stdio server's sandbox ends with the server, so only the operator's own timers end it sooner.
  */
-static void relax_timers(const struct context *context, struct record *record)
+static void relax_timers(const struct context *context, const struct backend *backend,
+                         struct record *record)
 {
     const struct settings *settings = context->settings;
-    const struct backend *backend = backend_find(record->backend, &(struct error){ 0 });
     if (!context->from_tool || !record->owner || record->one_off || settings->has_profile)
         return;
     /* What runs elsewhere may cost money until it ends. */
-    if (!backend->needs_keeper && !settings_source(settings, "max-lifetime"))
+    if (!backend->traits.needs_keeper && !settings_source(settings, "max-lifetime"))
         record->lifetime_ms = RECORD_NO_LIFETIME_MS;
     record->outlasts_idle = !settings_source(settings, "idle-timeout");
-    if (record->outlasts_idle && (backend->needs_keeper || record->files_in_memory))
+    if (record->outlasts_idle && (backend->traits.needs_keeper || record->files_in_memory))
         record->idle_ms = record->lifetime_ms; /* It cannot stop and keep its files. */
 }
 
@@ -202,7 +202,7 @@ static int fill_draft(struct sandbox *sandbox, const struct sandbox_options *opt
 {
     if (options->from)
         return fork_fill(sandbox, options, err);
-    const struct backend *backend = backend_find(sandbox->record.backend, err);
+    const struct backend *backend = sandbox->backend = backend_find(sandbox->record.backend, err);
     if (!backend || choose_contents(sandbox->caller, backend, options, &sandbox->record, err) < 0)
         return error_result(err);
     return backend->reset(sandbox->store, sandbox->dir_fd, &sandbox->record, err);
@@ -213,9 +213,8 @@ static void abandon_draft(const struct sandbox *sandbox, const char *draft, bool
 {
     struct error ignored;
     const struct box_spec spec = sandbox_spec(sandbox);
-    const struct backend *backend = backend_find(sandbox->record.backend, &ignored);
-    if (saved && backend && backend->discover)
-        backend->destroy(&spec, &ignored);
+    if (saved && sandbox->backend->shared)
+        sandbox->backend->destroy(&spec, &ignored);
     tree_remove(sandbox->store->trash_fd, draft, &ignored);
 }
 
@@ -233,7 +232,7 @@ int sandbox_create(const struct caller *caller, const struct sandbox_options *op
         return error_result(err);
     bool filled = fill_draft(sandbox, options, err) >= 0;
     if (filled)
-        relax_timers(caller->context, &sandbox->record);
+        relax_timers(caller->context, sandbox->backend, &sandbox->record);
     bool saved = filled && (!options->spare || store_mark_spare(sandbox->dir_fd, err) >= 0) &&
                  discover_save(sandbox, err) >= 0;
     if (!saved || publish(sandbox, draft, err) < 0) {

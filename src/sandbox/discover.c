@@ -165,7 +165,7 @@ static int refresh(const struct context *context, const char *id, const json_t *
     scoped_json *fetched = NULL;
     scoped_fd fd = store_find(store, id, &ignored);
     if (fd < 0 || store_is_running(fd) || record_load(&known, fd, &ignored) < 0 ||
-        !(backend = backend_find(known.backend, &ignored)) || !backend->lookup ||
+        !(backend = backend_find(known.backend, &ignored)) || !backend->shared ||
         flock(fd, LOCK_EX | LOCK_NB) < 0)
         return 0;
     record_fini(&known);
@@ -173,7 +173,8 @@ static int refresh(const struct context *context, const char *id, const json_t *
         record_load(&known, fd, &ignored) < 0)
         return 0;
     const json_t *json = find_sighting(sightings, &known);
-    if (!json && backend->lookup(&(struct box_spec){ store, &known, fd }, &fetched, err) < 0) {
+    if (!json &&
+        backend->shared->lookup(&(struct box_spec){ store, &known, fd }, &fetched, err) < 0) {
         if (err->reason != REASON_BOX_GONE)
             return error_result(err);
         scoped_free char *epitaph = xformat("is gone: %s", err->text);
@@ -199,7 +200,7 @@ static int refresh(const struct context *context, const char *id, const json_t *
 static const struct backend *discovering_backend(const struct settings *settings)
 {
     const struct backend *backend = backend_find(settings->backend, &(struct error){ 0 });
-    return backend && backend->discover ? backend : NULL;
+    return backend && backend->shared ? backend : NULL;
 }
 
 int discover_one(const struct caller *caller, const char *id, struct error *err)
@@ -213,7 +214,7 @@ int discover_one(const struct caller *caller, const char *id, struct error *err)
     if (!backend || faccessat(context->store.sandboxes_fd, id, F_OK, 0) == 0)
         return 0;
     scoped_json *sightings = json_array();
-    if (backend->discover(context->settings, id, sightings, err) < 0)
+    if (backend->shared->discover(context->settings, id, sightings, err) < 0)
         return error_result(err);
     if (json_array_size(sightings) &&
         adopt(context, backend, json_array_get(sightings, 0), err) < 0)
@@ -231,7 +232,7 @@ int discover_all(const struct caller *caller, struct error *err)
         return 0;
     scoped_json *sightings = json_array();
     if (!context_store(caller->context, err) ||
-        backend->discover(context->settings, NULL, sightings, err) < 0)
+        backend->shared->discover(context->settings, NULL, sightings, err) < 0)
         return error_result(err);
     folder_list(context->store.sandboxes_fd, &ids);
     for (size_t i = 0; i < ids.count; i++)
@@ -243,9 +244,9 @@ int discover_all(const struct caller *caller, struct error *err)
 
 int discover_save(const struct sandbox *sandbox, struct error *err)
 {
-    const struct backend *backend = backend_find(sandbox->record.backend, err);
+    const struct backend *backend = sandbox->backend;
     struct box_spec spec = sandbox_spec(sandbox);
-    if (!backend || record_save(&sandbox->record, sandbox->dir_fd, err) < 0)
+    if (record_save(&sandbox->record, sandbox->dir_fd, err) < 0)
         return error_result(err);
-    return backend->announce ? backend->announce(&spec, err) : 0;
+    return backend->shared ? backend->shared->announce(&spec, err) : 0;
 }

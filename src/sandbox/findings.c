@@ -64,14 +64,53 @@ static char *how_to_allow(const struct sandbox *sandbox, const struct endpoint *
     }
 }
 
-static void add_refusal(const struct sandbox *sandbox, const struct message *refusal,
-                        struct outcome *outcome)
+/* True if the reply leaves some out. */
+static bool visit_refusals(const struct message *reply, refusal_visitor *visit, void *user)
 {
-    const char *host = message_text(refusal, FIELD_HOST), *why = message_text(refusal, FIELD_TEXT);
-    enum verdict verdict = MIN(message_number(refusal, FIELD_VERDICT), VERDICT_COUNT);
-    struct endpoint target = { .port = (uint16_t)message_number(refusal, FIELD_PORT) };
-    if (!host || !why || (*host && !host_parse(bytes_of(host), &target.host)))
-        return;
+    struct bytes field;
+    struct message refusal;
+    for (size_t cursor = 0; message_next(reply, FIELD_REFUSAL, &cursor, &field);) {
+        if (message_parse(field.data, field.size, &refusal) <= 0)
+            continue;
+        const char *host = message_text(&refusal, FIELD_HOST);
+        struct refused_connection refused = {
+            { .port = (uint16_t)message_number(&refusal, FIELD_PORT) },
+            MIN(message_number(&refusal, FIELD_VERDICT), VERDICT_COUNT),
+            message_text(&refusal, FIELD_TEXT)
+        };
+        if (host && refused.why && (!*host || host_parse(bytes_of(host), &refused.target.host)))
+            visit(user, &refused);
+    }
+    return message_has(reply, FIELD_TRUNCATED);
+}
+
+int findings_refused_since(const struct sandbox *sandbox, uint64_t since_ms, refusal_visitor *visit,
+                           void *user)
+{
+    const uint64_t overlap_ms = 250; /* For the time that the question takes to arrive. */
+    scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
+    struct message reply;
+    message_begin(&request, KEEPER_FINDINGS);
+    message_add_text(&request, FIELD_JOB, "none"); /* With no such job, it goes by age alone. */
+    message_add_number(&request, FIELD_AGE_MS, clock_now_ms() - since_ms + overlap_ms);
+    if (sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, &(struct error){ 0 }) < 0)
+        return -1;
+    return visit_refusals(&reply, visit, user);
+}
+
+struct job_findings {
+    const struct sandbox *sandbox;
+    struct outcome *outcome;
+};
+
+static void add_refusal(void *user, const struct refused_connection *refused)
+{
+    const struct sandbox *sandbox = ((struct job_findings *)user)->sandbox;
+    struct outcome *outcome = ((struct job_findings *)user)->outcome;
+    const struct endpoint target = refused->target;
+    enum verdict verdict = refused->verdict;
+    const char *why = refused->why;
     if (verdict == VERDICT_UNREACHABLE) {
         strings_adopt(&outcome->notes, xformat("%s is allowed but could not be reached: %s.",
                                                endpoint_text(&target, 0).text, why));
@@ -85,18 +124,6 @@ static void add_refusal(const struct sandbox *sandbox, const struct message *ref
     outcome->blocked[outcome->blocked_count++] =
         (struct blocked_connection){ xstrdup(target.host.text), reason, target.port,
                                      (int)strlen(by_tool ? why : reason) };
-}
-
-static void add_refusals(const struct sandbox *sandbox, const struct message *reply,
-                         struct outcome *outcome)
-{
-    struct bytes field;
-    struct message refusal;
-    for (size_t cursor = 0; message_next(reply, FIELD_REFUSAL, &cursor, &field);)
-        if (message_parse(field.data, field.size, &refusal) > 0)
-            add_refusal(sandbox, &refusal, outcome);
-    if (message_has(reply, FIELD_TRUNCATED))
-        strings_add(&outcome->notes, "More connections were blocked than are listed.");
 }
 
 static struct disk_space space_in(const struct message *reply)
@@ -117,8 +144,7 @@ static char *describe_full_host(const struct message *reply)
 
 bool findings_add_to_outcome(const struct sandbox *sandbox, struct outcome *outcome)
 {
-    const struct backend *backend = backend_find(sandbox->record.backend, &(struct error){ 0 });
-    bool disk_is_watched = backend && backend->measure;
+    bool disk_is_watched = sandbox->backend->measure != NULL;
     bool may_have_filled = outcome->duration_ms >= BRIEF_MS || outcome->limit == LIMIT_DISK;
     if (!(may_have_filled && disk_is_watched) && !outcome->used_network)
         return false;
@@ -134,7 +160,8 @@ bool findings_add_to_outcome(const struct sandbox *sandbox, struct outcome *outc
     }
     if (sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, &ignored) < 0)
         return false;
-    add_refusals(sandbox, &reply, outcome);
+    if (visit_refusals(&reply, add_refusal, &(struct job_findings){ sandbox, outcome }))
+        strings_add(&outcome->notes, "More connections were blocked than are listed.");
     /* A job can fill the disk and end between two looks of the watch. */
     bool just_ended =
         outcome->status != JOB_RUNNING && outcome->age_ms - outcome->duration_ms < SECOND_MS;

@@ -119,7 +119,8 @@ static int check_backend(const struct context *context, const struct backend *ba
 {
     bool limits_disk = given_as_flag(context, "disk") ||
                        (context->from_tool && settings_source(context->settings, "disk"));
-    if (limits_disk && backend->check_disk && backend->check_disk(record, err) < 0)
+    if (limits_disk && backend->storage && backend->storage->check_disk &&
+        backend->storage->check_disk(record, err) < 0)
         return error_result(err);
     return backend_check_network(backend, record->network.mode, err);
 }
@@ -129,16 +130,16 @@ int fork_fill(struct sandbox *draft, const struct sandbox_options *options, stru
     const char *at = strchr(options->from, '@'), *snapshot;
     scoped_free char *id = xstrndup(options->from, strcspn(options->from, "@"));
     scoped_sandbox source = SANDBOX_CLOSED;
-    const struct backend *backend;
     /* Publishing decides this, but by then the source's processes would have been stopped. */
     if (faccessat(draft->store->sandboxes_fd, draft->record.id, F_OK, 0) == 0)
         return fail(err, EEXIST, "sandbox '%s' exists; choose another id for the fork",
                     draft->record.id);
     if (sandbox_open_locked(draft->caller, id, &source, err) < 0 ||
         inherit(draft->caller->context, options, &source.record, &draft->record, err) < 0 ||
-        !(backend = backend_find(source.record.backend, err)) ||
-        check_backend(draft->caller->context, backend, &draft->record, err) < 0 ||
+        check_backend(draft->caller->context, source.backend, &draft->record, err) < 0 ||
         !(snapshot = checkpoint_snapshot(&source, at ? at + 1 : NULL, &draft->stopped_source, err)))
         return error_result(err);
-    return backend->rewind(draft->store, draft->dir_fd, &draft->record, snapshot, err);
+    draft->backend = source.backend;
+    return draft->backend->storage->rewind(draft->store, draft->dir_fd, &draft->record, snapshot,
+                                           err);
 }

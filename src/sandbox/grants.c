@@ -1,7 +1,5 @@
 #include "sandbox/grants.h"
 
-#include "backend/native/grant_survey.h"
-
 #define LISTED_MAX 20
 
 static bool is_wanted(const struct strings *within, const char *path)
@@ -15,15 +13,16 @@ static bool is_wanted(const struct strings *within, const char *path)
 void grants_report(const struct sandbox *sandbox, const struct strings *within,
                    struct strings *hidden, struct strings *notes)
 {
-    scoped_grant_survey survey = { 0 };
+    scoped_strings found = { 0 }, unfinished = { 0 };
     scoped_buffer list = { 0 };
     size_t count = 0;
-    grant_survey_load(&survey, sandbox->dir_fd);
+    if (sandbox->backend->project)
+        sandbox->backend->project->hidden_in_grants(sandbox->dir_fd, &found, &unfinished);
     if (hidden)
-        strings_extend(hidden, &survey.hidden);
-    for (size_t i = 0; i < survey.hidden.count; i++)
-        if (is_wanted(within, survey.hidden.items[i]) && count++ < LISTED_MAX)
-            buffer_printf(&list, "%s%.300s", count > 1 ? ", " : "", survey.hidden.items[i]);
+        strings_extend(hidden, &found);
+    for (size_t i = 0; i < found.count; i++)
+        if (is_wanted(within, found.items[i]) && count++ < LISTED_MAX)
+            buffer_printf(&list, "%s%.300s", count > 1 ? ", " : "", found.items[i]);
     if (count > LISTED_MAX)
         buffer_printf(&list, " and %zu more", count - LISTED_MAX);
     if (count)
@@ -31,9 +30,9 @@ void grants_report(const struct sandbox *sandbox, const struct strings *within,
                                      "it with --read.",
                                      buffer_text(&list),
                                      sandbox->caller->context->from_tool ? "The user" : "You"));
-    for (size_t i = 0; i < survey.unfinished.count; i++)
-        if (is_wanted(within, survey.unfinished.items[i]))
+    for (size_t i = 0; i < unfinished.count; i++)
+        if (is_wanted(within, unfinished.items[i]))
             strings_adopt(notes, xformat("%.300s is too large to search for credentials in full, "
                                          "so any in its subfolders may be visible.",
-                                         survey.unfinished.items[i]));
+                                         unfinished.items[i]));
 }

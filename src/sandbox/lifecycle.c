@@ -13,9 +13,7 @@
 int sandbox_boot(struct sandbox *sandbox, struct error *err)
 {
     struct context *context = sandbox->caller->context;
-    const struct backend *backend = backend_find(sandbox->record.backend, err);
-    if (!backend)
-        return error_result(err);
+    const struct backend *backend = sandbox->backend;
     pthread_mutex_lock(&context->lock);
     if (!context->prepared && backend->prepare)
         backend->prepare();
@@ -57,12 +55,10 @@ int sandbox_restart(const struct caller *caller, const char *id, struct sandbox 
 int sandbox_reset(const struct caller *caller, const char *id, struct sandbox *sandbox,
                   struct error *err)
 {
-    const struct backend *backend;
     if (sandbox_open_for(caller, id, OPERATION_RESET, true, sandbox, err) < 0 ||
-        !(backend = backend_find(sandbox->record.backend, err)) ||
         sandbox_stop_on_request(sandbox, "Another call reset the sandbox, which erases its files.",
                                 err) < 0 ||
-        backend->reset(sandbox->store, sandbox->dir_fd, &sandbox->record, err) < 0)
+        sandbox->backend->reset(sandbox->store, sandbox->dir_fd, &sandbox->record, err) < 0)
         return error_result(err);
     /* No file is left that could be older than the host's, unless a checkpoint has one. */
     if (sandbox->record.project && !sandbox->record.checkpoints.count)
@@ -70,17 +66,16 @@ int sandbox_reset(const struct caller *caller, const char *id, struct sandbox *s
     if (discover_save(sandbox, err) < 0)
         return error_result(err);
     struct box_spec spec = sandbox_spec(sandbox);
-    backend->tidy(&spec);
+    sandbox->backend->tidy(&spec);
     return sandbox_boot(sandbox, err);
 }
 
 /* Or another machine would find the box again before a sweep has deleted it. */
 static int destroy_if_shared(const struct sandbox *sandbox, struct error *err)
 {
-    const char *name = sandbox->record.backend;
-    const struct backend *backend = name ? backend_find(name, err) : NULL;
+    const struct backend *backend = sandbox->backend;
     struct box_spec spec = sandbox_spec(sandbox);
-    return backend && backend->discover ? backend->destroy(&spec, err) : 0;
+    return backend && backend->shared ? backend->destroy(&spec, err) : 0;
 }
 
 /* The sandbox is locked. Its keeper, if it has one, deletes the files after we let go. This cannot

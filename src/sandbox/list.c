@@ -34,8 +34,7 @@ int sandbox_list(const struct caller *caller, struct sandbox_listing *listing, s
             record_fini(&summary.record);
             continue;
         }
-        summary.running =
-            sandbox_is_running(&(struct sandbox){ .dir_fd = fd, .record = summary.record });
+        summary.running = box_is_running(fd, &summary.record);
         if (summary.record.kept_since_ms && !summary.running)
             summary.kept_until_ms =
                 custody_kept_until_ms(&(struct box_spec){ store, &summary.record, fd });

@@ -1,4 +1,5 @@
 host_sources += files(
+  'attached.c',
   'checkpoints.c',
   'connect.c',
   'copy.c',
@@ -18,5 +19,7 @@ host_sources += files(
   'room.c',
   'sandbox.c',
   'spare.c',
+  'status.c',
   'ticket.c',
+  'trace.c',
 )

@@ -119,7 +119,7 @@ static int choose_again(const struct sandbox *sandbox, const char *mode,
 static int halt_leftover(const struct backend *backend, const struct record *record,
                          struct error *err)
 {
-    return backend->nat && backend->halt ? backend->halt(record, err) : 0;
+    return backend->traits.nat_without_keeper ? backend->halt(record, err) : 0;
 }
 
 static int tell_keeper(const struct backend *backend, struct sandbox *sandbox, struct error *err)
@@ -135,7 +135,7 @@ static int tell_keeper(const struct backend *backend, struct sandbox *sandbox, s
     if (store_is_running(sandbox->dir_fd) && keeper_stop(sandbox->dir_fd, -1, err) < 0)
         return error_result(err);
     /* Keepers on other machines learn of the change only from the guest. */
-    if (backend->discover)
+    if (backend->shared)
         return sandbox_boot(sandbox, err) < 0
                    ? error_result(err)
                    : sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, err);
@@ -159,8 +159,8 @@ int network_change(struct sandbox *sandbox, const char *mode, const struct strin
 {
     scoped(policy_fini) struct network_policy other = { 0 };
     struct error later;
-    const struct backend *backend = backend_find(sandbox->record.backend, err);
-    if (!backend || choose_again(sandbox, mode, allow_hosts, &other, err) < 0 ||
+    const struct backend *backend = sandbox->backend;
+    if (choose_again(sandbox, mode, allow_hosts, &other, err) < 0 ||
         backend_check_network(backend, other.mode, err) < 0)
         return error_result(err);
     if (exchange_policy(sandbox, &other, err) < 0) {

@@ -178,9 +178,9 @@ static bool still_runs(const struct sandbox *sandbox)
 {
     struct error ignored;
     struct box_spec spec = sandbox_spec(sandbox);
-    const struct backend *backend = backend_find(sandbox->record.backend, &ignored);
+    const struct backend *backend = sandbox->backend;
     scoped_json *record = NULL;
-    return backend && backend->lookup && backend->lookup(&spec, &record, &ignored) == 0 &&
+    return backend->shared && backend->shared->lookup(&spec, &record, &ignored) == 0 &&
            json_is_true(json_object_get(json_object_get(record, "box"), "running"));
 }
 

@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include "backend/native/survey.h"
 #include "state/project.h"
 
 bool project_is_called(const char *project, const char *wanted)
@@ -107,23 +106,24 @@ int project_check_use(const struct settings *settings, const struct record *reco
 
 void project_report(const struct sandbox *sandbox, struct strings *hidden, struct strings *notes)
 {
-    scoped_survey survey = { 0 };
+    scoped_strings found = { 0 };
+    scoped_free char *foreign = NULL;
     if (!sandbox->record.project)
         return;
-    survey_load(&survey, sandbox->dir_fd);
-    for (size_t i = 0; i < survey.hidden.count; i++) {
+    sandbox->backend->project->hidden_in_project(sandbox->dir_fd, &found, &foreign);
+    for (size_t i = 0; i < found.count; i++) {
         struct stat entry;
-        scoped_free char *path = xformat("%s/%s", sandbox->record.project, survey.hidden.items[i]);
+        scoped_free char *path = xformat("%s/%s", sandbox->record.project, found.items[i]);
         if (lstat(path, &entry) == 0)
-            strings_add(hidden, survey.hidden.items[i]);
+            strings_add(hidden, found.items[i]);
     }
-    if (survey.foreign)
+    if (foreign)
         strings_adopt(notes,
                       xformat("Some of the project, such as '%.300s', belongs to another user or "
                               "group than %ju:%ju. The sandbox can read that but not change it "
                               "(\"Permission denied\" or \"Value too large\"). Use chown or chgrp "
                               "on the host, or start cubby in that group with `sg`.",
-                              survey.foreign, (uintmax_t)sandbox->record.ids.uid,
+                              foreign, (uintmax_t)sandbox->record.ids.uid,
                               (uintmax_t)sandbox->record.ids.gid));
 }
 

@@ -67,15 +67,11 @@ struct box_spec sandbox_spec(const struct sandbox *sandbox)
                               sandbox->caller ? &sandbox->caller->cancel_fd : NULL };
 }
 
-bool sandbox_is_running(const struct sandbox *sandbox)
-{
-    return store_is_running(sandbox->dir_fd) ||
-           json_is_true(json_object_get(sandbox->record.box, "running"));
-}
-
 static int load_record(struct sandbox *sandbox, const char *id, struct error *err)
 {
-    if (record_load(&sandbox->record, sandbox->dir_fd, err) == 0)
+    sandbox->backend = NULL;
+    if (record_load(&sandbox->record, sandbox->dir_fd, err) == 0 &&
+        (sandbox->backend = backend_find(sandbox->record.backend, err)))
         return 0;
     if (err->reason != REASON_NO_DOCUMENT)
         return fail_context(err, "cannot use sandbox '%s'", id);

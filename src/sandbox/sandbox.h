@@ -51,9 +51,10 @@ struct sandbox {
     const struct store *store;
     int dir_fd;
     struct record record;
-    struct box_report report; /* Only if this handle started the box. */
-    bool used_at_once;        /* As in its options. */
-    bool stopped_source;      /* Making this fork stopped the sandbox that it is from. */
+    const struct backend *backend; /* NULL only if the record is damaged. */
+    struct box_report report;      /* Only if this handle started the box. */
+    bool used_at_once;             /* As in its options. */
+    bool stopped_source;           /* Making this fork stopped the sandbox that it is from. */
 };
 
 #define SANDBOX_CLOSED ((struct sandbox){ .dir_fd = -1 })
@@ -78,8 +79,6 @@ int sandbox_open(const struct caller *caller, const char *id, struct sandbox *sa
                  struct error *err);
 int sandbox_open_locked(const struct caller *caller, const char *id, struct sandbox *sandbox,
                         struct error *err);
-/* Here, or for a box that other machines use too, anywhere. */
-bool sandbox_is_running(const struct sandbox *sandbox);
 struct box_spec sandbox_spec(const struct sandbox *sandbox);
 
 /* What is not set here comes from the settings, which are also the ceiling. */

@@ -20,10 +20,8 @@ void screen_add_variables(const struct sandbox *sandbox, struct strings *env)
 
 void screen_describe(const struct sandbox *sandbox, struct buffer *request)
 {
-    struct error ignored;
     const char *size = screen_size(sandbox);
-    const struct backend *backend = size ? backend_find(sandbox->record.backend, &ignored) : NULL;
-    if (!backend || backend->screen)
+    if (!size || sandbox->backend->screen)
         return;
     scoped_strings env = { 0 };
     jobs_environment(sandbox, &env);

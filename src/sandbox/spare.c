@@ -44,7 +44,7 @@ void spare_free(struct spare *spare)
 static bool settings_allow(const struct settings *settings)
 {
     const struct backend *backend = backend_find(settings->backend, &(struct error){ 0 });
-    return backend && backend->host_folders && !settings->projects.count &&
+    return backend && backend->traits.host_kernel && !settings->projects.count &&
            text_equal(settings->image, IMAGE_HOST) && settings->idle_ms >= 2 * FRESH_MS &&
            settings->lifetime_ms >= 30 * FRESH_MS;
 }
@@ -137,6 +137,7 @@ void spare_evict_all(const struct caller *caller, const struct store *store)
                                  .dir_fd = store_find(store, ids.items[i], &ignored) };
         if (spare.dir_fd >= 0 && store_is_spare(spare.dir_fd) &&
             record_load(&spare.record, spare.dir_fd, &ignored) == 0 &&
+            (spare.backend = backend_find(spare.record.backend, &ignored)) &&
             store_claim_spare(spare.dir_fd))
             sandbox_end_one_off(&spare, &notes);
     }

@@ -2,16 +2,16 @@
  * config.ini, in that order of precedence. */
 #pragma once
 
+#include "backend/container/settings.h"
+#include "backend/fly/settings.h"
+#include "backend/kubernetes/settings.h"
+#include "backend/qemu/settings.h"
+#include "backend/vmware/settings.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "egress/network_policy.h"
-#include "state/groups/container.h"
-#include "state/groups/desktop.h"
-#include "state/groups/fly.h"
-#include "state/groups/http.h"
-#include "state/groups/kubernetes.h"
-#include "state/groups/qemu.h"
-#include "state/groups/vmware.h"
+#include "state/settings_desktop.h"
+#include "state/settings_http.h"
 
 #define MEMORY_MIN (32 * MIB)
 

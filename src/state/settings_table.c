@@ -133,7 +133,7 @@ static const struct setting settings_core[] = {
 };
 /* clang-format on */
 
-/* In groups/. Each ends at a NULL name. */
+/* Beside what they configure. Each ends at a NULL name. */
 extern const struct setting settings_container[], settings_kubernetes[], settings_qemu[],
     settings_vmware[], settings_fly[], settings_desktop[], settings_http[];
 

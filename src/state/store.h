@@ -15,6 +15,19 @@ struct store {
     int fd, sandboxes_fd, trash_fd;
 };
 
+/* A sandbox at rest. Everything in it is borrowed and outlives the box. */
+struct box_spec {
+    const struct store *store;
+    const struct record *record;
+    int dir_fd;           /* The sandbox's folder. */
+    const int *cancel_fd; /* Optional: once it is readable, a long wait fails with ECANCELED. */
+};
+
+static inline int box_cancel_fd(const struct box_spec *spec)
+{
+    return spec->cancel_fd ? *spec->cancel_fd : -1;
+}
+
 /* The folder in which copies to the host note their partial files (base/staging.h). */
 #define STORE_JOURNAL "staging"
 

@@ -5,9 +5,9 @@
 
 #include "base/clock.h"
 #include "dashboard/page.h"
-#include "dashboard/status.h"
 #include "desktop/desktop.h"
 #include "image/image.h"
+#include "sandbox/status.h"
 #include "tools/run.h"
 
 #define DASHBOARD_URI "ui://cubby/dashboard"

@@ -38,7 +38,7 @@ static void send_message(struct client *client, json_t *message)
     json_put(message, "jsonrpc", json_string("2.0"));
     scoped_free char *text = json_dumps(message, JSON_COMPACT), *line = xformat("%s\n", text);
     json_decref(message);
-    wrap_session_send(&client->session, bytes_of(line));
+    attached_write(&client->session.job, bytes_of(line));
 }
 
 static int on_message(void *user, json_t *parsed, struct bytes line, struct error *err)
@@ -59,7 +59,7 @@ static int on_message(void *user, json_t *parsed, struct bytes line, struct erro
     }
     if (client->reply)
         client->values += json_count_values(line.data, line.size);
-    if (client->session.input.length > RPC_LINE_MAX)
+    if (client->session.job.input.length > RPC_LINE_MAX)
         return fail(err, EPROTO, "the server sends requests and does not read the answers");
     return 0;
 }
@@ -221,10 +221,10 @@ static void part(struct client *client)
 {
     static const unsigned signals[] = { 0, SIGTERM, SIGKILL };
     struct wrap_session *session = &client->session;
-    wrap_session_end_input(session);
+    attached_end_input(&session->job);
     for (size_t i = 0; i < COUNT_OF(signals) && !session->ended; i++) {
         if (signals[i])
-            wrap_session_signal(session, signals[i]);
+            attached_signal(&session->job, signals[i]);
         for (uint64_t deadline_ms = clock_now_ms() + PARTING_MS;
              !session->ended && clock_now_ms() < deadline_ms;)
             if (wrap_session_step(session, NULL, 0, deadline_ms, &(struct error){ 0 }) < 0)

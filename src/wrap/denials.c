@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "egress/policy.h"
+#include "sandbox/findings.h"
 #include "state/audit.h"
 #include "wrap/paths.h"
 #include "wrap/say.h"
@@ -266,24 +267,16 @@ static void report_host(struct wrap_server *server, const struct endpoint *targe
     report(server, denial, what);
 }
 
-static bool read_endpoint(const struct message *message, struct endpoint *target)
+void denials_from_trace(struct wrap_server *server, const struct trace_event *event)
 {
-    const char *host = message_text(message, FIELD_HOST);
-    *target = (struct endpoint){ .port = (uint16_t)message_number(message, FIELD_PORT) };
-    return host && host_parse(bytes_of(host), &target->host);
-}
-
-void denials_from_trace(struct wrap_server *server, const struct message *message)
-{
-    struct endpoint target;
-    if (message->type == TRACE_CONNECT && read_endpoint(message, &target)) {
-        struct ruling ruling = policy_judge(&server->sandbox.record.network, &target);
+    if (event->type == TRACE_CONNECT) {
+        struct ruling ruling = policy_judge(&server->sandbox.record.network, &event->target);
         if (!ruling_allows(&ruling))
-            report_host(server, &target, ruling.verdict, ruling.why);
+            report_host(server, &event->target, ruling.verdict, ruling.why);
         return;
     }
-    const char *path = message_text(message, FIELD_PATH);
-    uint64_t use = message_number(message, FIELD_TRACE_USE);
+    const char *path = event->type == TRACE_PATH ? event->path : NULL;
+    enum trace_use use = event->use;
     if (!path || *path != '/' || strlen(path) >= PATH_MAX || is_routine(path) ||
         json_array_size(server->denials) == DENIALS_MAX)
         return;
@@ -293,60 +286,35 @@ void denials_from_trace(struct wrap_server *server, const struct message *messag
         judge_write(server, path, use == TRACE_ENTRY);
 }
 
-static bool ask_keeper(struct wrap_server *server, uint64_t since_ms, struct wire *wire,
-                       struct message *reply)
+static void report_refusal(void *server, const struct refused_connection *refused)
 {
-    const uint64_t overlap_ms = 250; /* For the time that the question takes to arrive. */
-    scoped_buffer request = { 0 };
-    message_begin(&request, KEEPER_FINDINGS);
-    message_add_text(&request, FIELD_JOB, "none"); /* With no such job, it goes by age alone. */
-    message_add_number(&request, FIELD_AGE_MS, clock_now_ms() - since_ms + overlap_ms);
-    return sandbox_ask_running_keeper(&server->sandbox, &request, wire, reply,
-                                      &(struct error){ 0 }) == 0;
-}
-
-static bool next_refusal(const struct message *reply, size_t *cursor, struct message *refusal,
-                         struct endpoint *target)
-{
-    struct bytes field;
-    while (message_next(reply, FIELD_REFUSAL, cursor, &field))
-        if (message_parse(field.data, field.size, refusal) > 0 && read_endpoint(refusal, target) &&
-            message_text(refusal, FIELD_TEXT))
-            return true;
-    return false;
+    scoped_free char *why = xformat(
+        "%s%s",
+        refused->verdict == VERDICT_UNREACHABLE ? "it is allowed but cannot be reached: " : "",
+        refused->why);
+    if (*refused->target.host.text && !text_equal(refused->target.host.text, DENIALS_TEST_HOST))
+        report_host(server, &refused->target, refused->verdict, why);
 }
 
 uint64_t denials_from_keeper(struct wrap_server *server, uint64_t since_ms)
 {
-    scoped_wire wire = WIRE_CLOSED;
-    struct message reply, refusal;
-    struct endpoint target;
     uint64_t asked_ms = clock_now_ms();
-    if (!ask_keeper(server, since_ms, &wire, &reply))
-        return since_ms;
-    for (size_t cursor = 0; next_refusal(&reply, &cursor, &refusal, &target);) {
-        enum verdict verdict = MIN(message_number(&refusal, FIELD_VERDICT), VERDICT_COUNT);
-        scoped_free char *why = xformat(
-            "%s%s", verdict == VERDICT_UNREACHABLE ? "it is allowed but cannot be reached: " : "",
-            message_text(&refusal, FIELD_TEXT));
-        if (!text_equal(target.host.text, DENIALS_TEST_HOST))
-            report_host(server, &target, verdict, why);
-    }
-    if (message_has(&reply, FIELD_TRUNCATED) && json_array_size(server->denials) < DENIALS_MAX)
+    int more = findings_refused_since(&server->sandbox, since_ms, report_refusal, server);
+    if (more > 0 && json_array_size(server->denials) < DENIALS_MAX)
         wrap_say("more hosts were refused at once than are listed; `cubby audit` has them all");
-    return asked_ms;
+    return more < 0 ? since_ms : asked_ms;
+}
+
+static void cross_off(void *user, const struct refused_connection *refused)
+{
+    const char **host = user;
+    if (*host && text_equal(refused->target.host.text, *host) &&
+        refused->verdict < VERDICT_UNREACHABLE)
+        *host = NULL;
 }
 
 bool denials_keeper_refused(struct wrap_server *server, const char *host, uint64_t since_ms)
 {
-    scoped_wire wire = WIRE_CLOSED;
-    struct message reply, refusal;
-    struct endpoint target;
-    if (!ask_keeper(server, since_ms, &wire, &reply))
-        return false;
-    for (size_t cursor = 0; next_refusal(&reply, &cursor, &refusal, &target);)
-        if (text_equal(target.host.text, host) &&
-            message_number(&refusal, FIELD_VERDICT) < VERDICT_UNREACHABLE)
-            return true;
-    return false;
+    findings_refused_since(&server->sandbox, since_ms, cross_off, &host);
+    return !host;
 }

@@ -5,14 +5,14 @@
  * to nothing but text. */
 #pragma once
 
-#include "link/protocol_trace.h"
+#include "sandbox/trace.h"
 #include "wrap/server.h"
 
 /* A reserved name for testing the sandbox, which is never reported as the server's attempt. */
 #define DENIALS_TEST_HOST "cubby-check.example"
 
 /* Takes a TRACE_PATH or a TRACE_CONNECT, and passes over whatever no grant would have changed. */
-void denials_from_trace(struct wrap_server *server, const struct message *message);
+void denials_from_trace(struct wrap_server *server, const struct trace_event *event);
 
 /* Asks the keeper what it refused since `since_ms`, and returns the time to give next. */
 uint64_t denials_from_keeper(struct wrap_server *server, uint64_t since_ms);

@@ -185,7 +185,7 @@ static void from_client(struct relay *relay, struct bytes line)
         refusal = why ? why : refusal;
     }
     if (!refusal)
-        wrap_session_send(&relay->session, line);
+        attached_write(&relay->session.job, line);
     for (size_t i = 0; refusal && (message = rpc_at(parsed, i)); i++)
         if (json_object_get(message, "method"))
             refuse(relay, json_object_get(message, "id"), refusal);
@@ -202,7 +202,7 @@ static int read_client(struct relay *relay, struct error *err)
     if (relay->input.data.length > RPC_LINE_MAX)
         return fail(err, EMSGSIZE, "the client sent a line of more than 32 MiB");
     if (got <= 0)
-        wrap_session_end_input(&relay->session);
+        attached_end_input(&relay->session.job);
     return 0;
 }
 
@@ -210,8 +210,8 @@ static void pass_signal(struct relay *relay)
 {
     int number = signal_watch_next(&relay->signals);
     if (number)
-        wrap_session_signal(&relay->session,
-                            signal_watch_insists(&relay->signals) ? SIGKILL : (unsigned)number);
+        attached_signal(&relay->session.job,
+                        signal_watch_insists(&relay->signals) ? SIGKILL : (unsigned)number);
 }
 
 int wrap_relay(struct wrap_server *server, struct error *err)
@@ -229,7 +229,7 @@ int wrap_relay(struct wrap_server *server, struct error *err)
     if (wrap_session_start(session, err) < 0 || signal_watch_init(&relay.signals, false, err) < 0)
         return error_result(err);
     while (!session->ended && !relay.client_gone) {
-        bool may_read = !session->input_ending && !session->input.length;
+        bool may_read = !session->job.input_ending && !session->job.input.length;
         struct pollfd fds[] = { { .fd = relay.signals.fd, .events = POLLIN },
                                 { .fd = may_read ? STDIN_FILENO : -1, .events = POLLIN } };
         if (wrap_session_step(session, fds, COUNT_OF(fds), 0, err) < 0 ||

@@ -6,7 +6,6 @@
 #include "wrap/denials.h"
 #include "wrap/say.h"
 
-#define INPUT_BLOCK (64 * KIB)
 /* The keeper is asked for its refusals this often, for a while after a new socket. */
 #define ASK_EVERY_MS 200
 #define ASK_FOR_MS (3 * SECOND_MS)
@@ -16,62 +15,19 @@ int wrap_session_start(struct wrap_session *session, struct error *err)
     struct wrap_server *server = session->server;
     scoped_strings args = { 0 }, env = { 0 };
     scoped_free char *directory = wrap_server_directory(server);
-    session->wire = WIRE_CLOSED;
-    session->began_ms = session->asked_ms = clock_now_ms();
+    session->asked_ms = clock_now_ms();
     strings_split(&args, "/proc/self/exe trace", " "); /* The guest. */
     strings_extend(&args, &server->argv);
     wrap_server_environment(server, &env);
     const struct job_request request = { .args = &args, .directory = directory, .env = &env };
-    return jobs_attach(&server->sandbox, &request, NULL, &session->wire, err);
+    return attached_start(&session->job, &server->sandbox, &request, NULL, err);
 }
 
 void wrap_session_fini(struct wrap_session *session)
 {
-    wire_fini(&session->wire);
+    attached_fini(&session->job);
     buffer_fini(&session->output.data);
     buffer_fini(&session->trace);
-    buffer_fini(&session->input);
-}
-
-/* If the job has just ended this fails, and its outcome is still there to read. */
-static void send_quietly(const struct wrap_session *session, const struct buffer *message)
-{
-    fd_write_all(session->wire.fd, message->data, message->length);
-}
-
-static void flush_input(struct wrap_session *session)
-{
-    scoped_buffer message = { 0 };
-    while (!session->input_ended && (session->input.length || session->input_ending) &&
-           session->unacknowledged + INPUT_BLOCK <= JOB_INPUT_WINDOW) {
-        size_t size = MIN(session->input.length, INPUT_BLOCK);
-        message_begin(&message, JOB_INPUT);
-        message_add_bytes(&message, FIELD_DATA, buffer_text(&session->input), size);
-        send_quietly(session, &message);
-        buffer_consume(&session->input, size);
-        session->unacknowledged += size;
-        session->input_ended = !size;
-    }
-}
-
-void wrap_session_send(struct wrap_session *session, struct bytes data)
-{
-    buffer_append(&session->input, data.data, data.size);
-    flush_input(session);
-}
-
-void wrap_session_end_input(struct wrap_session *session)
-{
-    session->input_ending = true;
-    flush_input(session);
-}
-
-void wrap_session_signal(struct wrap_session *session, unsigned number)
-{
-    scoped_buffer message = { 0 };
-    message_begin(&message, JOB_SIGNAL);
-    message_add_number(&message, FIELD_SIGNAL, number);
-    send_quietly(session, &message);
 }
 
 /* With escape sequences a server could hide or rewrite the proof, or a change in its tools. */
@@ -147,65 +103,52 @@ static void handle_trace(struct wrap_session *session)
 {
     struct buffer *trace = &session->trace;
     while (trace->length) {
-        struct message message;
-        uint8_t type = (uint8_t)*trace->data;
-        ssize_t length = message_parse(trace->data, trace->length, &message);
-        session->untraced |= length < 0 || type < TRACE_STDERR || type > TRACE_CONNECT ||
-                             (!length && trace->length > TRACE_MESSAGE_MAX);
+        struct trace_event event;
+        ssize_t length = trace_next((struct bytes){ trace->data, trace->length }, &event);
+        session->untraced |= length < 0;
         if (session->untraced) {
             pass_to_stderr(session, (struct bytes){ trace->data, trace->length });
             length = (ssize_t)trace->length;
         } else if (!length) {
             return;
-        } else if (type == TRACE_STDERR) {
-            pass_to_stderr(session, message_bytes(&message, FIELD_DATA));
-        } else if (type == TRACE_NETWORK) {
+        } else if (event.type == TRACE_STDERR) {
+            pass_to_stderr(session, event.text);
+        } else if (event.type == TRACE_NETWORK) {
             session->network_ms = clock_now_ms();
         } else {
-            denials_from_trace(session->server, &message);
+            denials_from_trace(session->server, &event);
         }
         buffer_consume(trace, (size_t)length);
     }
 }
 
-/* `message` is NULL if the box stopped. */
-static int finish(struct wrap_session *session, const struct message *message, struct error *err)
+static int finish(struct wrap_session *session, const struct outcome *outcome, bool lost,
+                  struct error *err)
 {
-    const struct sandbox *sandbox = &session->server->sandbox;
-    scoped_outcome outcome = { 0 };
-    if (!message)
-        outcome_of_lost_box(&outcome, sandbox, clock_now_ms() - session->began_ms);
-    else if (outcome_read(&outcome, sandbox, message, &(struct output_view){ 0 }, err) < 0)
-        return error_result(err);
     session->ended = true;
-    session->exit_code = outcome.exit_code;
-    if (outcome.used_network)
+    session->exit_code = outcome->exit_code;
+    if (outcome->used_network)
         ask_keeper(session);
-    for (size_t i = 0; (outcome.limit || !message) && i < outcome.notes.count; i++)
-        wrap_say("%s", outcome.notes.items[i]);
+    for (size_t i = 0; (outcome->limit || lost) && i < outcome->notes.count; i++)
+        wrap_say("%s", outcome->notes.items[i]);
     return handle_output(session, true, err);
 }
 
 static int receive(struct wrap_session *session, struct error *err)
 {
-    struct message message;
-    int result = wire_receive(&session->wire, &message, err);
-    if (result < 0)
-        return failed_as(result, err, REASON_DISCONNECTED) ? finish(session, NULL, err) : result;
-    if (message.type == JOB_INPUT_TAKEN) {
-        session->unacknowledged -=
-            MIN(session->unacknowledged, message_number(&message, FIELD_SIZE));
-        flush_input(session);
+    struct attached_news news;
+    scoped_outcome outcome = { 0 };
+    if (attached_next(&session->job, &news, &outcome, err) < 0)
+        return error_result(err);
+    if (news.kind == ATTACHED_NOTHING)
         return 0;
-    }
-    if (message.type != JOB_OUTPUT)
-        return finish(session, &message, err);
-    struct bytes data = message_bytes(&message, FIELD_DATA);
-    if (message_number(&message, FIELD_STREAM) == STREAM_OUT) {
-        buffer_append(&session->output.data, data.data, data.size);
+    if (news.kind != ATTACHED_OUTPUT)
+        return finish(session, &outcome, news.kind == ATTACHED_LOST, err);
+    if (news.stream == STREAM_OUT) {
+        buffer_append(&session->output.data, news.output.data, news.output.size);
         return handle_output(session, false, err);
     }
-    buffer_append(&session->trace, data.data, data.size);
+    buffer_append(&session->trace, news.output.data, news.output.size);
     handle_trace(session);
     return 0;
 }
@@ -213,11 +156,12 @@ static int receive(struct wrap_session *session, struct error *err)
 int wrap_session_step(struct wrap_session *session, struct pollfd *fds, size_t count,
                       uint64_t deadline_ms, struct error *err)
 {
-    struct pollfd all[1 + WRAP_SESSION_FDS_MAX] = { { .fd = session->wire.fd, .events = POLLIN } };
+    struct pollfd all[1 + WRAP_SESSION_FDS_MAX] = { { .fd = attached_fd(&session->job),
+                                                      .events = POLLIN } };
     for (size_t i = 0; i < count; i++)
         all[1 + i] = fds[i];
     uint64_t now_ms = clock_now_ms();
-    bool buffered = wire_has_message(&session->wire);
+    bool buffered = attached_has_news(&session->job);
     bool watching = session->network_ms && session->asked_ms < session->network_ms + ASK_FOR_MS;
     int wait_ms = deadline_ms ? (int)(deadline_ms - MIN(deadline_ms, now_ms)) : -1;
     if (buffered || (watching && (wait_ms < 0 || wait_ms > ASK_EVERY_MS)))

@@ -4,6 +4,7 @@
 
 #include <poll.h>
 
+#include "sandbox/attached.h"
 #include "wrap/rpc.h"
 #include "wrap/server.h"
 
@@ -16,25 +17,18 @@ struct wrap_session {
     bool ended;
     int exit_code;
 
-    struct wire wire;
+    struct attached job;
     struct rpc_lines output;
-    struct buffer trace, input;
+    struct buffer trace;
     bool untraced; /* Its standard error has stopped making sense as a trace. */
     bool mid_line; /* On our standard error. */
-    bool input_ending, input_ended;
-    size_t unacknowledged;
-    uint64_t began_ms, network_ms, asked_ms;
+    uint64_t network_ms, asked_ms;
 };
 
 /* The caller sets the first four members and zeroes the rest. It needs wrap_session_fini(), which
  * kills the server, even if this fails. */
 int wrap_session_start(struct wrap_session *session, struct error *err);
 void wrap_session_fini(struct wrap_session *session);
-
-/* These queue, and never block. */
-void wrap_session_send(struct wrap_session *session, struct bytes data);
-void wrap_session_end_input(struct wrap_session *session);
-void wrap_session_signal(struct wrap_session *session, unsigned number);
 
 #define WRAP_SESSION_FDS_MAX 2
 

@@ -1,13 +1,13 @@
 /* What the front ends read: tokens, HTTP's headers for MCP, the dashboard's replies, and keys. */
 #include "fuzz.h"
 
-#include "dashboard/status.h"
 #include "desktop/desktop.h"
 #include "desktop/keys.h"
 #include "http/envelope.h"
 #include "http/tokens.h"
 #include "link/protocol_watch.h"
 #include "mcp/session.h"
+#include "sandbox/status.h"
 
 #define MODERN_META                                                                                \
     "\"_meta\":{\"io.modelcontextprotocol/protocolVersion\":\"2026-07-28\","                       \

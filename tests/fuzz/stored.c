@@ -4,9 +4,9 @@
 
 #include <sha2.h>
 
-#include "backend/native/frozen.h"
 #include "backend/native/survey.h"
 #include "image/catalog.h"
+#include "layers/frozen.h"
 #include "review/ledger.h"
 #include "review/undo.h"
 

@@ -162,11 +162,11 @@ static void run_reports(struct bytes input)
     };
     scoped_free char *said = NULL;
     size_t size;
-    struct message message;
+    struct trace_event event;
     FILE *real_stderr = stderr;
     stderr = open_memstream(&said, &size);
-    for (ssize_t length; (length = message_parse(input.data, input.size, &message)) > 0;) {
-        denials_from_trace(&server, &message);
+    for (ssize_t length; (length = trace_next(input, &event)) > 0;) {
+        denials_from_trace(&server, &event);
         fuzz_take(&input, (size_t)length);
     }
     fclose(stderr);

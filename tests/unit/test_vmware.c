@@ -1,8 +1,8 @@
 #include "unit.h"
 
+#include "backend/vmware/settings.h"
 #include "backend/vmware/vmrun.h"
 #include "backend/vmware/vmx.h"
-#include "state/groups/vmware.h"
 
 static const struct vmx_plan plan = { .memory_mib = 512, .serial_path = "/a\"b\n|/tty" };
 

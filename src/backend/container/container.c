@@ -39,17 +39,30 @@ static int container_configure(const struct box_order *order, struct record *rec
 
 #define WHY_NO_NAT "an engine's network also reaches the engine's host and other containers"
 
+static int container_find_image(const struct settings *settings, const char *name, bool remove,
+                                struct error *err)
+{
+    scoped_engine engine = engine_current(settings->backend);
+    scoped_json *found = NULL;
+    return remove ? engine_remove(&engine, WORDS("rmi", "--", name), err)
+                  : engine_inspect(&engine, "image", name, &found, err);
+}
+
+static const struct backend_storage storage = { storage_freeze, storage_rewind, storage_compact,
+                                                storage_settle };
+static const struct backend_shared shared = { labels_discover, labels_lookup, labels_announce,
+                                              container_leave };
+
 #define CONTAINER_BACKEND(engine, own_variables)                                                   \
     {                                                                                              \
-        .name = (engine), .carriage = CARRIAGE_RESUMED, .probe = container_probe,                  \
-        .configure = container_configure, .images = images_list, .discover = labels_discover,      \
-        .lookup = labels_lookup, .announce = labels_announce, .reset = storage_reset,              \
-        .start = container_start, .connect = container_connect, .why_no_nat = WHY_NO_NAT,          \
-        .explain = container_explain, .leave = container_leave, .stop = container_stop,            \
-        .release = container_release, .freeze = storage_freeze, .rewind = storage_rewind,          \
-        .compact = storage_compact, .settle = storage_settle, .tidy = storage_tidy,                \
-        .destroy = storage_destroy, .halt = container_halt, .permits = plan_check_ceiling,         \
-        .measure = container_measure, .variables = "SSH_AUTH_SOCK " own_variables,                 \
+        .name = (engine), .carriage = CARRIAGE_RESUMED,                                            \
+        .traits = { .pulls_images = true, .container = true }, .why_no_nat = WHY_NO_NAT,           \
+        .variables = "SSH_AUTH_SOCK " own_variables, .storage = &storage, .shared = &shared,       \
+        .probe = container_probe, .configure = container_configure, .permits = plan_check_ceiling, \
+        .images = images_list, .find_image = container_find_image, .halt = container_halt,         \
+        .reset = storage_reset, .start = container_start, .connect = container_connect,            \
+        .measure = container_measure, .explain = container_explain, .stop = container_stop,        \
+        .release = container_release, .tidy = storage_tidy, .destroy = storage_destroy,            \
     }
 
 const struct backend backend_docker = CONTAINER_BACKEND("docker", "DOCKER_*");

@@ -1,4 +1,5 @@
 host_sources += files(
+  'settings.c',
   'box.c',
   'container.c',
   'disk_count.c',

@@ -55,8 +55,8 @@ static int configure(const struct box_order *order, struct record *record, struc
 
 const struct backend backend_fly = {
     .name = "fly",
+    .traits = { .pulls_images = true, .needs_keeper = true },
     .carriage = CARRIAGE_RESUMED,
-    .needs_keeper = true,
     .variables = "FLY_*",
     .why_no_nat = "a Machine's own network also reaches the other Machines and services of its "
                   "organisation",

@@ -1,4 +1,5 @@
 host_sources += files(
+  'settings.c',
   'api.c',
   'box.c',
   'claim.c',

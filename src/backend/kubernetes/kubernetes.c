@@ -40,11 +40,18 @@ static int destroy(const struct box_spec *spec, struct error *err)
     return anchor_destroy(site_of(spec->record), object_text(spec->record->box, "instance"), err);
 }
 
+static const struct backend_shared shared = {
+    .discover = roster_discover,
+    .lookup = roster_lookup,
+    .announce = anchor_announce,
+    .leave = pod_box_leave,
+};
+
 const struct backend backend_kubernetes = {
     .name = "kubernetes",
+    .traits = { .pulls_images = true, .needs_keeper = true, .keeps_only_work = true },
+    .shared = &shared,
     .carriage = CARRIAGE_RESUMED,
-    .needs_keeper = true,
-    .keeps_only_work = true,
     /* The last four are for the clouds' credential plugins. */
     .variables = "KUBECONFIG KUBECACHEDIR KUBECTL_* KUBERNETES_* AWS_* AZURE_* CLOUDSDK_* "
                  "GOOGLE_APPLICATION_CREDENTIALS",
@@ -52,15 +59,11 @@ const struct backend backend_kubernetes = {
     .probe = kubernetes_probe,
     .configure = configure,
     .images = remote_image_list,
-    .discover = roster_discover,
-    .lookup = roster_lookup,
-    .announce = anchor_announce,
     .halt = pod_halt,
     .reset = reset,
     .start = pod_box_start,
     .connect = pod_box_connect,
     .explain = pod_box_explain,
-    .leave = pod_box_leave,
     .stop = pod_box_stop,
     .release = pod_box_release,
     .tidy = tidy,

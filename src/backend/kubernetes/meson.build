@@ -1,4 +1,5 @@
 host_sources += files(
+  'settings.c',
   'anchor.c',
   'box.c',
   'follower.c',

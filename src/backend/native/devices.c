@@ -1,7 +1,7 @@
 #include "backend/native/devices.h"
 
-#include "backend/native/mounts.h"
 #include "base/file.h"
+#include "confine/mounts.h"
 
 #define CPU_FACTS "/sys/devices/system/cpu"
 

@@ -4,8 +4,8 @@
 #include <sys/prctl.h>
 #include <sys/utsname.h>
 
-#include "backend/native/mounts.h"
 #include "base/file.h"
+#include "confine/mounts.h"
 
 #define KERNEL_MIN 514
 #define PRINTED_PATH_MAX 400 /* More would not fit in an error. */

@@ -184,10 +184,10 @@ void grant_survey_save(const struct grant_survey *survey, int dir_fd)
     document_save(&format, dir_fd, SURVEY_FILE, json, false, &(struct error){ 0 });
 }
 
-void grant_survey_load(struct grant_survey *survey, int dir_fd)
+void grant_survey_load(int dir_fd, struct strings *hidden, struct strings *unfinished)
 {
     scoped_json *json = NULL;
     document_load(&format, dir_fd, SURVEY_FILE, &json, &(struct error){ 0 });
-    json_names_value(json_object_get(json, "hidden"), &survey->hidden);
-    json_names_value(json_object_get(json, "unfinished"), &survey->unfinished);
+    json_names_value(json_object_get(json, "hidden"), hidden);
+    json_names_value(json_object_get(json, "unfinished"), unfinished);
 }

@@ -9,7 +9,6 @@ struct grant_survey {
 };
 
 void grant_survey_fini(struct grant_survey *survey);
-#define scoped_grant_survey scoped(grant_survey_fini) struct grant_survey
 
 /* Passes over `masks`, the host paths that are hidden anyway. */
 int grant_survey_take(struct grant_survey *survey, const struct record *record,
@@ -17,4 +16,4 @@ int grant_survey_take(struct grant_survey *survey, const struct record *record,
 
 /* The last survey is kept in the sandbox's folder, for front ends to report. */
 void grant_survey_save(const struct grant_survey *survey, int dir_fd);
-void grant_survey_load(struct grant_survey *survey, int dir_fd);
+void grant_survey_load(int dir_fd, struct strings *hidden, struct strings *unfinished);

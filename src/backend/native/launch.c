@@ -17,12 +17,12 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#include "backend/native/mounts.h"
 #include "base/capability.h"
 #include "base/file.h"
 #include "base/program.h"
 #include "base/random.h"
 #include "confine/filter.h"
+#include "confine/mounts.h"
 #include "guest/boxes/names.h"
 
 enum { STATUS_FD = 5, GUEST_FD = 6 };

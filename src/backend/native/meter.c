@@ -3,12 +3,12 @@
 #include <poll.h>
 
 #include "backend/disk_gauge.h"
-#include "backend/native/frozen.h"
 #include "backend/native/holdings.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/tree.h"
 #include "confine/helper.h"
+#include "layers/frozen.h"
 
 #define RECOUNT_MS (5 * SECOND_MS)
 /* Between two looks at every process, unless the host's own figures call for one. */

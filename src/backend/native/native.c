@@ -6,14 +6,16 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "backend/nat.h"
 #include "backend/native/cgroup_delegate.h"
 #include "backend/native/diagnose.h"
-#include "backend/native/frozen.h"
-#include "backend/native/layers.h"
+#include "backend/native/grant_survey.h"
 #include "backend/native/meter.h"
-#include "backend/native/nat.h"
+#include "backend/native/survey.h"
 #include "base/file.h"
 #include "base/program.h"
+#include "layers/frozen.h"
+#include "layers/layers.h"
 #include "link/protocol.h"
 
 static int native_nat(struct box *box, bool on, struct error *err)
@@ -174,12 +176,48 @@ static int native_destroy(const struct box_spec *spec, struct error *err)
     return layers_destroy(spec, err);
 }
 
+static int native_reset(const struct store *store, int dir_fd, struct record *record,
+                        struct error *err)
+{
+    return layers_reset(NULL, store, dir_fd, record, err);
+}
+
+static int native_freeze(const struct store *store, int dir_fd, struct record *record,
+                         struct error *err)
+{
+    return layers_freeze(NULL, store, dir_fd, record, err);
+}
+
+static int native_rewind(const struct store *store, int dir_fd, struct record *record,
+                         const char *snapshot, struct error *err)
+{
+    return layers_rewind(NULL, store, dir_fd, record, snapshot, err);
+}
+
+static int native_compact(const struct store *store, int dir_fd, struct record *record,
+                          struct error *err)
+{
+    return layers_compact(NULL, store, dir_fd, record, err);
+}
+
+static const struct backend_project project = { survey_load, grant_survey_load };
+
+static const struct backend_storage storage = {
+    .freeze = native_freeze,
+    .rewind = native_rewind,
+    .compact = native_compact,
+    .settle = layers_settle,
+    .sweep = frozen_collect,
+};
+
 const struct backend backend_native = {
     .name = "native",
-    .host_folders = true,
+    .traits = { .host_kernel = true },
+    .storage = &storage,
+    .project = &project,
     .configure = backend_use_own_image,
     .prepare = cgroup_delegate,
-    .reset = layers_reset,
+    .reset = native_reset,
     .start = native_start,
     .await = native_await,
     .connect = native_connect,
@@ -187,12 +225,6 @@ const struct backend backend_native = {
     .nat = native_nat,
     .stop = native_stop,
     .release = native_release,
-    .freeze = layers_freeze,
-    .rewind = layers_rewind,
-    .compact = layers_compact,
-    .settle = layers_settle,
-    .project_layers = layers_of_project,
     .tidy = native_tidy,
     .destroy = native_destroy,
-    .sweep = frozen_collect,
 };

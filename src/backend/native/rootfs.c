@@ -6,14 +6,14 @@
 
 #include "backend/native/devices.h"
 #include "backend/native/grant_survey.h"
-#include "backend/native/layers.h"
-#include "backend/native/mounts.h"
 #include "backend/native/show.h"
 #include "backend/native/workspace.h"
 #include "backend/native/writable.h"
 #include "base/file.h"
 #include "base/tree.h"
+#include "confine/mounts.h"
 #include "image/host.h"
+#include "layers/layers.h"
 
 struct grant {
     const char *path; /* As the operator wrote it. */

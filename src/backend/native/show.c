@@ -3,8 +3,8 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-#include "backend/native/mounts.h"
 #include "base/file.h"
+#include "confine/mounts.h"
 
 #define PIECES_MAX 4096
 

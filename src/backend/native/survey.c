@@ -159,10 +159,10 @@ void survey_save(const struct survey *survey, int dir_fd)
     document_save(&format, dir_fd, SURVEY_FILE, json, false, &(struct error){ 0 });
 }
 
-void survey_load(struct survey *survey, int dir_fd)
+void survey_load(int dir_fd, struct strings *hidden, char **foreign)
 {
     scoped_json *json = NULL;
     document_load(&format, dir_fd, SURVEY_FILE, &json, &(struct error){ 0 });
-    json_names_value(json_object_get(json, "hidden"), &survey->hidden);
-    survey->foreign = json_name_value(json_object_get(json, "foreign"));
+    json_names_value(json_object_get(json, "hidden"), hidden);
+    *foreign = json_name_value(json_object_get(json, "foreign"));
 }

@@ -21,4 +21,4 @@ bool survey_ignores_case(int dir_fd, const char *name);
 
 /* The last survey is kept in the sandbox's folder, for front ends to report. */
 void survey_save(const struct survey *survey, int dir_fd);
-void survey_load(struct survey *survey, int dir_fd);
+void survey_load(int dir_fd, struct strings *hidden, char **foreign);

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/native/mounts.h"
 #include "backend/native/show.h"
+#include "confine/mounts.h"
 
 struct workspace;
 

@@ -2,9 +2,9 @@
 
 #include <linux/openat2.h>
 
-#include "backend/native/mounts.h"
 #include "base/file.h"
 #include "base/tree.h"
+#include "confine/mounts.h"
 
 #define ENTRIES_MAX 2000000
 #define COVERED_MAX 1000

@@ -3,7 +3,7 @@
  * In other modes there is no card, and no way out of that namespace. */
 #pragma once
 
-#include "backend/native/nat.h"
+#include "backend/nat.h"
 #include "backend/qemu/machine.h"
 
 struct card {

@@ -2,14 +2,14 @@
 
 #include <stdio.h>
 
-#include "backend/native/frozen.h"
-#include "backend/native/layers.h"
 #include "backend/qemu/base_disk.h"
 #include "backend/qemu/launch.h"
 #include "backend/qemu/qcow2.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/units.h"
+#include "layers/frozen.h"
+#include "layers/layers.h"
 
 #define BASE "base"
 #define LAYER "root"

@@ -19,12 +19,12 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "backend/native/mounts.h"
 #include "base/capability.h"
 #include "base/file.h"
 #include "base/program.h"
 #include "confine/filter.h"
 #include "confine/landlock.h"
+#include "confine/mounts.h"
 #include "image/host.h"
 
 #define KVM_DEVICE "/dev/kvm"

@@ -1,4 +1,5 @@
 host_sources += files(
+  'settings.c',
   'base_disk.c',
   'cache.c',
   'card.c',

@@ -1,6 +1,4 @@
 /* The qemu backend: each sandbox is a virtual machine with a kernel of its own. */
-#include "backend/native/frozen.h"
-#include "backend/native/layers.h"
 #include "backend/qemu/base_disk.h"
 #include "backend/qemu/cache.h"
 #include "backend/qemu/card.h"
@@ -9,6 +7,8 @@
 #include "backend/qemu/kernel.h"
 #include "base/clock.h"
 #include "confine/landlock.h"
+#include "layers/frozen.h"
+#include "layers/layers.h"
 #include "link/protocol.h"
 #include "state/document.h"
 
@@ -106,7 +106,7 @@ static int qemu_reset(const struct store *store, int dir_fd, struct record *reco
 {
     if (check_version(record, err) < 0 || disks_hold_base(store, dir_fd, record, err) < 0)
         return error_result(err);
-    return layers_reset(store, dir_fd, record, err);
+    return layers_reset(disks_merge, store, dir_fd, record, err);
 }
 
 static int qemu_rewind(const struct store *store, int dir_fd, struct record *record,
@@ -114,7 +114,7 @@ static int qemu_rewind(const struct store *store, int dir_fd, struct record *rec
 {
     if (check_version(record, err) < 0 || disks_hold_base(store, dir_fd, record, err) < 0)
         return error_result(err);
-    return layers_rewind(store, dir_fd, record, snapshot, err);
+    return layers_rewind(disks_merge, store, dir_fd, record, snapshot, err);
 }
 
 static int qemu_freeze(const struct store *store, int dir_fd, struct record *record,
@@ -122,7 +122,7 @@ static int qemu_freeze(const struct store *store, int dir_fd, struct record *rec
 {
     if (check_version(record, err) < 0)
         return error_result(err);
-    return layers_freeze(store, dir_fd, record, err);
+    return layers_freeze(disks_merge, store, dir_fd, record, err);
 }
 
 static void qemu_release(struct box *box)
@@ -185,8 +185,23 @@ static void qemu_tidy(const struct box_spec *spec)
         frozen_collect(spec->store);
 }
 
+static int qemu_compact(const struct store *store, int dir_fd, struct record *record,
+                        struct error *err)
+{
+    return layers_compact(disks_merge, store, dir_fd, record, err);
+}
+
+static const struct backend_storage storage = {
+    .freeze = qemu_freeze,
+    .rewind = qemu_rewind,
+    .compact = qemu_compact,
+    .settle = layers_settle,
+    .sweep = cache_sweep,
+};
+
 const struct backend backend_qemu = {
     .name = "qemu",
+    .storage = &storage,
     .probe = qemu_probe,
     .configure = qemu_configure,
     .images = qemu_images,
@@ -197,12 +212,6 @@ const struct backend backend_qemu = {
     .explain = qemu_explain,
     .stop = qemu_stop,
     .release = qemu_release,
-    .freeze = qemu_freeze,
-    .rewind = qemu_rewind,
-    .compact = layers_compact,
-    .settle = layers_settle,
-    .merge = disks_merge,
     .tidy = qemu_tidy,
     .destroy = layers_destroy,
-    .sweep = cache_sweep,
 };

@@ -1,4 +1,5 @@
 host_sources += files(
+  'settings.c',
   'clones.c',
   'ledger.c',
   'power.c',

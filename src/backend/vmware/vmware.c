@@ -179,13 +179,23 @@ static unsigned vmware_stop(struct box *box)
     return LIMIT_NONE;
 }
 
+static const struct backend_storage storage = {
+    .freeze = clones_freeze,
+    .rewind = clones_rewind,
+    .compact = clones_compact,
+    .settle = clones_settle,
+    .sweep = clones_sweep,
+    .check_disk = refuse_disk,
+};
+
 const struct backend backend_vmware = {
     .name = "vmware",
+    .traits = { .nat_without_keeper = true },
+    .storage = &storage,
     .carriage = CARRIAGE_NOISY,
     .variables = VMWARE_PASSWORD_VARIABLE " VMWARE_* DISPLAY XAUTHORITY",
     .probe = vmware_probe,
     .configure = vmware_configure,
-    .check_disk = refuse_disk,
     .images = vmware_images,
     .halt = power_halt_orphan,
     .screen = screen_connect,
@@ -195,11 +205,6 @@ const struct backend backend_vmware = {
     .nat = vmware_nat,
     .stop = vmware_stop,
     .release = vmware_release,
-    .freeze = clones_freeze,
-    .rewind = clones_rewind,
-    .compact = clones_compact,
-    .settle = clones_settle,
     .tidy = clones_tidy,
     .destroy = clones_destroy,
-    .sweep = clones_sweep,
 };

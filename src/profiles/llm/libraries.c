@@ -168,7 +168,7 @@ int llm_prepare(struct call *call, const struct llm_language *language,
     if (!own || !backend || install_check(own, libraries, err) < 0)
         return error_result(err);
     /* A fork would also share the moment at which a project was shown. */
-    bool keep = llm_settings.keep_libraries && backend->freeze && !call->settings->projects.count;
+    bool keep = llm_settings.keep_libraries && backend->storage && !call->settings->projects.count;
     scoped_free char *id = keep ? name_source(call, language->name, image) : NULL;
     if (keep && libraries->count) {
         const struct sandbox_options options = { .id = id, .image = image, .persistent = true };

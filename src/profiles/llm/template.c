@@ -1,6 +1,6 @@
 #include "profiles/llm/template.h"
 
-#include "backend/container/engine.h"
+#include "backend/backend.h"
 #include "image/catalog.h"
 #include "image/image.h"
 #include "image/reference.h"
@@ -10,15 +10,6 @@
 #define PATIENCE_MS (20 * SECOND_MS)
 #define RETRY_MS 250
 
-static int act_on_engine(const struct settings *settings, const char *image, bool remove,
-                         struct error *err)
-{
-    scoped_engine engine = engine_current(settings->backend);
-    scoped_json *found = NULL;
-    return remove ? engine_remove(&engine, WORDS("rmi", "--", image), err)
-                  : engine_inspect(&engine, "image", image, &found, err);
-}
-
 /* Finds the image, or removes it. ENOENT if it is not there. */
 static int act(const struct store *store, const struct settings *settings, const char *image,
                bool remove)
@@ -26,8 +17,9 @@ static int act(const struct store *store, const struct settings *settings, const
     struct error err;
     scoped_reference reference = { 0 };
     scoped_free char *id = NULL;
-    if (backend_is_engine(settings))
-        return act_on_engine(settings, image, remove, &err);
+    const struct backend *backend = backend_find(settings->backend, &err);
+    if (backend && backend->find_image)
+        return backend->find_image(settings, image, remove, &err);
     if (backend_pulls_images(settings) || text_equal(image, IMAGE_HOST) ||
         reference_parse(&reference, image, &err) < 0)
         return 0;

@@ -7,9 +7,9 @@
 #include <curl/curl.h>
 #include <stdio.h>
 
+#include "backend/fly/settings.h"
 #include "base/file.h"
 #include "config.h"
-#include "state/groups/fly.h"
 
 #define BODY_MAX (32 * MIB)
 #define CONNECT_SECONDS 15L

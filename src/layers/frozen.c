@@ -1,4 +1,4 @@
-#include "backend/native/frozen.h"
+#include "layers/frozen.h"
 
 #include <search.h>
 #include <stdio.h>

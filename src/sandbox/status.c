@@ -1,4 +1,4 @@
-#include "dashboard/status.h"
+#include "sandbox/status.h"
 
 #include "base/clock.h"
 #include "egress/policy.h"

@@ -2,7 +2,7 @@
  *
  * slirp4netns gets a pipe on which to say that it is ready (3), and one whose closing ends it (4),
  * so it cannot outlive the supervisor. The device goes when it does. */
-#include "backend/native/nat.h"
+#include "backend/nat.h"
 
 #include <poll.h>
 

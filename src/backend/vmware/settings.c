@@ -1,5 +1,5 @@
-#include "base/file.h"
 #include "state/settings.h"
+#include "base/file.h"
 
 #define PASSWORD_MAX 256
 

@@ -1,4 +1,4 @@
-#include "backend/native/mounts.h"
+#include "confine/mounts.h"
 
 #include <linux/openat2.h>
 

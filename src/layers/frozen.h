@@ -11,7 +11,7 @@
  * A hold is only ever taken on a new layer, or on one that a locked sandbox holds already. */
 #pragma once
 
-#include "backend/backend.h"
+#include "state/store.h"
 
 #define FROZEN_NAME_LENGTH 16
 

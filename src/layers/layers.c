@@ -1,14 +1,14 @@
-#include "backend/native/layers.h"
+#include "layers/layers.h"
 
 #include <linux/magic.h>
 #include <stdio.h>
 #include <sys/vfs.h>
 
-#include "backend/native/frozen.h"
-#include "backend/native/merge.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "confine/helper.h"
+#include "layers/frozen.h"
+#include "layers/merge.h"
 
 #define UPPER_PREFIX "upper-"
 #define FUSE_MAGIC 0x65735546
@@ -18,13 +18,6 @@
 #define MERGE_WIDTH 16
 /* Where merging fails. It leaves room for an image's layers, and for their descriptors. */
 #define UNMERGED_MAX 200
-
-/* NULL for overlay layers. */
-static layer_merger *own_merger(const struct record *record)
-{
-    const struct backend *backend = backend_find(record->backend, &(struct error){ 0 });
-    return backend ? backend->merge : NULL;
-}
 
 static bool can_hold_upper_layer(int dir_fd)
 {
@@ -49,11 +42,12 @@ static int finish_freezing(const struct box_spec *spec, struct error *err)
     return 0;
 }
 
-int layers_reset(const struct store *store, int dir_fd, struct record *record, struct error *err)
+int layers_reset(layer_merger *merge, const struct store *store, int dir_fd, struct record *record,
+                 struct error *err)
 {
     if (finish_freezing(&(struct box_spec){ store, record, dir_fd }, err) < 0)
         return error_result(err);
-    record->files_in_memory = !own_merger(record) && !can_hold_upper_layer(dir_fd);
+    record->files_in_memory = !merge && !can_hold_upper_layer(dir_fd);
     if (record->files_in_memory && (!record->temporary || record->project))
         return fail(err, ENOTSUP,
                     "%.600s is on an overlay or a network file system, which cannot hold a "
@@ -70,12 +64,12 @@ int layers_reset(const struct store *store, int dir_fd, struct record *record, s
     return 0;
 }
 
-int layers_rewind(const struct store *store, int dir_fd, struct record *record,
+int layers_rewind(layer_merger *merge, const struct store *store, int dir_fd, struct record *record,
                   const char *snapshot, struct error *err)
 {
     scoped_free char *name = xstrdup(snapshot);
     if (frozen_hold(store, dir_fd, name, !record->temporary, err) < 0 ||
-        layers_reset(store, dir_fd, record, err) < 0)
+        layers_reset(merge, store, dir_fd, record, err) < 0)
         return error_result(err);
     record->snapshot = take(name);
     return 0;
@@ -96,8 +90,9 @@ static size_t count_mergeable(const struct frozen_stack *stack, unsigned *level)
 }
 
 /* Makes `merged`, whose level is set, of the top `count` layers. The sandbox holds it. */
-static int merge_top(const struct box_spec *spec, const struct frozen_stack *stack, size_t count,
-                     struct frozen *merged, struct error *err)
+static int merge_top(layer_merger *merge, const struct box_spec *spec,
+                     const struct frozen_stack *stack, size_t count, struct frozen *merged,
+                     struct error *err)
 {
     merged->ids = spec->record->ids;
     memcpy(merged->parent, stack->items[count - 1].parent, sizeof merged->parent);
@@ -108,13 +103,13 @@ static int merge_top(const struct box_spec *spec, const struct frozen_stack *sta
     scoped_fd files = idmap_make_folder(&merged->ids, fd, "files", 0700);
     if (files < 0)
         return fail(err, errno, "cannot make a layer: %m");
-    layer_merger *merge = own_merger(spec->record);
     return merge ? merge(spec, stack, count, files, err)
                  : merge_layers(spec->store, stack, count, files, err);
 }
 
 /* Sets the parent of the layer that is about to go on top of the sandbox's stack. */
-static int choose_parent(const struct box_spec *spec, struct frozen *layer, struct error *err)
+static int choose_parent(layer_merger *merge, const struct box_spec *spec, struct frozen *layer,
+                         struct error *err)
 {
     scoped_stack stack = { 0 };
     struct frozen merged = { 0 };
@@ -123,7 +118,7 @@ static int choose_parent(const struct box_spec *spec, struct frozen *layer, stru
     if (!stack.count)
         return 0;
     size_t count = count_mergeable(&stack, &merged.level);
-    bool done = count && merge_top(spec, &stack, count, &merged, err) == 0;
+    bool done = count && merge_top(merge, spec, &stack, count, &merged, err) == 0;
     if (count && !done && stack.count >= UNMERGED_MAX)
         return fail_context(err, "the sandbox has %d layers, and they cannot be merged",
                             UNMERGED_MAX);
@@ -131,7 +126,8 @@ static int choose_parent(const struct box_spec *spec, struct frozen *layer, stru
     return 0;
 }
 
-int layers_compact(const struct store *store, int dir_fd, struct record *record, struct error *err)
+int layers_compact(layer_merger *merge, const struct store *store, int dir_fd,
+                   struct record *record, struct error *err)
 {
     const struct box_spec spec = { store, record, dir_fd };
     const struct strings *named = &record->checkpoint_snapshots;
@@ -147,7 +143,7 @@ int layers_compact(const struct store *store, int dir_fd, struct record *record,
         merged.level = MAX(merged.level, stack.items[count].level);
     if (count < 2)
         return 0;
-    if (merge_top(&spec, &stack, count, &merged, err) < 0)
+    if (merge_top(merge, &spec, &stack, count, &merged, err) < 0)
         return error_result(err);
     free(take(record->frozen_upper));
     free(record->snapshot);
@@ -155,7 +151,8 @@ int layers_compact(const struct store *store, int dir_fd, struct record *record,
     return 0;
 }
 
-int layers_freeze(const struct store *store, int dir_fd, struct record *record, struct error *err)
+int layers_freeze(layer_merger *merge, const struct store *store, int dir_fd, struct record *record,
+                  struct error *err)
 {
     const struct box_spec spec = { store, record, dir_fd };
     scoped_free char *root = xformat("%s/root", record->upper);
@@ -166,11 +163,11 @@ int layers_freeze(const struct store *store, int dir_fd, struct record *record, 
         errno == ENOENT)
         return 0;
     struct frozen layer = { .ids = record->ids };
-    if (choose_parent(&spec, &layer, err) < 0)
+    if (choose_parent(merge, &spec, &layer, err) < 0)
         return error_result(err);
     scoped_fd fd = frozen_create(store, dir_fd, &layer, !record->temporary, err);
     scoped_free char *upper = xstrdup(record->upper);
-    if (fd < 0 || layers_reset(store, dir_fd, record, err) < 0)
+    if (fd < 0 || layers_reset(merge, store, dir_fd, record, err) < 0)
         return error_result(err);
     record->snapshot = xstrdup(layer.name);
     record->frozen_upper = take(upper);
@@ -269,4 +266,11 @@ int layers_destroy(const struct box_spec *spec, struct error *err)
     if (frozen_release(spec->dir_fd, &(struct strings){ 0 }))
         frozen_collect(spec->store);
     return 0;
+}
+
+void project_layers_fini(struct project_layers *layers)
+{
+    while (layers->count)
+        close(layers->fds[--layers->count]);
+    free(take(layers->fds));
 }

@@ -1,7 +1,7 @@
 /* The layers are laid onto the target from the bottom up, each as the overlay would read it:
  * a folder joins the folder beneath it unless it is opaque, and anything else replaces what is
  * there. Whiteouts and opaque marks stay, since more layers lie beneath the result. */
-#include "backend/native/merge.h"
+#include "layers/merge.h"
 
 #include <sys/xattr.h>
 

@@ -1,0 +1,1 @@
+host_sources += files('frozen.c', 'layers.c', 'merge.c')

@@ -195,7 +195,7 @@ test('a folder from before a checkpoint is renamed with all that it has', { need
   assert.equal(await box.sh(`python3 -c '${exchange}' && ls /tmp/moved`), 'o\n');
 });
 
-test("the process that helps with renames has only a workload's capabilities", { needs: 'native' }, async (world) => {
+test("the process that helps with renames uses only a workload's capabilities", { needs: 'native' }, async (world) => {
   const box = await (await world.mcp()).create();
   await save(box, 'layered');
   // The rename is answered only after the reaper has settled in.
@@ -204,7 +204,7 @@ test("the process that helps with renames has only a workload's capabilities", {
   const above = (child) => world.processes().find((one) => one.pid === child.parent);
   const sleeper = await eventually(() => named('sleep'), 'the workload');
   const [workload, reaper, guest] = [sleeper, above(sleeper), above(above(sleeper))]
-    .map(({ pid }) => /CapPrm:.*/.exec(fs.readFileSync(`/proc/${pid}/status`, 'utf8'))[0]);
+    .map(({ pid }) => /CapEff:.*/.exec(fs.readFileSync(`/proc/${pid}/status`, 'utf8'))[0]);
   assert.equal(reaper, workload);
   assert.notEqual(guest, workload);
 });

@@ -88,7 +88,7 @@ test('only the install reaches the registry, and it runs outside the time limit'
   const installing = run(`import greet; print(greet.TEXT)\n${fetch}`, { libraries: ['greet'], timeout_seconds: 3, ...PATIENT },
     { onprogress: (news) => progress.push(news.message) });
   await eventually(() => site.requests.length && progress.length > 4, 'the install to outlast the time limit', 120_000);
-  assert.equal((await run(fetch)).exit_code, 1);
+  assert.match((await box.call('sandbox_run', { args: ['python3', '-c', fetch] })).stderr, /URLError/);
   release();
   const outcome = await installing;
   assert.deepEqual([outcome.stdout, outcome.exit_code, outcome.phase], ['hello\n', 1, undefined]);

@@ -28,11 +28,6 @@ static int container_configure(const struct box_order *order, struct record *rec
     bool has_volumes;
     if (images_choose(order, record, &has_volumes, err) < 0)
         return error_result(err);
-    if (settings_source(settings, "disk") && (has_volumes || settings->container.read_only))
-        return fail(err, ENOTSUP,
-                    "%s cannot apply --disk to volumes, which this sandbox has because of "
-                    "--container-read-only or a VOLUME in its image; leave --disk out",
-                    record->backend);
     plan_begin(record, settings, has_volumes);
     return 0;
 }

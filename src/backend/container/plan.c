@@ -105,10 +105,12 @@ void plan_begin(struct record *record, const struct settings *settings, bool ima
 {
     scoped_free char *scope = plan_scope(settings);
     scoped_engine engine = engine_current(record->backend);
+    bool has_volumes = image_has_volumes || settings->container.read_only;
+    /* A quota would leave volumes out, so the keeper watches those. */
     record->box =
         json_pack("{s:i,s:s,s:b,s:b,s:o}", "version", PLAN_VERSION, "scope", scope, "has_volumes",
-                  image_has_volumes || settings->container.read_only, "limits_disk",
-                  settings_source(settings, "disk") != NULL, "options", plan_options(settings));
+                  has_volumes, "limits_disk", !has_volumes && settings_source(settings, "disk"),
+                  "options", plan_options(settings));
     json_object_set_new(record->box, "address", json_names(&engine.address));
     plan_set_apart(record);
 }

@@ -137,7 +137,6 @@ for (const [where, flags] of Object.entries({ 'its own layer': [], volumes: ['--
   test(`what a container writes to ${where} is held to --disk, with a quota or without`, async (world, t) => {
     const box = await (await world.mcp(['--disk', '64m', ...flags])).create();
     assert.match(box.info.limits.enforced_by.disk, /^(engine|best effort)$/);
-    if (flags.length && box.info.limits.enforced_by.disk === 'engine') return t.skip('a quota leaves volumes out');
     const outcome = await box.run('for i in $(seq 100); do head -c 4M /dev/zero > big$i || exit; sleep 0.2; done');
     const used = +await box.sh('du -sm | cut -f1');
     t.diagnostic(`${used} MiB`);

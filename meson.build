@@ -55,9 +55,7 @@ host_dependencies = [
   dependency('libmd'),
   dependency('inih'),
 ]
-foreach folder : ['state', 'image', 'layers', 'backend', 'egress', 'keeper', 'review', 'sandbox', 'code',
-                  'desktop', 'dashboard', 'tools', 'profiles', 'mcp', 'http', 'wrap', 'plugin',
-                  'install', 'cli']
+foreach folder : ['policy', 'store', 'storage', 'backend', 'keeper', 'sandbox', 'front']
   subdir('src' / folder)
 endforeach
 
@@ -66,7 +64,7 @@ host_library = static_library('cubby', host_sources,
 host = declare_dependency(link_with: host_library,
   include_directories: includes, dependencies: host_dependencies)
 
-cubby = executable('cubby', 'src/cli/main.c', dependencies: host, install: true)
+cubby = executable('cubby', 'src/front/cli/main.c', dependencies: host, install: true)
 
 foreach program : helper_programs
   executable(program[0], program[1], dependencies: [host, program[2]],

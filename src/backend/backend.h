@@ -4,8 +4,8 @@
 
 #include "base/disk.h"
 #include "base/program.h"
-#include "image/image.h"
-#include "state/store.h"
+#include "storage/image/image.h"
+#include "store/store.h"
 
 /* How a limit is held. */
 enum enforcement {

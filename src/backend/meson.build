@@ -1,9 +1,23 @@
 host_sources += files(
-  'backend.c',
-  'disk_gauge.c',
-  'nat.c',
-  'remote_image.c',
+  'backend.c', 'disk_gauge.c', 'nat.c', 'remote_image.c',
+  'container/box.c', 'container/container.c', 'container/disk_count.c', 'container/engine.c',
+  'container/flags.c', 'container/images.c', 'container/labels.c', 'container/launch.c',
+  'container/plan.c', 'container/settings.c', 'container/site.c', 'container/storage.c',
+  'container/supply.c',
+  'fly/api.c', 'fly/box.c', 'fly/claim.c', 'fly/config.c', 'fly/console.c', 'fly/fly.c',
+  'fly/machine.c', 'fly/pace.c', 'fly/settings.c', 'fly/site.c', 'fly/size.c', 'fly/token.c',
+  'kubernetes/box.c', 'kubernetes/configmap.c', 'kubernetes/discovery.c', 'kubernetes/follower.c',
+  'kubernetes/guest_map.c', 'kubernetes/kubectl.c', 'kubernetes/kubernetes.c',
+  'kubernetes/manifest.c', 'kubernetes/pod.c', 'kubernetes/probe.c', 'kubernetes/settings.c',
+  'kubernetes/site.c', 'kubernetes/status.c', 'kubernetes/template.c',
+  'native/cgroup.c', 'native/cgroup_delegate.c', 'native/devices.c', 'native/diagnose.c',
+  'native/grant_survey.c', 'native/holdings.c', 'native/launch.c', 'native/meter.c',
+  'native/native.c', 'native/refresh.c', 'native/rootfs.c', 'native/show.c', 'native/survey.c',
+  'native/workspace.c', 'native/writable.c',
+  'qemu/base_disk.c', 'qemu/cache.c', 'qemu/card.c', 'qemu/console.c', 'qemu/disks.c',
+  'qemu/hardware.c', 'qemu/initramfs.c', 'qemu/jail.c', 'qemu/kernel.c', 'qemu/launch.c',
+  'qemu/machine.c', 'qemu/monitor.c', 'qemu/qcow2.c', 'qemu/qemu.c', 'qemu/settings.c',
+  'vmware/clones.c', 'vmware/ledger.c', 'vmware/power.c', 'vmware/screen.c', 'vmware/settings.c',
+  'vmware/vmrun.c', 'vmware/vmware.c', 'vmware/vmx.c',
 )
-foreach backend : ['native', 'container', 'kubernetes', 'qemu', 'vmware', 'fly']
-  subdir(backend)
-endforeach
+helper_programs += [['cubby-fly', files('fly/tool/main.c'), [dependency('libcurl', version: '>=7.66')]]]

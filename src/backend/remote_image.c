@@ -1,7 +1,7 @@
 #include "backend/remote_image.h"
 
-#include "image/reference.h"
-#include "image/skeleton.h"
+#include "storage/image/reference.h"
+#include "storage/image/skeleton.h"
 
 static int check_image(const struct box_order *order, const char *name, struct error *err)
 {

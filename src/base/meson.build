@@ -1,20 +1,7 @@
 shared = files(
-  'base64.c',
-  'buffer.c',
-  'capability.c',
-  'clock.c',
-  'disk.c',
-  'error.c',
-  'fd.c',
-  'file.c',
-  'folder_attributes.c',
-  'memory.c',
-  'random.c',
-  'staging.c',
-  'strings.c',
-  'tree.c',
-  'units.c',
+  'base64.c', 'buffer.c', 'capability.c', 'clock.c', 'disk.c', 'error.c', 'fd.c', 'file.c',
+  'folder_attributes.c', 'memory.c', 'random.c', 'staging.c', 'strings.c', 'tree.c', 'units.c',
   'utf8.c',
 )
 guest_sources += [shared, files('loop_poll.c')]
-host_sources += [shared, files('clock_text.c', 'loop_event.c', 'program.c', 'signal_watch.c')]
+host_sources += [shared, files('loop_event.c', 'program.c', 'signal_watch.c')]

@@ -4,7 +4,7 @@
 
 /* A list of variables is names with spaces between them. A final * stands for any ending. */
 
-/* The operator's proxy (egress/upstream.h), and what the loader and the C runtime read. */
+/* The operator's proxy (keeper/egress/upstream.h), and what the loader and the C runtime read. */
 static const char worker_variables[] = "http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY "
                                        "NO_PROXY LD_LIBRARY_PATH TZ ASAN_OPTIONS UBSAN_OPTIONS";
 

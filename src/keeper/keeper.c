@@ -7,8 +7,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "keeper/custody.h"
 #include "keeper/environment.h"
+#include "keeper/expiry.h"
 #include "keeper/sockets.h"
 #include "keeper/supervisor.h"
 

@@ -1,7 +1,7 @@
 /* The latest refusals of the network, and which jobs were running at the time. */
 #pragma once
 
-#include "egress/policy.h"
+#include "policy/policy.h"
 
 struct refusals;
 

@@ -22,17 +22,17 @@
 
 #include "base/clock.h"
 #include "base/loop.h"
-#include "keeper/custody.h"
 #include "keeper/environment.h"
+#include "keeper/expiry.h"
 #include "keeper/keeper.h"
 #include "keeper/limit_watch.h"
-#include "keeper/obituary.h"
+#include "keeper/loss_log.h"
 #include "keeper/sockets.h"
 #include "keeper/supervisor_net.h"
 #include "keeper/worker.h"
 #include "link/protocol_disk.h"
 #include "link/protocol_net.h"
-#include "state/owner.h"
+#include "store/owner.h"
 
 #define RECONNECT_FIRST_MS 50
 #define RECONNECT_SLOWEST_MS (2 * SECOND_MS)

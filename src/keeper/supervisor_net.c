@@ -4,11 +4,11 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "egress/policy.h"
-#include "egress/resolver.h"
+#include "keeper/egress/resolver.h"
 #include "keeper/sockets.h"
 #include "link/protocol_net.h"
-#include "state/audit.h"
+#include "policy/policy.h"
+#include "store/audit.h"
 
 /* A connection costs a sandbox nothing, so a flood of them could push everything else out of the
  * log. After a burst, one is written for each interval and the rest are counted. Those that reached

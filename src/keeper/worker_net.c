@@ -5,7 +5,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
-#include "egress/host_tally.h"
+#include "keeper/egress/host_tally.h"
 #include "keeper/published.h"
 #include "keeper/refusals.h"
 #include "keeper/sockets.h"

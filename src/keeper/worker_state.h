@@ -3,9 +3,9 @@
 
 #include <sys/queue.h>
 
-#include "egress/egress.h"
+#include "keeper/egress/egress.h"
 #include "link/protocol_net.h"
-#include "state/record.h"
+#include "store/record.h"
 
 struct worker {
     const struct record *record; /* As it was at the start. */

@@ -1,11 +1,5 @@
 shared = files(
-  'carrier.c',
-  'link.c',
-  'resume.c',
-  'message.c',
-  'relay.c',
-  'transfer_receive.c',
-  'transfer_send.c',
+  'framer.c', 'link.c', 'message.c', 'relay.c', 'resume.c', 'transfer_receive.c', 'transfer_send.c',
   'wire.c',
 )
 guest_sources += shared

@@ -3,7 +3,7 @@
  * above sees no interruption. */
 #pragma once
 
-#include "link/carrier.h"
+#include "link/framer.h"
 
 #define RESUME_PING_MS 5000 /* How often the keeper asks for a sign of life. */
 

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "keeper/keeper.h"
 #include "link/protocol_watch.h"
-#include "state/losses.h"
+#include "store/losses.h"
 
 #define PATIENCE_MS (2 * MINUTE_MS)
 #define WATCHER_PATIENCE_MS (2 * SECOND_MS) /* A keeper is silent while its box boots. */

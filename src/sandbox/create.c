@@ -7,8 +7,7 @@
 #include "base/random.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "image/image.h"
-#include "keeper/custody.h"
+#include "keeper/expiry.h"
 #include "keeper/keeper.h"
 #include "sandbox/discover.h"
 #include "sandbox/fork.h"
@@ -17,7 +16,8 @@
 #include "sandbox/project.h"
 #include "sandbox/room.h"
 #include "sandbox/spare.h"
-#include "state/owner.h"
+#include "storage/image/image.h"
+#include "store/owner.h"
 
 #define ONE_OFF_IDLE_MS (5 * MINUTE_MS)
 

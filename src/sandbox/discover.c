@@ -4,9 +4,9 @@
 
 #include "base/file.h"
 #include "base/tree.h"
-#include "egress/host.h"
-#include "keeper/custody.h"
+#include "keeper/expiry.h"
 #include "keeper/keeper.h"
+#include "policy/host.h"
 
 static bool is_harmless_variable(const struct strings *granted, const char *variable)
 {

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/disk.h"
 #include "base/units.h"
-#include "egress/policy.h"
 #include "link/protocol_disk.h"
 #include "link/protocol_net.h"
+#include "policy/policy.h"
 #include "sandbox/network.h"
 
 /* A job this short can have written little, and the keeper's watch will still find that. */

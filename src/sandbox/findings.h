@@ -1,7 +1,7 @@
 /* What the keeper knows and the guest does not: how full the disk is, and what was refused. */
 #pragma once
 
-#include "egress/policy.h"
+#include "policy/policy.h"
 #include "sandbox/outcome.h"
 
 /* Adds what happened during the job. If the keeper cannot be asked, adds nothing. True if it

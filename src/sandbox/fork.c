@@ -3,7 +3,7 @@
 #include "sandbox/checkpoints.h"
 #include "sandbox/network.h"
 #include "sandbox/project.h"
-#include "state/settings_network.h"
+#include "store/settings_network.h"
 
 static void add_missing(struct strings *list, const struct strings *more)
 {

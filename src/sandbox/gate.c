@@ -2,8 +2,8 @@
 
 #include "sandbox/network.h"
 #include "sandbox/project.h"
-#include "state/credentials.h"
-#include "state/owner.h"
+#include "storage/project/credentials.h"
+#include "store/owner.h"
 
 /* What a model needs for each operation, besides a sandbox that has no grant beyond its server's.
  */

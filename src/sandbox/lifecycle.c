@@ -3,12 +3,12 @@
 #include <sys/file.h>
 
 #include "base/clock.h"
-#include "keeper/custody.h"
+#include "keeper/expiry.h"
 #include "keeper/keeper.h"
-#include "review/unapplied.h"
 #include "sandbox/discover.h"
 #include "sandbox/project.h"
-#include "state/losses.h"
+#include "storage/project/unapplied.h"
+#include "store/losses.h"
 
 int sandbox_boot(struct sandbox *sandbox, struct error *err)
 {

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "keeper/custody.h"
+#include "keeper/expiry.h"
 #include "keeper/keeper.h"
 #include "sandbox/discover.h"
 #include "sandbox/gate.h"

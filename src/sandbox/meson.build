@@ -1,25 +1,21 @@
 host_sources += files(
-  'attached.c',
-  'checkpoints.c',
-  'connect.c',
-  'copy.c',
-  'create.c',
-  'discover.c',
-  'files.c',
-  'findings.c',
-  'fork.c',
-  'gate.c',
-  'grants.c',
-  'jobs.c',
-  'lifecycle.c',
-  'list.c',
-  'network.c',
-  'outcome.c',
-  'project.c',
-  'room.c',
-  'sandbox.c',
-  'spare.c',
-  'status.c',
-  'ticket.c',
+  'attached.c', 'checkpoints.c', 'connect.c', 'copy.c', 'create.c', 'discover.c', 'files.c',
+  'findings.c', 'fork.c', 'gate.c', 'grants.c', 'jobs.c', 'lifecycle.c', 'list.c', 'network.c',
+  'outcome.c', 'project.c', 'room.c', 'sandbox.c', 'screen.c', 'spare.c', 'status.c', 'ticket.c',
   'trace.c',
+  'code/install.c', 'code/language.c', 'code/plots.c', 'code/run.c',
+  'desktop/input.c', 'desktop/keys.c', 'desktop/password.c', 'desktop/picture.c', 'desktop/rfb.c',
+  'desktop/screenshot.c', 'desktop/turn.c', 'desktop/viewer.c',
 )
+# Only their headers: both are loaded when they are first needed.
+foreach name : ['libpng16', 'libcrypto']
+  host_dependencies += dependency(name).partial_dependency(compile_args: true, includes: true)
+endforeach
+
+embed = find_program('code/embed.sh')
+host_sources += custom_target('scripts', output: 'scripts.c', command: [embed, '@INPUT@'],
+  capture: true, input: files(
+  'code/scripts/MavenFetch.java', 'code/scripts/install.sh', 'code/scripts/plots.py',
+  'code/scripts/run.sh', 'code/scripts/runner.R', 'code/scripts/runner.js',
+  'code/scripts/runner.py',
+))

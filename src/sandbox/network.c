@@ -1,10 +1,10 @@
 #include "sandbox/network.h"
 
-#include "egress/policy.h"
 #include "keeper/keeper.h"
 #include "link/protocol_net.h"
+#include "policy/policy.h"
 #include "sandbox/discover.h"
-#include "state/settings_network.h"
+#include "store/settings_network.h"
 
 static bool operator_lists_hosts(const struct settings *settings)
 {

@@ -1,7 +1,7 @@
 /* A sandbox's network, within the operator's ceiling. */
 #pragma once
 
-#include "egress/host.h"
+#include "policy/host.h"
 #include "sandbox/sandbox.h"
 
 /* Fills in a new sandbox's policy. A NULL mode or list is the operator's. */

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "state/project.h"
+#include "storage/project/hiding.h"
 
 bool project_is_called(const char *project, const char *wanted)
 {

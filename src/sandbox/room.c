@@ -1,7 +1,7 @@
 #include "sandbox/room.h"
 
 #include "base/file.h"
-#include "keeper/custody.h"
+#include "keeper/expiry.h"
 #include "keeper/keeper.h"
 
 #define OFFER_FILE "lingering"

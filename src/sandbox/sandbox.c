@@ -5,7 +5,7 @@
 #include <sys/file.h>
 
 #include "base/utf8.h"
-#include "keeper/custody.h"
+#include "keeper/expiry.h"
 #include "keeper/keeper.h"
 #include "sandbox/discover.h"
 #include "sandbox/gate.h"

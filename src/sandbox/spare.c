@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "image/image.h"
+#include "storage/image/image.h"
 
 /* Its keeper counts idleness and age from when it was made, so an old one is not handed out. */
 #define FRESH_MS (2 * MINUTE_MS)

@@ -1,6 +1,6 @@
 /* A server that runs one-offs keeps one unused sandbox ready for the next. None is ever reused.
  *
- * A spare is an ordinary one-off with a mark in its folder (state/store.h). Whoever removes the
+ * A spare is an ordinary one-off with a mark in its folder (store/store.h). Whoever removes the
  * mark owns it. Listings leave it out, and it makes way when its place is needed. */
 #pragma once
 

@@ -1,8 +1,8 @@
 #include "sandbox/status.h"
 
 #include "base/clock.h"
-#include "egress/policy.h"
 #include "link/protocol_watch.h"
+#include "policy/policy.h"
 #include "sandbox/outcome.h"
 
 #define SURVEY_MS (4 * SECOND_MS)     /* For all of them together. */

@@ -1,8 +1,8 @@
 /* What the guest's tracer says of a wrapped server. It runs as a workload, so it is all hearsay. */
 #pragma once
 
-#include "egress/host.h"
 #include "link/protocol_trace.h"
+#include "policy/host.h"
 
 struct trace_event {
     enum trace_message_type type;

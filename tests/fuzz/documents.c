@@ -1,9 +1,9 @@
 /* The files that people and other programs write. */
 #include "fuzz.h"
 
-#include "install/edit.h"
-#include "plugin/plugin.h"
-#include "profiles/code/code.h"
+#include "front/install/edit.h"
+#include "front/plugin/plugin.h"
+#include "front/profiles/code/code.h"
 
 static void run_record(struct bytes input)
 {

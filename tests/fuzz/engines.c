@@ -6,7 +6,7 @@
 #include "backend/fly/api.h"
 #include "backend/fly/machine.h"
 #include "backend/fly/token.h"
-#include "backend/kubernetes/anchor.h"
+#include "backend/kubernetes/configmap.h"
 #include "backend/kubernetes/manifest.h"
 #include "backend/kubernetes/status.h"
 #include "backend/kubernetes/template.h"

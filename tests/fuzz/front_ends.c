@@ -1,12 +1,12 @@
 /* What the front ends read: tokens, HTTP's headers for MCP, the dashboard's replies, and keys. */
 #include "fuzz.h"
 
-#include "desktop/desktop.h"
-#include "desktop/keys.h"
-#include "http/envelope.h"
-#include "http/tokens.h"
+#include "front/http/envelope.h"
+#include "front/http/tokens.h"
+#include "front/mcp/session.h"
 #include "link/protocol_watch.h"
-#include "mcp/session.h"
+#include "sandbox/desktop/desktop.h"
+#include "sandbox/desktop/keys.h"
 #include "sandbox/status.h"
 
 #define MODERN_META                                                                                \

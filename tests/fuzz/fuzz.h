@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/loop.h"
-#include "egress/host.h"
 #include "link/message.h"
-#include "state/json.h"
+#include "policy/host.h"
+#include "store/json.h"
 
 struct target {
     const char *name;

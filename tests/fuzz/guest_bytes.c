@@ -3,8 +3,8 @@
 
 #include "base/file.h"
 #include "base/tree.h"
-#include "desktop/rfb.h"
 #include "link/transfer.h"
+#include "sandbox/desktop/rfb.h"
 #include "sandbox/outcome.h"
 
 static void run_outcome(struct bytes input)

@@ -1,9 +1,9 @@
 /* What a registry or an archive gives as an image. */
 #include "fuzz.h"
 
-#include "image/reference.h"
-#include "image/tool/digest.h"
-#include "image/tool/oci.h"
+#include "storage/image/reference.h"
+#include "storage/image/tool/digest.h"
+#include "storage/image/tool/oci.h"
 
 #define DOCUMENTS_MAX 6
 #define DIGEST "\"sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef\""

@@ -11,7 +11,7 @@
 
 #include "base/file.h"
 #include "base/tree.h"
-#include "image/tool/unpack.h"
+#include "storage/image/tool/unpack.h"
 
 #define STACKED_MAX 3
 #define FILE_BYTES_MAX (8 * MIB)

@@ -3,7 +3,7 @@
 #include "fuzz.h"
 
 #include "base/file.h"
-#include "image/tool/login.h"
+#include "storage/image/tool/login.h"
 
 int fake_http_fetch(CURL *curl, const struct http_request *request, struct http_response *response,
                     struct error *err) __asm__("__wrap_http_fetch");

@@ -6,7 +6,7 @@ foreach name : ['census', 'desktop/calm', 'desktop/keymap', 'desktop/x11', 'inte
   fuzz_sources += files('../../src/guest' / name + '.c')
 endforeach
 foreach name : ['credentials', 'digest', 'http', 'login', 'news', 'oci', 'tar', 'unpack']
-  fuzz_sources += files('../../src/image/tool' / name + '.c')
+  fuzz_sources += files('../../src/storage/image/tool' / name + '.c')
 endforeach
 # Stand-ins take the place of the functions that would reach the network or the host's files.
 executable('fuzz', fuzz_sources, dependencies: [host, image_tool_dependencies],

@@ -1,12 +1,12 @@
 /* What workloads send towards the web, and what HTTP clients put in headers. */
 #include "fuzz.h"
 
-#include "egress/http.h"
-#include "egress/tls.h"
-#include "egress/upstream.h"
+#include "front/http/envelope.h"
+#include "front/http/guard.h"
 #include "guest/net/dns.h"
-#include "http/envelope.h"
-#include "http/guard.h"
+#include "keeper/egress/http.h"
+#include "keeper/egress/tls.h"
+#include "keeper/egress/upstream.h"
 
 const char *const fuzz_http_words[] = { "\r\n",
                                         "\r\n\r\n",

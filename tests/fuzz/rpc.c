@@ -1,9 +1,9 @@
 /* JSON-RPC requests, as far as the checks on each tool's arguments, cubby's and the profiles'. */
 #include "fuzz.h"
 
-#include "mcp/id_scanner.h"
-#include "mcp/session.h"
-#include "profiles/profile.h"
+#include "front/mcp/id_scanner.h"
+#include "front/mcp/session.h"
+#include "front/profiles/profile.h"
 
 #define TOOLS_MAX 128
 #define META                                                                                       \

@@ -5,10 +5,10 @@
 #include <sha2.h>
 
 #include "backend/native/survey.h"
-#include "image/catalog.h"
-#include "layers/frozen.h"
-#include "review/ledger.h"
-#include "review/undo.h"
+#include "storage/image/catalog.h"
+#include "storage/layers/frozen.h"
+#include "storage/project/ledger.h"
+#include "storage/project/undo.h"
 
 int fake_host_open_project(const char *project,
                            struct error *err) __asm__("__wrap_host_open_project");

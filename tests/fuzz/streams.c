@@ -8,9 +8,9 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "egress/upstream.h"
-#include "http/peers.h"
-#include "mcp/stdio.h"
+#include "front/http/peers.h"
+#include "front/mcp/stdio.h"
+#include "keeper/egress/upstream.h"
 
 /* In these inputs one byte ends a piece, and another stands for many, to reach the ceilings. */
 #define CUT "|"

@@ -4,14 +4,14 @@
 #include "base/base64.h"
 #include "base/units.h"
 #include "base/utf8.h"
-#include "cli/command.h"
-#include "code/install.h"
-#include "code/plots.h"
 #include "confine/subids.h"
-#include "profiles/profile.h"
-#include "review/caution.h"
-#include "review/ignore.h"
-#include "state/project.h"
+#include "front/cli/command.h"
+#include "front/profiles/profile.h"
+#include "sandbox/code/install.h"
+#include "sandbox/code/plots.h"
+#include "storage/project/caution.h"
+#include "storage/project/hiding.h"
+#include "storage/project/ignore.h"
 
 #define NAMES_MAX 300 /* Matching takes time in proportion to a power of the length. */
 

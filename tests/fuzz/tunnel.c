@@ -6,9 +6,9 @@
 #include <sys/socket.h>
 
 #include "base/fd.h"
-#include "egress/connection.h"
-#include "egress/http.h"
-#include "egress/tls.h"
+#include "keeper/egress/connection.h"
+#include "keeper/egress/http.h"
+#include "keeper/egress/tls.h"
 
 struct dial *fake_dial_start(const struct dial_plan *plan) __asm__("__wrap_dial_start");
 void fake_dial_cancel(struct dial *dial) __asm__("__wrap_dial_cancel");

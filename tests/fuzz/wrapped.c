@@ -4,13 +4,13 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "wrap/denials.h"
-#include "wrap/launcher.h"
-#include "wrap/pins.h"
-#include "wrap/policy.h"
-#include "wrap/readme.h"
-#include "wrap/rpc.h"
-#include "wrap/secrets.h"
+#include "front/wrap/denials.h"
+#include "front/wrap/launcher.h"
+#include "front/wrap/pins.h"
+#include "front/wrap/policy.h"
+#include "front/wrap/readme.h"
+#include "front/wrap/rpc.h"
+#include "front/wrap/secrets.h"
 
 #define SECRET "hunter2hunter2"
 #define LIST(...)                                                                                  \

@@ -9,8 +9,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "desktop/keys.h"
-#include "desktop/viewer.h"
+#include "sandbox/desktop/keys.h"
+#include "sandbox/desktop/viewer.h"
 
 /* A screen of 20 by 2 pixels, called "x". */
 #define HELLO "RFB 003.008\n\1\1\0\0\0\0"

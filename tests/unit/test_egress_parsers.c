@@ -1,8 +1,8 @@
 /* The parsers that read what a sandbox sends to the web: HTTP, TLS and DNS. */
 #include "unit.h"
 
-#include "egress/http.h"
-#include "egress/tls.h"
+#include "keeper/egress/http.h"
+#include "keeper/egress/tls.h"
 
 /* It belongs to the guest, which is no library. */
 #include "guest/net/dns.c" /* NOLINT(bugprone-suspicious-include) */

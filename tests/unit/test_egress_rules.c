@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "egress/address.h"
-#include "egress/policy.h"
-#include "egress/upstream.h"
+#include "keeper/egress/upstream.h"
+#include "policy/address.h"
+#include "policy/policy.h"
 
 #define ROUNDS 20000
 

@@ -1,4 +1,4 @@
-#include "state/project.h"
+#include "storage/project/hiding.h"
 
 #include "unit.h"
 

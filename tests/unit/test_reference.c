@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "confine/subids.h"
-#include "image/reference.h"
+#include "storage/image/reference.h"
 
 #define DIGEST "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 

@@ -4,8 +4,8 @@
 #include "base/base64.h"
 #include "base/units.h"
 #include "base/utf8.h"
+#include "front/mcp/id_scanner.h"
 #include "link/transfer.h"
-#include "mcp/id_scanner.h"
 
 TEST(sizes_take_the_usual_spellings)
 {

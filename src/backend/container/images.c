@@ -1,9 +1,9 @@
 #include "backend/container/images.h"
 
 #include "backend/container/labels.h"
-#include "image/platform.h"
-#include "image/reference.h"
-#include "image/skeleton.h"
+#include "storage/image/platform.h"
+#include "storage/image/reference.h"
+#include "storage/image/skeleton.h"
 
 /* In cubby's own spelling, which is the same for both engines. */
 static void add_name(struct strings *names, const char *name)

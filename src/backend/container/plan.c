@@ -8,8 +8,8 @@
 #include "backend/container/engine.h"
 #include "base/capability.h"
 #include "base/random.h"
-#include "image/reference.h"
-#include "state/document.h"
+#include "storage/image/reference.h"
+#include "store/document.h"
 
 #define GENERATION_LENGTH 10
 #define KEY_LENGTH 16

@@ -1,7 +1,7 @@
 /* What `record->box` holds for a container, and the names that follow from it. */
 #pragma once
 
-#include "state/record.h"
+#include "store/record.h"
 
 #define PLAN_VERSION 1
 #define SNAPSHOT_REPOSITORY "localhost/cubby-snapshot"

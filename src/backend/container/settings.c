@@ -1,4 +1,4 @@
-#include "state/settings.h"
+#include "store/settings.h"
 
 #include <errno.h>
 #include <strings.h>

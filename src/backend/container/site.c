@@ -2,7 +2,7 @@
 
 #include "backend/container/labels.h"
 #include "base/file.h"
-#include "state/document.h"
+#include "store/document.h"
 
 #define SITE_FILE "container.json"
 

@@ -2,6 +2,6 @@
  * holds no secret and none of the sandbox's variables. */
 #pragma once
 
-#include "state/record.h"
+#include "store/record.h"
 
 json_t *fly_config_request(const struct record *record, struct error *err);

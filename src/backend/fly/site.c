@@ -1,7 +1,7 @@
 #include "backend/fly/site.h"
 
 #include "base/clock.h"
-#include "state/document.h"
+#include "store/document.h"
 
 #define BOX_VERSION 1
 

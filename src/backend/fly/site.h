@@ -1,7 +1,7 @@
 /* Where a sandbox's Machine is and how to reach it, as the record's `box` says. */
 #pragma once
 
-#include "state/store.h"
+#include "store/store.h"
 
 /* The texts are borrowed from the `box`. */
 struct fly_site {

@@ -4,8 +4,8 @@
 #include "backend/kubernetes/pod.h"
 #include "backend/kubernetes/status.h"
 #include "base/file.h"
-#include "egress/host.h"
 #include "link/protocol.h"
+#include "policy/host.h"
 
 struct pod_box {
     struct box box;

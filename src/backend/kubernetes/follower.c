@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
-#include "backend/kubernetes/anchor.h"
+#include "backend/kubernetes/configmap.h"
 #include "base/clock.h"
 
 #define RENEW_MS (5 * MINUTE_MS) /* A watch can go deaf without ending. */

@@ -1,8 +1,8 @@
 /* The Kubernetes backend: a pod for each sandbox, through kubectl. manifest.h lists the objects. */
 #include "backend/kubernetes/box.h"
+#include "backend/kubernetes/discovery.h"
 #include "backend/kubernetes/pod.h"
 #include "backend/kubernetes/probe.h"
-#include "backend/kubernetes/roster.h"
 #include "backend/kubernetes/site.h"
 #include "backend/remote_image.h"
 #include "base/file.h"

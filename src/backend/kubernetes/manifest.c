@@ -6,8 +6,8 @@
 #include "backend/kubernetes/template.h"
 #include "base/clock.h"
 #include "guest/boxes/names.h"
-#include "image/platform.h"
 #include "link/protocol.h"
+#include "storage/image/platform.h"
 
 /* Sandboxes are mostly idle, so a pod asks the scheduler for far less than its limits. */
 #define REQUEST_MEMORY (128 * MIB)

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/units.h"
-#include "state/owner.h"
+#include "store/owner.h"
 
 #define REWATCH_MS 250
 

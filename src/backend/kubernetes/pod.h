@@ -1,7 +1,7 @@
 /* Bringing a sandbox's pod up and down. */
 #pragma once
 
-#include "backend/kubernetes/anchor.h"
+#include "backend/kubernetes/configmap.h"
 
 /* Makes the pod unless the sighting found a usable one, and waits until it runs. Returns it, or
  * NULL with the cause. */

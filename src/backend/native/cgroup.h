@@ -2,7 +2,7 @@
  * the box makes do without those that this user cannot have. */
 #pragma once
 
-#include "state/record.h"
+#include "store/record.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 

@@ -5,9 +5,9 @@
 #include "backend/native/show.h"
 #include "backend/native/survey.h"
 #include "base/file.h"
-#include "state/credentials.h"
-#include "state/document.h"
-#include "state/project.h"
+#include "storage/project/credentials.h"
+#include "storage/project/hiding.h"
+#include "store/document.h"
 
 #define LEVELS 3 /* Enough for ~/.config/gh and ~/code/app/.env. */
 #define HIDDEN_MAX 2000

@@ -1,7 +1,7 @@
 /* Finds the credentials near the top of granted folders, each time that their sandbox starts. */
 #pragma once
 
-#include "state/record.h"
+#include "store/record.h"
 
 struct grant_survey {
     struct strings hidden;     /* Real paths, in order. None is granted, or holds a grant. */

@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/tree.h"
 #include "confine/helper.h"
-#include "layers/frozen.h"
+#include "storage/layers/frozen.h"
 
 #define RECOUNT_MS (5 * SECOND_MS)
 /* Between two looks at every process, unless the host's own figures call for one. */

@@ -14,9 +14,9 @@
 #include "backend/native/survey.h"
 #include "base/file.h"
 #include "base/program.h"
-#include "layers/frozen.h"
-#include "layers/layers.h"
 #include "link/protocol.h"
+#include "storage/layers/frozen.h"
+#include "storage/layers/layers.h"
 
 static int native_nat(struct box *box, bool on, struct error *err)
 {

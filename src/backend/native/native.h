@@ -5,7 +5,7 @@
 #include "backend/native/cgroup.h"
 #include "backend/native/launch.h"
 #include "backend/native/refresh.h"
-#include "image/image.h"
+#include "storage/image/image.h"
 
 struct native_box {
     struct box box;

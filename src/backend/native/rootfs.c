@@ -12,8 +12,8 @@
 #include "base/file.h"
 #include "base/tree.h"
 #include "confine/mounts.h"
-#include "image/host.h"
-#include "layers/layers.h"
+#include "storage/image/host.h"
+#include "storage/layers/layers.h"
 
 struct grant {
     const char *path; /* As the operator wrote it. */

@@ -4,8 +4,8 @@
 #include <dirent.h>
 
 #include "base/file.h"
-#include "state/document.h"
-#include "state/project.h"
+#include "storage/project/hiding.h"
+#include "store/document.h"
 
 #define ENTRIES_MAX 2000000
 #define HIDDEN_MAX 20000

@@ -1,7 +1,7 @@
 /* Finds what must be hidden in a project, each time that its sandbox starts. */
 #pragma once
 
-#include "state/record.h"
+#include "store/record.h"
 
 struct survey {
     struct strings hidden; /* From the top of the project. None is inside another. */

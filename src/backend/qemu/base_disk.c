@@ -9,7 +9,7 @@
 #include "backend/qemu/jail.h"
 #include "base/clock.h"
 #include "base/program.h"
-#include "image/catalog.h"
+#include "storage/image/catalog.h"
 
 #define PATIENCE_MS HOUR_MS
 #define TICK_MS 1000

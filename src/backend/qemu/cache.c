@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "image/catalog.h"
+#include "storage/image/catalog.h"
 
 /* Part of every name, so change it with the way that any of the files is made. */
 #define CACHE_FORMAT "1"

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "state/store.h"
+#include "store/store.h"
 
 #define CACHE_FOLDER "qemu"
 #define CACHE_DISK "disk-"

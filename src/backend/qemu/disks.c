@@ -8,8 +8,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/units.h"
-#include "layers/frozen.h"
-#include "layers/layers.h"
+#include "storage/layers/frozen.h"
+#include "storage/layers/layers.h"
 
 #define BASE "base"
 #define LAYER "root"

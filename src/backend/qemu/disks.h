@@ -10,7 +10,7 @@
 
 #include "backend/backend.h"
 #include "backend/qemu/jail.h"
-#include "layers/layers.h"
+#include "storage/layers/layers.h"
 
 /* The name of the top layer among QEMU's block nodes. */
 #define DISK_NODE "top"

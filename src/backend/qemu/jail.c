@@ -25,7 +25,7 @@
 #include "confine/filter.h"
 #include "confine/landlock.h"
 #include "confine/mounts.h"
-#include "image/host.h"
+#include "storage/image/host.h"
 
 #define KVM_DEVICE "/dev/kvm"
 

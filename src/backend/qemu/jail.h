@@ -2,7 +2,7 @@
  * namespaces, as the sandbox's user, in a root that has the host's programs and the files named. */
 #pragma once
 
-#include "state/store.h"
+#include "store/store.h"
 
 #define JAIL_TREE "/tree"
 

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "state/json.h"
+#include "store/json.h"
 
 struct monitor {
     int fd;

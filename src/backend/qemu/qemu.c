@@ -7,10 +7,10 @@
 #include "backend/qemu/kernel.h"
 #include "base/clock.h"
 #include "confine/landlock.h"
-#include "layers/frozen.h"
-#include "layers/layers.h"
 #include "link/protocol.h"
-#include "state/document.h"
+#include "storage/layers/frozen.h"
+#include "storage/layers/layers.h"
+#include "store/document.h"
 
 /* Of the record's `box`, and of the layers. */
 #define BOX_VERSION 1

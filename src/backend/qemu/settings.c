@@ -1,4 +1,4 @@
-#include "state/settings.h"
+#include "store/settings.h"
 
 /* clang-format off */
 const struct setting settings_qemu[] = {

@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/tree.h"
-#include "state/document.h"
+#include "store/document.h"
 
 #define NAME_LETTERS 10
 #define VMX_FILE "vm.vmx"

@@ -3,7 +3,7 @@
 #include <sys/file.h>
 
 #include "base/file.h"
-#include "state/document.h"
+#include "store/document.h"
 
 #define ENTRY_VERSION 1
 #define ENTRY_MAX (64 * KIB)

@@ -6,7 +6,7 @@
  * clone the snapshot that it is linked to. What nothing holds is rubbish, and stays so. */
 #pragma once
 
-#include "state/store.h"
+#include "store/store.h"
 
 #define LEDGER_FOLDER "vmware"
 /* Starts every entry's name. */

@@ -1,4 +1,4 @@
-#include "state/settings.h"
+#include "store/settings.h"
 #include "base/file.h"
 
 #define PASSWORD_MAX 256

@@ -8,8 +8,8 @@
 #include "backend/vmware/ledger.h"
 #include "backend/vmware/power.h"
 #include "backend/vmware/screen.h"
-#include "image/skeleton.h"
 #include "link/protocol.h"
+#include "storage/image/skeleton.h"
 
 #define CPUS_MAX 32
 #define SNAPSHOTS_SUGGESTED 10

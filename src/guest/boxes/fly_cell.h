@@ -2,7 +2,7 @@
  * Fly's own programs, which have a network; these keep them from reaching or replacing those. */
 #pragma once
 
-#include "guest/boxes/tenant.h"
+#include "guest/boxes/in_machine.h"
 
 /* Once, in the main process: checks that what is to be hidden can be, and stops the kernel from
  * running programs from the root disk. */

@@ -18,9 +18,9 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "guest/boxes/in_machine.h"
 #include "guest/boxes/machine_mounts.h"
 #include "guest/boxes/names.h"
-#include "guest/boxes/tenant.h"
 #include "guest/keepers.h"
 
 #define PORT "/dev/ttyS0"

@@ -1,0 +1,24 @@
+/* MCP messages that were POSTed. Each gets a session of its own, so nothing has to be remembered
+ * between requests and any replica can take the next. Call these from the loop's thread. */
+#pragma once
+
+#include "front/http/peers.h"
+#include "front/http/server.h"
+
+/* NULL on failure. */
+struct posts *posts_new(const struct http_plan *plan, struct loop *loop, struct metrics *metrics,
+                        struct error *err);
+/* Only once posts_tick() is false. */
+void posts_free(struct posts *posts);
+
+/* Each answers the request, now or later. `tenant` is empty for one who sees every sandbox. */
+void posts_receive(struct posts *posts, struct peer *peer, const char *tenant);
+void posts_end_session(struct posts *posts, struct peer *peer, const char *tenant);
+
+/* Call several times a second while it returns true: notices hang-ups, and keeps streams alive. */
+bool posts_tick(struct posts *posts);
+
+size_t posts_count_calls(const struct posts *posts);
+
+/* Cancels every call, and tells its client that the server is stopping. */
+void posts_abandon(struct posts *posts);

@@ -1,0 +1,273 @@
+#include "front/http/server.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "front/http/guard.h"
+#include "front/http/posts.h"
+#include "front/mcp/process.h"
+
+#define BUSY_TICK_MS 100
+#define IDLE_TICK_MS SECOND_MS
+#define DRAIN_TICK_MS 10
+#define CANCEL_GRACE_MS (2 * SECOND_MS)
+#define READING (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD)
+
+struct server {
+    struct http_plan plan;
+    const struct http_settings *settings;
+    struct strings hosts;
+    struct loop *loop;
+    struct tls_server *tls;
+    struct tokens *tokens;
+    struct metrics *metrics;
+    struct posts *posts;
+    struct peers *peers;
+    struct watch *stop;
+    struct timer *tick;
+    enum { SERVING, DRAINING, ABANDONING } phase;
+    uint64_t phase_ends_ms;
+    bool busy;
+};
+
+static void serve_mcp(struct server *server, struct peer *peer, const char *tenant)
+{
+    if (peer_method(peer) == EVHTTP_REQ_DELETE)
+        posts_end_session(server->posts, peer, tenant);
+    else if (!guard_is_json(peer_header(peer, "Content-Type")))
+        peer_refuse(peer, 415, "send Content-Type: application/json");
+    else
+        posts_receive(server->posts, peer, tenant);
+    if (!server->busy)
+        timer_start(server->tick, BUSY_TICK_MS);
+    server->busy = true;
+}
+
+static void serve_metrics(struct server *server, struct peer *peer, const char *tenant)
+{
+    struct error ignored;
+    scoped_buffer text = { 0 };
+    const struct store *store = context_store(server->plan.context, &ignored);
+    const struct metrics_gauges gauges = {
+        .connections = peers_count(server->peers),
+        .calls = posts_count_calls(server->posts),
+        .sandboxes = store ? store_count_visible(store, *tenant ? tenant : NULL) : 0,
+    };
+    metrics_print(server->metrics, &gauges, &text);
+    peer_reply(peer, 200, "text/plain; version=0.0.4; charset=utf-8", buffer_text(&text));
+}
+
+static void serve_health(struct server *server, struct peer *peer, const char *tenant)
+{
+    (void)server, (void)tenant;
+    peer_reply(peer, 200, "application/json", "{\"status\":\"ok\"}");
+}
+
+static void serve_root(struct server *server, struct peer *peer, const char *tenant)
+{
+    (void)tenant;
+    const struct http_plan *plan = &server->plan;
+    if (plan->page) {
+        if (plan->page_policy)
+            peer_add_header(peer, "Content-Security-Policy", plan->page_policy);
+        peer_add_header(peer, "Referrer-Policy", "no-referrer");
+        peer_add_header(peer, "X-Frame-Options", "DENY");
+        peer_reply(peer, 200, "text/html; charset=utf-8", plan->page);
+        return;
+    }
+    const struct resource *first = plan->toolset->resources ? plan->toolset->resources[0] : NULL;
+    scoped_json *index =
+        json_pack("{s:s, s:s, s:s*, s:s}", "name", "cubby", "mcp_endpoint", "/mcp",
+                  "dashboard_resource", first ? first->uri : NULL, "health", "/healthz");
+    scoped_free char *text = json_dumps(index, JSON_COMPACT);
+    peer_reply(peer, 200, "application/json", text);
+}
+
+static const struct route {
+    const char *path;
+    unsigned methods;
+    const char *allow;
+    void (*serve)(struct server *server, struct peer *peer, const char *tenant);
+    bool no_token;
+    bool any_host; /* A load balancer's probe comes under a name of its own choosing. */
+} routes[] = {
+    { "/mcp", EVHTTP_REQ_POST | EVHTTP_REQ_DELETE, "POST, DELETE", serve_mcp },
+    { "/mcp/", EVHTTP_REQ_POST | EVHTTP_REQ_DELETE, "POST, DELETE", serve_mcp },
+    { "/metrics", READING, "GET, HEAD", serve_metrics },
+    { "/healthz", READING, "GET, HEAD", serve_health, .no_token = true, .any_host = true },
+    { "/", READING, "GET, HEAD", serve_root, .no_token = true },
+};
+
+static const struct route *find_route(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(routes); i++)
+        if (text_equal(routes[i].path, path))
+            return &routes[i];
+    return NULL;
+}
+
+/* Why the request may have been made by a web page that has no business here, or NULL. */
+static const char *judge_source(const struct server *server, struct peer *peer)
+{
+    const char *host = peer_header(peer, "Host");
+    const char *origin = peer_header(peer, "Origin");
+    if (!host || !guard_allows_host(host, peer_own_name(peer).host, &server->hosts))
+        return "this Host is not allowed; the operator can add it with --http-host";
+    if (!origin)
+        return NULL;
+    if (!guard_allows_origin(origin, host, &server->settings->origins))
+        return "this Origin is not allowed; the operator can add it with --http-origin";
+    peer_add_header(peer, "Access-Control-Allow-Origin", origin);
+    peer_add_header(peer, "Access-Control-Expose-Headers", "Mcp-Session-Id, WWW-Authenticate");
+    return NULL;
+}
+
+/* A browser asks this before a call from another origin, and sends no token with it. */
+static void answer_preflight(struct peer *peer, const struct route *route)
+{
+    peer_add_header(peer, "Access-Control-Allow-Methods", route->allow);
+    peer_add_header(peer, "Access-Control-Allow-Headers",
+                    "Authorization, Content-Type, MCP-Protocol-Version, Mcp-Method, "
+                    "Mcp-Name, Mcp-Session-Id");
+    peer_add_header(peer, "Access-Control-Max-Age", "600");
+    peer_reply(peer, 204, NULL, NULL);
+}
+
+static void serve_route(struct server *server, struct peer *peer, const struct route *route)
+{
+    const char *authorization = peer_header(peer, "Authorization");
+    const struct token *token = tokens_check(server->tokens, authorization);
+    if (!token && !route->no_token) {
+        peer_add_header(peer, "WWW-Authenticate",
+                        authorization ? "Bearer realm=\"cubby\", error=\"invalid_token\""
+                                      : "Bearer realm=\"cubby\"");
+        peer_refuse(peer, 401,
+                    "send Authorization: Bearer TOKEN, with a token that this server knows");
+    } else if (!(route->methods & peer_method(peer))) {
+        peer_add_header(peer, "Allow", route->allow);
+        peer_refuse(peer, 405, "this path takes only the methods in the Allow header");
+    } else {
+        route->serve(server, peer, token ? token->tenant : NULL);
+    }
+}
+
+static void on_request(void *user, struct peer *peer)
+{
+    struct server *server = user;
+    const struct route *route = find_route(peer_path(peer));
+    const char *objection = route && route->any_host ? NULL : judge_source(server, peer);
+    if (peer_is_ambiguous(peer))
+        peer_refuse(peer, 400, "send each header once, and the body's length one way");
+    else if (objection)
+        peer_refuse(peer, 403, objection);
+    else if (!route)
+        peer_refuse(peer, 404, "there is nothing here; MCP is at /mcp");
+    else if (peer_method(peer) == EVHTTP_REQ_OPTIONS)
+        answer_preflight(peer, route);
+    else
+        serve_route(server, peer, route);
+}
+
+static void on_tick(void *user)
+{
+    struct server *server = user;
+    server->busy = posts_tick(server->posts);
+    peers_tick(server->peers);
+    if (server->phase == SERVING) {
+        timer_start(server->tick, server->busy ? BUSY_TICK_MS : IDLE_TICK_MS);
+        return;
+    }
+    bool late = clock_now_ms() >= server->phase_ends_ms;
+    if ((!server->busy && !peers_count(server->peers)) || (late && server->phase == ABANDONING)) {
+        loop_quit(server->loop);
+    } else if (late) {
+        posts_abandon(server->posts);
+        server->phase = ABANDONING;
+        server->phase_ends_ms = clock_now_ms() + CANCEL_GRACE_MS;
+    }
+    timer_start(server->tick, DRAIN_TICK_MS);
+}
+
+static void on_stop(void *user, unsigned events)
+{
+    (void)events;
+    struct server *server = user;
+    size_t calls = posts_count_calls(server->posts);
+    watch_set(server->stop, 0);
+    peers_drain(server->peers);
+    if (calls)
+        fprintf(stderr, "cubby: waiting for calls in progress (%zu); signal again to stop now\n",
+                calls);
+    server->phase = DRAINING;
+    server->phase_ends_ms = clock_now_ms() + server->settings->drain_ms;
+    timer_start(server->tick, 0);
+}
+
+static void server_fini(struct server *server)
+{
+    peers_free(server->peers);
+    posts_free(server->posts);
+    watch_free(server->stop);
+    timer_free(server->tick);
+    if (server->loop)
+        loop_free(server->loop);
+    metrics_free(server->metrics);
+    tokens_free(server->tokens);
+    tls_server_free(server->tls);
+    strings_fini(&server->hosts);
+}
+
+static int set_up_tls(struct server *server, struct error *err)
+{
+    const struct http_settings *settings = server->settings;
+    if (!settings->tls_cert != !settings->tls_key)
+        return fail(err, EINVAL, "--tls-cert and --tls-key go together; give both");
+    if (settings->tls_cert &&
+        !(server->tls = tls_server_new(settings->tls_cert, settings->tls_key, err)))
+        return error_result(err);
+    return 0;
+}
+
+static void announce(const struct server *server, const char *host, const struct socket_name *own)
+{
+    if (!server->tls && !text_starts(own->host, "127.") && !text_equal(own->host, "[::1]"))
+        fprintf(stderr, "cubby: warning: this address is not loopback, and the traffic is not "
+                        "encrypted; set --tls-cert and --tls-key, or put a TLS proxy in front\n");
+    scoped_free char *url = xformat("%s://%s:%u", server->tls ? "https" : "http", host, own->port);
+    server->plan.listening(server->plan.user, url);
+}
+
+int http_serve(const struct http_plan *plan, struct error *err)
+{
+    static const struct strings every_tool;
+    scoped(server_fini) struct server server = { *plan, &plan->context->settings->http };
+    scoped_free char *host = NULL;
+    if (!plan->only_tools)
+        server.plan.only_tools = &every_tool;
+    plan->context->outlived = true;
+    process_allow_files(server.settings->max_connections + 2 * PROCESS_FILES_WANTED);
+    if (libhttp_load(err) < 0 || set_up_tls(&server, err) < 0)
+        return error_result(err);
+    server.loop = loop_new();
+    server.metrics = metrics_new(plan->toolset);
+    scoped_fd listen_fd = listener_open(plan->address, &host, err);
+    int stop_fd = listen_fd < 0 ? listen_fd : process_catch_stop(err);
+    if (stop_fd < 0 || !(server.tokens = tokens_new(plan->context, plan->operator_token, err)) ||
+        !(server.posts = posts_new(&server.plan, server.loop, server.metrics, err)))
+        return error_result(err);
+    strings_extend(&server.hosts, &server.settings->hosts);
+    strings_add(&server.hosts, host);
+    const struct socket_name own = socket_name(listen_fd);
+    server.peers =
+        peers_new(&(struct peers_plan){ server.loop, server.settings, server.tls, server.tokens,
+                                        server.metrics, on_request, &server },
+                  fd_move(&listen_fd));
+    server.stop = watch_new(server.loop, stop_fd, WATCH_READ, on_stop, &server);
+    server.tick = timer_new(server.loop, on_tick, &server);
+    timer_start(server.tick, IDLE_TICK_MS);
+    announce(&server, host, &own);
+    loop_run(server.loop);
+    if (server.busy)
+        _exit(0); /* Threads that did not heed their cancellation are still using all this. */
+    return 0;
+}

@@ -1,0 +1,76 @@
+#include "front/install/clients.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "store/settings.h"
+
+#define XDG "XDG_CONFIG_HOME", ".config"
+
+/* clang-format off */
+static const struct client clients[] = {
+    { "claude-code", "CLAUDE_CONFIG_DIR", ".", ".claude.json",
+      .keys = { "mcpServers" }, edit_json, ENTRY_TYPED },
+    { "claude-desktop", XDG, "Claude/claude_desktop_config.json",
+      .keys = { "mcpServers" }, edit_json },
+    { "codex", "CODEX_HOME", ".codex", "config.toml", .keys = { "mcp_servers" }, edit_toml },
+    { "cursor", NULL, ".cursor", "mcp.json", .keys = { "mcpServers" }, edit_json },
+    { "vscode", XDG, "Code/User/mcp.json", .keys = { "servers" }, edit_json, ENTRY_TYPED },
+    { "opencode", XDG, "opencode/opencode.json", "opencode/opencode.jsonc",
+      .keys = { "mcp" }, edit_json, ENTRY_ONE_LIST },
+    { "openclaw", "OPENCLAW_STATE_DIR", ".openclaw", "openclaw.json",
+      .keys = { "mcp", "servers" }, edit_json },
+    { "hermes", "HERMES_HOME", ".hermes", "config.yaml", .keys = { "mcp_servers" }, edit_yaml },
+};
+/* clang-format on */
+
+/* "VS Code" is "vscode", and "claude_code" is "claude-code". */
+static bool is_spelling_of(const char *given, const char *name)
+{
+    for (;; given++, name++) {
+        given += strspn(given, " _-");
+        name += strspn(name, "-");
+        if (!*given || strncasecmp(given, name, 1) != 0)
+            return !*given && !*name;
+    }
+}
+
+const struct client *client_find(const char *name, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(clients); i++)
+        if (is_spelling_of(name, clients[i].name))
+            return &clients[i];
+    error_set(err, EINVAL, "there is no client '%.80s'; choose", name);
+    for (size_t i = 0; i < COUNT_OF(clients); i++)
+        error_append(err, "%s %s", i ? "," : "", clients[i].name);
+    error_append(err, ". For another, `cubby install cursor --print` gives the usual form");
+    return NULL;
+}
+
+char *client_file(const struct client *client)
+{
+    const char *moved = client->variable ? getenv(client->variable) : NULL;
+    scoped_free char *home = settings_home(), *folder = NULL;
+    if (moved && *moved == '/')
+        folder = xstrdup(moved);
+    else if (home)
+        folder =
+            text_equal(client->folder, ".") ? take(home) : xformat("%s/%s", home, client->folder);
+    else
+        return NULL;
+    scoped_free char *other =
+        client->other_file ? xformat("%s/%s", folder, client->other_file) : NULL;
+    return other && access(other, F_OK) == 0 ? take(other) : xformat("%s/%s", folder, client->file);
+}
+
+json_t *client_entry(const struct client *client, const char *program, const struct strings *args)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < args->count; i++)
+        json_array_append_new(list, json_text(args->items[i]));
+    if (client->shape != ENTRY_ONE_LIST)
+        return json_pack("{s:s*, s:o, s:o}", "type", client->shape == ENTRY_TYPED ? "stdio" : NULL,
+                         "command", json_text(program), "args", list);
+    json_array_insert_new(list, 0, json_text(program));
+    return json_pack("{s:s, s:o, s:b}", "type", "local", "command", list, "enabled", true);
+}

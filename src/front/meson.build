@@ -1,0 +1,56 @@
+host_sources += files(
+  'cli/arguments.c', 'cli/attach.c', 'cli/audit.c', 'cli/checkpoints.c', 'cli/copy.c',
+  'cli/dashboard.c', 'cli/doctor.c', 'cli/generate.c', 'cli/help.c', 'cli/image.c',
+  'cli/image_build.c', 'cli/install.c', 'cli/mcp.c', 'cli/plugin.c', 'cli/print.c',
+  'cli/reference.c', 'cli/review.c', 'cli/run.c', 'cli/sandboxes.c', 'cli/table.c', 'cli/wrap.c',
+  'dashboard/browser.c', 'dashboard/page.c',
+  'http/envelope.c', 'http/guard.c', 'http/library.c', 'http/listener.c', 'http/metrics.c',
+  'http/peers.c', 'http/posts.c', 'http/server.c', 'http/tls.c', 'http/tokens.c',
+  'install/clients.c', 'install/edit_json.c', 'install/edit_lines.c', 'install/save.c',
+  'mcp/calls.c', 'mcp/id_scanner.c', 'mcp/process.c', 'mcp/resources.c', 'mcp/revision.c',
+  'mcp/session.c', 'mcp/stdio.c',
+  'plugin/inputs.c', 'plugin/jobs.c', 'plugin/limits.c', 'plugin/listing.c', 'plugin/manifest.c',
+  'plugin/markdown.c', 'plugin/output.c', 'plugin/probe.c', 'plugin/readme.c', 'plugin/skills.c',
+  'plugin/wiring.c',
+  'profiles/code/answer.c', 'profiles/code/files.c', 'profiles/code/paths.c',
+  'profiles/code/profile.c', 'profiles/code/run.c', 'profiles/code/sessions.c',
+  'profiles/command.c', 'profiles/images.c', 'profiles/lock.c', 'profiles/memo.c',
+  'profiles/profile.c', 'profiles/reply.c', 'profiles/variables.c',
+  'profiles/computer/computers.c', 'profiles/computer/flags.c', 'profiles/computer/profile.c',
+  'profiles/llm/execute.c', 'profiles/llm/languages.c', 'profiles/llm/libraries.c',
+  'profiles/llm/plots.c', 'profiles/llm/profile.c', 'profiles/llm/settings.c',
+  'profiles/llm/template.c',
+  'profiles/vm/audit.c', 'profiles/vm/copy.c', 'profiles/vm/desktop.c', 'profiles/vm/jobs.c',
+  'profiles/vm/lifecycle.c', 'profiles/vm/profile.c', 'profiles/vm/settings.c',
+  'tools/arguments.c', 'tools/call.c', 'tools/checkpoints.c', 'tools/code.c', 'tools/copy.c',
+  'tools/dashboard.c', 'tools/desktop.c', 'tools/files.c', 'tools/instructions.c', 'tools/jobs.c',
+  'tools/lifecycle.c', 'tools/network.c', 'tools/review.c', 'tools/run.c', 'tools/schema.c',
+  'tools/toolset.c',
+  'wrap/check.c', 'wrap/client.c', 'wrap/denials.c', 'wrap/launcher.c', 'wrap/learn.c',
+  'wrap/lookup.c', 'wrap/package.c', 'wrap/paths.c', 'wrap/pins.c', 'wrap/policy.c',
+  'wrap/program.c', 'wrap/readme.c', 'wrap/relay.c', 'wrap/rpc.c', 'wrap/say.c', 'wrap/secrets.c',
+  'wrap/server.c', 'wrap/session.c', 'wrap/wrap.c',
+)
+# Needed at run time, but not linked: see http/library.h.
+host_dependencies += [
+  dependency('libevent_openssl').partial_dependency(compile_args: true),
+  dependency('openssl', version: '>=1.1.1').partial_dependency(compile_args: true),
+]
+
+host_sources += custom_target('wrap-scripts',
+  input: files('wrap/scripts/install_npm.sh', 'wrap/scripts/install_uv.sh'),
+  output: 'scripts.c', command: [embed, '@INPUT@'], capture: true)
+host_sources += custom_target('recipe',
+  input: files('../../packaging/recipes/debian-sandbox.sh'),
+  output: 'recipe.c', command: [embed, '@INPUT@'], capture: true)
+
+web = []
+foreach name : ['theme.css', 'layout.css', 'panes.css',
+                'dom.js', 'format.js', 'icons.js', 'widgets.js', 'transport.js', 'computers.js',
+                'state.js', 'dialog.js', 'transcript.js', 'follow.js', 'actions.js', 'terminal.js',
+                'jobs.js', 'files.js', 'changes.js', 'checkpoints.js', 'network.js', 'screen.js',
+                'detail.js', 'list.js', 'main.js']
+  web += files('../../web' / name)
+endforeach
+host_sources += custom_target('web', input: web, output: 'web.c',
+  command: [find_program('dashboard/embed.sh'), '@INPUT@'], capture: true)

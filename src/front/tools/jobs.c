@@ -1,0 +1,151 @@
+/* Tools that run commands and follow jobs. */
+#include "front/tools/run.h"
+
+struct command {
+    struct strings args, env;
+    char *directory;
+    struct job_request request;
+};
+
+static void command_fini(struct command *command)
+{
+    strings_fini(&command->args);
+    strings_fini(&command->env);
+    free(command->directory);
+}
+
+static int read_command(const struct call *call, struct command *command, struct error *err)
+{
+    arg_texts(call->args, "args", &command->args);
+    arg_texts(call->args, "env", &command->env);
+    command->directory = arg_path(call->args, "working_directory");
+    command->request = (struct job_request){ .command = arg_text(call->args, "command"),
+                                             .args = &command->args,
+                                             .input = arg_bytes(call->args, "stdin"),
+                                             .directory = command->directory,
+                                             .env = &command->env };
+    if (!command->request.command == !command->args.count)
+        return fail(err, EINVAL,
+                    "give exactly one of command (shell text, such as \"ls -l\") and "
+                    "args (such as [\"ls\", \"-l\"])");
+    return 0;
+}
+
+static int run_command(struct call *call, struct error *err)
+{
+    scoped(command_fini) struct command command = { 0 };
+    scoped_sandbox sandbox = SANDBOX_CLOSED;
+    scoped_outcome outcome = { 0 };
+    struct output_view view = run_view(call);
+    if (read_command(call, &command, err) < 0 ||
+        run_timeout(call, &command.request.timeout_ms, err) < 0 ||
+        run_open(call, &sandbox, err) < 0)
+        return error_result(err);
+    json_put_number(call->audit, "stdin_bytes", command.request.input.size);
+    command.request.find_outputs = run_needs_outputs(call, &sandbox);
+    int result = jobs_run(&sandbox, &command.request, &view, &outcome, err);
+    run_close(call, &sandbox, result == 0 && run_report(call, &sandbox, &view, &outcome));
+    return result;
+}
+
+static int start_job(struct call *call, struct error *err)
+{
+    scoped(command_fini) struct command command = { 0 };
+    scoped_sandbox sandbox = SANDBOX_CLOSED;
+    scoped_outcome outcome = { 0 };
+    if (read_command(call, &command, err) < 0 || call_open_sandbox(call, &sandbox, err) < 0 ||
+        jobs_run(&sandbox, &command.request, &(struct output_view){ 0 }, &outcome, err) < 0)
+        return error_result(err);
+    if (outcome.status == JOB_STOPPED)
+        return fail(err, ECONNRESET, "the sandbox stopped as the job was starting; try again");
+    json_put(call->result, "sandbox_id", json_string(sandbox.record.id));
+    json_put(call->result, "job_id", json_string(outcome.job_id));
+    json_put(call->audit, "job_id", json_string(outcome.job_id));
+    return 0;
+}
+
+static int follow_job(struct call *call,
+                      int (*action)(struct sandbox *, const char *, const struct output_view *,
+                                    struct outcome *, struct error *),
+                      struct error *err)
+{
+    scoped_sandbox sandbox = SANDBOX_CLOSED;
+    scoped_outcome outcome = { 0 };
+    struct output_view view = run_view(call);
+    if (call_open_sandbox(call, &sandbox, err) < 0 ||
+        action(&sandbox, arg_text(call->args, "job_id"), &view, &outcome, err) < 0)
+        return error_result(err);
+    run_report(call, &sandbox, &view, &outcome);
+    return 0;
+}
+
+static int check_job(struct call *call, struct error *err)
+{
+    return follow_job(call, jobs_check, err);
+}
+
+static int stop_job(struct call *call, struct error *err)
+{
+    return follow_job(call, jobs_stop, err);
+}
+
+/* clang-format off */
+#define PARAMS_OF_A_COMMAND \
+    { "command", PARAM_TEXT, "Shell text for bash, such as \"make && ./test | tail\".", \
+      .audited = true }, \
+    { "args", PARAM_TEXTS, "Instead of command: a program and its arguments, with no shell, such " \
+      "as [\"grep\", \"-rn\", \"a b\", \"src\"].", .max = 100000, .audited = true }, \
+    { "working_directory", PARAM_TEXT, "Where it starts, if not in /workspace.", \
+      .max = PATH_BYTES_MAX }, \
+    { "env", PARAM_TEXTS, "More variables, such as [\"DEBUG=1\"].", .max = 1000 }
+
+#define PARAM_JOB_ID \
+    { "job_id", PARAM_TEXT, "The job, as sandbox_run or sandbox_start gave it.", .required = true, \
+      .max = JOB_ID_MAX }
+
+const struct tool tools_jobs[] = {
+    { "sandbox_run", "Run a command",
+      "Run a command in a sandbox and get its exit_code, stdout and stderr. Give command or args. "
+      "Each call has a new shell, so cd and variables do not carry over; in a named sandbox, files "
+      "and background processes do.",
+      "An outcome; if a one-off wrote files, also `artifacts[{path, mime_type}]`",
+      (const struct param[]){
+          PARAM_OPTIONAL_SANDBOX_ID,
+          PARAMS_OF_A_COMMAND,
+          { "stdin", PARAM_DATA, .help = "Text for its standard input, which is otherwise empty." },
+          PARAMS_OF_A_RUN,
+          { 0 } },
+      .destructive = true, .open_world = true, .handle = run_command },
+
+    { "sandbox_start", "Start a job",
+      "Start a command in the background with no time limit, such as a server or a long build, and "
+      "get its job_id at once. Give command or args.",
+      "`sandbox_id`, `job_id`",
+      (const struct param[]){ PARAM_SANDBOX_ID, PARAMS_OF_A_COMMAND, { 0 } },
+      .destructive = true, .open_world = true, .handle = start_job },
+
+    { "sandbox_check", "Check a job",
+      "Get a job's status and output, optionally waiting for it to end. With an offset, output "
+      "comes unbroken from there; pass back next_stdout_offset and next_stderr_offset to read on.",
+      "An outcome; with an offset, also `next_stdout_offset` and `next_stderr_offset`; for code, "
+      "also its `value`, `artifacts` and plots",
+      (const struct param[]){
+          PARAM_SANDBOX_ID,
+          PARAM_JOB_ID,
+          { "wait_seconds", PARAM_NUMBER, "Wait up to this long for it to end. Stay under 55.",
+            .max = 3600, .initial = "0" },
+          { "stdout_offset", PARAM_INTEGER, .help = "The byte of stdout to read from." },
+          { "stderr_offset", PARAM_INTEGER, .help = "The byte of stderr to read from." },
+          PARAM_MAX_OUTPUT,
+          { 0 } },
+      .read_only = true, .idempotent = true, .images = true, .handle = check_job },
+
+    { "sandbox_stop", "Stop a job",
+      "Stop a job and every process that it started: SIGTERM, then SIGKILL after 2 seconds. The "
+      "sandbox goes on running.",
+      "An outcome",
+      (const struct param[]){ PARAM_SANDBOX_ID, PARAM_JOB_ID, PARAM_MAX_OUTPUT, { 0 } },
+      .destructive = true, .idempotent = true, .images = true, .handle = stop_job },
+    { 0 },
+};
+/* clang-format on */

@@ -1,0 +1,100 @@
+/* The tool that shows a model its changes to a project. Only a person can apply them. */
+#include "front/tools/tool.h"
+
+#include "storage/project/patch.h"
+#include "storage/project/scan.h"
+
+#define LISTED_MAX 500
+
+static int put_patch(struct call *call, const struct sandbox *sandbox,
+                     const struct changes *changes, struct strings *left_out, struct error *err)
+{
+    uint64_t max_bytes = arg_count(call->args, "max_patch_bytes");
+    scoped_fd fd = spool_open(sandbox->store->trash_fd, err);
+    scoped_buffer patch = { 0 };
+    const struct patch_request request = { changes, &sandbox->record.ids,   PATCH_UTF8, max_bytes,
+                                           fd,      sandbox->record.project };
+    if (fd < 0 || patch_write(&request, left_out, err) < 0)
+        return error_result(err);
+    if (file_read(AT_FDCWD, fd_path(fd, NULL).text, max_bytes, &patch) < 0)
+        return fail(err, errno, "cannot read the patch: %m");
+    json_put(call->result, "patch", json_text(buffer_text(&patch)));
+    return 0;
+}
+
+static void add_notes(struct call *call, const char *id, const struct changes *changes,
+                      const struct strings *left_out)
+{
+    scoped_strings notes = { 0 };
+    if (changes->count > LISTED_MAX)
+        call_add_note(call, "Only %d of %zu changes are listed; give a `path` for the others.",
+                      LISTED_MAX, changes->count);
+    if (left_out->count) {
+        scoped_free char *names = paths_describe(left_out);
+        call_add_note(call,
+                      "The patch leaves out %s. For room, give a `path` or raise max_patch_bytes. "
+                      "A host file that the sandbox cannot read is never shown.",
+                      names);
+    }
+    changes_describe_omissions(changes, &notes);
+    for (size_t i = 0; i < notes.count; i++)
+        call_add_note(call, "%s", notes.items[i]);
+    if (changes->count)
+        call_add_note(call,
+                      "The user can review these with `cubby diff %s` and then take them with "
+                      "`cubby apply %s`.",
+                      id, id);
+}
+
+/* Holds the sandbox's lock for no longer than the scan. */
+static int find_changes(struct call *call, struct changes *changes, struct error *err)
+{
+    scoped_sandbox sandbox = SANDBOX_CLOSED;
+    scoped_free char *path = arg_path(call->args, "path");
+    scoped_strings paths = { 0 };
+    if (sandbox_open_locked(call->caller, arg_text(call->args, "sandbox_id"), &sandbox, err) < 0 ||
+        scan_check_project(&sandbox.record, err) < 0 ||
+        (path && paths_add(&paths, sandbox.record.project, path, err) < 0))
+        return error_result(err);
+    struct box_spec spec = sandbox_spec(&sandbox);
+    return scan_changes(&spec, &(struct scan_options){ paths }, changes, err);
+}
+
+static int diff(struct call *call, struct error *err)
+{
+    scoped_sandbox sandbox = SANDBOX_CLOSED;
+    scoped_changes changes = CHANGES_EMPTY;
+    scoped_strings left_out = { 0 };
+    if (call_open_sandbox(call, &sandbox, err) < 0 || find_changes(call, &changes, err) < 0)
+        return error_result(err);
+    json_put(call->result, "changes", changes_json(&changes, LISTED_MAX));
+    if (put_patch(call, &sandbox, &changes, &left_out, err) < 0)
+        return error_result(err);
+    json_put(call->result, "truncated", json_boolean(left_out.count || changes.count > LISTED_MAX));
+    json_put_number(call->audit, "files", changes.count);
+    add_notes(call, sandbox.record.id, &changes, &left_out);
+    return 0;
+}
+
+static bool has_project(const struct settings *settings)
+{
+    return settings->projects.count > 0;
+}
+
+/* clang-format off */
+const struct tool tools_review[] = {
+    { "sandbox_diff", "Show changes to the project",
+      "List the project's files that differ from the user's copy, committed or not, with a patch "
+      "in git's format. Leaves out .git, hidden files and what .gitignore covers. Only the user "
+      "can apply the changes.",
+      "`changes[{path, change, conflict?, caution?}]`, `patch`, `truncated`",
+      (const struct param[]){
+          PARAM_SANDBOX_ID,
+          { "path", PARAM_TEXT, "Only this file or folder, from /workspace.", .max = PATH_BYTES_MAX },
+          { "max_patch_bytes", PARAM_INTEGER, "A file that does not fit is listed, but left out of "
+            "the patch.", .min = 1, .max = 1048576, .initial = "32768" },
+          { 0 } },
+      .read_only = true, .idempotent = true, .offered = has_project, .handle = diff },
+    { 0 },
+};
+/* clang-format on */

@@ -1,4 +1,0 @@
-guest_sources += files(
-  'lift.c',
-  'renames.c',
-)

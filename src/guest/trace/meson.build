@@ -1,4 +1,0 @@
-guest_sources += files(
-  'calls.c',
-  'trace.c',
-)

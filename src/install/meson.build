@@ -1,6 +1,0 @@
-host_sources += files(
-  'clients.c',
-  'edit_json.c',
-  'edit_lines.c',
-  'save.c',
-)

@@ -1,1 +1,0 @@
-host_sources += files('frozen.c', 'layers.c', 'merge.c')

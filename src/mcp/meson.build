@@ -1,9 +1,0 @@
-host_sources += files(
-  'calls.c',
-  'id_scanner.c',
-  'process.c',
-  'resources.c',
-  'revision.c',
-  'session.c',
-  'stdio.c',
-)

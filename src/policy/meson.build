@@ -1,0 +1,3 @@
+host_sources += files(
+  'address.c', 'host.c', 'policy.c',
+)

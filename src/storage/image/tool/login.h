@@ -1,0 +1,10 @@
+/* Answers a registry's demand that we log in. */
+#pragma once
+
+#include "storage/image/reference.h"
+#include "storage/image/tool/http.h"
+
+/* Gives the value of an Authorization header that lets us pull `reference`, for the caller to
+ * free. `challenge` is the WWW-Authenticate header of `registry_url`. */
+int login_answer(CURL *curl, const struct reference *reference, const char *registry_url,
+                 const char *challenge, char **authorization, struct error *err);

@@ -1,0 +1,276 @@
+#include "storage/layers/layers.h"
+
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/vfs.h>
+
+#include "base/file.h"
+#include "base/random.h"
+#include "confine/helper.h"
+#include "storage/layers/frozen.h"
+#include "storage/layers/merge.h"
+
+#define UPPER_PREFIX "upper-"
+#define FUSE_MAGIC 0x65735546
+
+/* Layers merge as the digits of a counter carry, so a stack grows with the logarithm of its
+ * history, and each file is linked anew only a few times. */
+#define MERGE_WIDTH 16
+/* Where merging fails. It leaves room for an image's layers, and for their descriptors. */
+#define UNMERGED_MAX 200
+
+static bool can_hold_upper_layer(int dir_fd)
+{
+    static const uint32_t unfit[] = { OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC, V9FS_MAGIC,
+                                      ECRYPTFS_SUPER_MAGIC, FUSE_MAGIC };
+    struct statfs fs;
+    for (size_t i = 0; i < COUNT_OF(unfit); i++)
+        if (fstatfs(dir_fd, &fs) == 0 && (uint32_t)fs.f_type == unfit[i])
+            return false;
+    return true;
+}
+
+/* Saving the record is what freezes an upper. Whoever comes next moves it to its layer. */
+static int finish_freezing(const struct box_spec *spec, struct error *err)
+{
+    const struct record *record = spec->record;
+    if (!record->frozen_upper || !record->snapshot)
+        return 0;
+    scoped_free char *path = frozen_path(record->snapshot, NULL);
+    if (renameat(spec->dir_fd, record->frozen_upper, spec->store->fd, path) < 0 && errno != ENOENT)
+        return fail(err, errno, "cannot move the checkpoint's files to %s: %m", path);
+    return 0;
+}
+
+int layers_reset(layer_merger *merge, const struct store *store, int dir_fd, struct record *record,
+                 struct error *err)
+{
+    if (finish_freezing(&(struct box_spec){ store, record, dir_fd }, err) < 0)
+        return error_result(err);
+    record->files_in_memory = !merge && !can_hold_upper_layer(dir_fd);
+    if (record->files_in_memory && (!record->temporary || record->project))
+        return fail(err, ENOTSUP,
+                    "%.600s is on an overlay or a network file system, which cannot hold a "
+                    "%s; put --state-dir on a local disk or a volume",
+                    store->path, record->project ? "project's changes" : "persistent sandbox");
+    scoped_free char *name = random_name(UPPER_PREFIX, 12);
+    scoped_fd fd = idmap_make_folder(&record->ids, dir_fd, name, 0700);
+    if (fd < 0)
+        return fail(err, errno, "cannot make the sandbox's storage: %m");
+    free(record->upper);
+    record->upper = take(name);
+    free(take(record->snapshot));
+    free(take(record->frozen_upper));
+    return 0;
+}
+
+int layers_rewind(layer_merger *merge, const struct store *store, int dir_fd, struct record *record,
+                  const char *snapshot, struct error *err)
+{
+    scoped_free char *name = xstrdup(snapshot);
+    if (frozen_hold(store, dir_fd, name, !record->temporary, err) < 0 ||
+        layers_reset(merge, store, dir_fd, record, err) < 0)
+        return error_result(err);
+    record->snapshot = take(name);
+    return 0;
+}
+
+/* How many layers at the top are due to become one, and its level. */
+static size_t count_mergeable(const struct frozen_stack *stack, unsigned *level)
+{
+    size_t count = 0;
+    for (*level = 0;; ++*level) {
+        size_t end = count;
+        while (end < stack->count && stack->items[end].level <= *level)
+            end++;
+        if (end - count + (count > 0) < MERGE_WIDTH)
+            return count;
+        count = end;
+    }
+}
+
+/* Makes `merged`, whose level is set, of the top `count` layers. The sandbox holds it. */
+static int merge_top(layer_merger *merge, const struct box_spec *spec,
+                     const struct frozen_stack *stack, size_t count, struct frozen *merged,
+                     struct error *err)
+{
+    merged->ids = spec->record->ids;
+    memcpy(merged->parent, stack->items[count - 1].parent, sizeof merged->parent);
+    memcpy(merged->source, stack->items[0].name, sizeof merged->source);
+    scoped_fd fd = frozen_create(spec->store, spec->dir_fd, merged, !spec->record->temporary, err);
+    if (fd < 0)
+        return fd;
+    scoped_fd files = idmap_make_folder(&merged->ids, fd, "files", 0700);
+    if (files < 0)
+        return fail(err, errno, "cannot make a layer: %m");
+    return merge ? merge(spec, stack, count, files, err)
+                 : merge_layers(spec->store, stack, count, files, err);
+}
+
+/* Sets the parent of the layer that is about to go on top of the sandbox's stack. */
+static int choose_parent(layer_merger *merge, const struct box_spec *spec, struct frozen *layer,
+                         struct error *err)
+{
+    scoped_stack stack = { 0 };
+    struct frozen merged = { 0 };
+    if (frozen_stack_load(&stack, spec->store, spec->record->snapshot, err) < 0)
+        return error_result(err);
+    if (!stack.count)
+        return 0;
+    size_t count = count_mergeable(&stack, &merged.level);
+    bool done = count && merge_top(merge, spec, &stack, count, &merged, err) == 0;
+    if (count && !done && stack.count >= UNMERGED_MAX)
+        return fail_context(err, "the sandbox has %d layers, and they cannot be merged",
+                            UNMERGED_MAX);
+    memcpy(layer->parent, done ? merged.name : stack.items[0].name, sizeof layer->parent);
+    return 0;
+}
+
+int layers_compact(layer_merger *merge, const struct store *store, int dir_fd,
+                   struct record *record, struct error *err)
+{
+    const struct box_spec spec = { store, record, dir_fd };
+    const struct strings *named = &record->checkpoint_snapshots;
+    scoped_stack stack = { 0 };
+    struct frozen merged = { 0 };
+    size_t count = 0;
+    if (finish_freezing(&spec, err) < 0 ||
+        frozen_stack_load(&stack, store, record->snapshot, err) < 0)
+        return error_result(err);
+    for (; count < stack.count && !strings_contain(named, stack.items[count].name) &&
+           !strings_contain(named, stack.items[count].source);
+         count++)
+        merged.level = MAX(merged.level, stack.items[count].level);
+    if (count < 2)
+        return 0;
+    if (merge_top(merge, &spec, &stack, count, &merged, err) < 0)
+        return error_result(err);
+    free(take(record->frozen_upper));
+    free(record->snapshot);
+    record->snapshot = xstrdup(merged.name);
+    return 0;
+}
+
+int layers_freeze(layer_merger *merge, const struct store *store, int dir_fd, struct record *record,
+                  struct error *err)
+{
+    const struct box_spec spec = { store, record, dir_fd };
+    scoped_free char *root = xformat("%s/root", record->upper);
+    if (finish_freezing(&spec, err) < 0)
+        return error_result(err);
+    /* It has not run since its last snapshot, which therefore still says it all. */
+    if (record->snapshot && faccessat(dir_fd, root, F_OK, AT_SYMLINK_NOFOLLOW) < 0 &&
+        errno == ENOENT)
+        return 0;
+    struct frozen layer = { .ids = record->ids };
+    if (choose_parent(merge, &spec, &layer, err) < 0)
+        return error_result(err);
+    scoped_fd fd = frozen_create(store, dir_fd, &layer, !record->temporary, err);
+    scoped_free char *upper = xstrdup(record->upper);
+    if (fd < 0 || layers_reset(merge, store, dir_fd, record, err) < 0)
+        return error_result(err);
+    record->snapshot = xstrdup(layer.name);
+    record->frozen_upper = take(upper);
+    return 0;
+}
+
+static void list_uppers(int dir_fd, struct strings *uppers)
+{
+    scoped_strings names = { 0 };
+    folder_list(dir_fd, &names);
+    for (size_t i = 0; i < names.count; i++)
+        if (text_starts(names.items[i], UPPER_PREFIX))
+            strings_add(uppers, names.items[i]);
+}
+
+/* As a layer that nothing refers to, it is deleted with no lock held and nobody waiting. */
+static void abandon_upper(const struct box_spec *spec, const char *name)
+{
+    struct error ignored;
+    struct frozen layer = { .ids = spec->record->ids };
+    if (unlinkat(spec->dir_fd, name, AT_REMOVEDIR) == 0)
+        return;
+    scoped_fd fd = frozen_create(spec->store, spec->dir_fd, &layer, false, &ignored);
+    if (fd < 0 || renameat(spec->dir_fd, name, fd, "files") < 0) /* As on a full disk. */
+        helper_remove(&layer.ids, spec->dir_fd, name, &ignored);
+}
+
+bool layers_settle(const struct box_spec *spec)
+{
+    const struct record *record = spec->record;
+    scoped_strings uppers = { 0 }, kept = { 0 };
+    if (finish_freezing(spec, &(struct error){ 0 }) < 0)
+        return false;
+    list_uppers(spec->dir_fd, &uppers);
+    for (size_t i = 0; i < uppers.count; i++)
+        if (!text_equal(uppers.items[i], record->upper) &&
+            !(record->frozen_upper && text_equal(uppers.items[i], record->frozen_upper)))
+            abandon_upper(spec, uppers.items[i]);
+    strings_extend(&kept, &record->checkpoint_snapshots);
+    if (record->snapshot)
+        strings_add(&kept, record->snapshot);
+    return frozen_release(spec->dir_fd, &kept) > 0;
+}
+
+int layers_list_frozen(const struct box_spec *spec, const char *part, struct strings *paths,
+                       struct error *err)
+{
+    scoped_stack stack = { 0 };
+    if (finish_freezing(spec, err) < 0 ||
+        frozen_stack_load(&stack, spec->store, spec->record->snapshot, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < stack.count; i++) {
+        scoped_free char *files = frozen_path(stack.items[i].name, NULL);
+        scoped_free char *path = frozen_path(stack.items[i].name, part);
+        /* An upper that was never mounted is empty. */
+        if (faccessat(spec->store->fd, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+            strings_adopt(paths, take(path));
+        else if (errno != ENOENT || faccessat(spec->store->fd, files, F_OK, 0) < 0)
+            return fail(err, EIO, "cannot open %.500s/%s: %s", spec->store->path, files,
+                        strerror(errno));
+    }
+    return 0;
+}
+
+int layers_of_project(const struct box_spec *spec, struct project_layers *out, struct error *err)
+{
+    scoped_strings paths = { 0 };
+    if (layers_list_frozen(spec, "project", &paths, err) < 0)
+        return error_result(err);
+    scoped(project_layers_fini) struct project_layers layers = {
+        xrealloc(NULL, paths.count + 1, sizeof(int)), 0
+    };
+    scoped_free char *upper = xformat("%s/project", spec->record->upper);
+    for (size_t i = 0; i <= paths.count; i++) {
+        int fd =
+            i ? folder_open(spec->store->fd, paths.items[i - 1]) : folder_open(spec->dir_fd, upper);
+        if (fd >= 0)
+            layers.fds[layers.count++] = fd;
+        else if (i || errno != ENOENT)
+            return fail(err, errno, "cannot open the sandbox's storage: %m");
+    }
+    *out = layers;
+    layers = (struct project_layers){ 0 };
+    return 0;
+}
+
+int layers_destroy(const struct box_spec *spec, struct error *err)
+{
+    scoped_strings uppers = { 0 };
+    if (finish_freezing(spec, err) < 0)
+        return error_result(err);
+    list_uppers(spec->dir_fd, &uppers);
+    for (size_t i = 0; i < uppers.count; i++)
+        if (helper_remove(&spec->record->ids, spec->dir_fd, uppers.items[i], err) < 0)
+            return error_result(err);
+    if (frozen_release(spec->dir_fd, &(struct strings){ 0 }))
+        frozen_collect(spec->store);
+    return 0;
+}
+
+void project_layers_fini(struct project_layers *layers)
+{
+    while (layers->count)
+        close(layers->fds[--layers->count]);
+    free(take(layers->fds));
+}

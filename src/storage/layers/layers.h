@@ -1,0 +1,43 @@
+/* What a sandbox has written, as layers. The newest is in its folder, and lies over
+ * the frozen ones (frozen.h) from the record's `snapshot` down.
+ *
+ *   upper-XXXX/root       the upper layer of the root file system
+ *   upper-XXXX/project    the upper layer of /workspace, if there is a project
+ *   upper-XXXX/work       the overlay's own scratch space, as is project-work
+ *
+ * All of it belongs to the sandbox's root, and the host touches it only through a helper.
+ * The functions are those of a backend and its storage table. */
+#pragma once
+
+#include "storage/layers/frozen.h"
+
+/* What a sandbox has done to its project: overlay upper layers (with user.overlay.* attributes)
+ * that lie over the host's folder. They belong to the sandbox, so only a helper may read them. */
+struct project_layers {
+    int *fds; /* Top first. */
+    size_t count;
+};
+
+void project_layers_fini(struct project_layers *layers);
+
+/* Writes into `target_fd` one layer that means the same as the top `count` of `stack`. */
+typedef int layer_merger(const struct box_spec *spec, const struct frozen_stack *stack,
+                         size_t count, int target_fd, struct error *err);
+
+/* `merge` is NULL for overlay layers. A backend whose layers are of its own kind gives one. */
+int layers_reset(layer_merger *merge, const struct store *store, int dir_fd, struct record *record,
+                 struct error *err);
+int layers_freeze(layer_merger *merge, const struct store *store, int dir_fd, struct record *record,
+                  struct error *err);
+int layers_rewind(layer_merger *merge, const struct store *store, int dir_fd, struct record *record,
+                  const char *snapshot, struct error *err);
+int layers_compact(layer_merger *merge, const struct store *store, int dir_fd,
+                   struct record *record, struct error *err);
+bool layers_settle(const struct box_spec *spec);
+int layers_of_project(const struct box_spec *spec, struct project_layers *out, struct error *err);
+int layers_destroy(const struct box_spec *spec, struct error *err);
+
+/* Adds the paths of the frozen layers of `part` ("root" or "project"), top first, from the state
+ * directory. */
+int layers_list_frozen(const struct box_spec *spec, const char *part, struct strings *paths,
+                       struct error *err);

@@ -1,0 +1,122 @@
+#include "storage/project/changes.h"
+
+#include "base/utf8.h"
+#include "link/protocol.h"
+
+#define NAMED_MAX 8
+
+void changes_fini(struct changes *changes)
+{
+    for (size_t i = 0; i < changes->count; i++)
+        free(changes->items[i].path);
+    free(changes->items);
+    fd_drop(&changes->project_fd);
+    fd_drop(&changes->spool_fd);
+    json_decref(changes->folders);
+    for (size_t i = 0; i < OMISSION_COUNT; i++)
+        strings_fini(&changes->omitted[i]);
+}
+
+void changes_add(struct changes *changes, const struct change *change)
+{
+    if (!(changes->count & (changes->count + 1)))
+        changes->items = xrealloc(changes->items, changes->count * 2 + 1, sizeof *change);
+    changes->items[changes->count] = *change;
+    changes->items[changes->count++].path = xstrdup(change->path);
+}
+
+static int compare_changes(const void *a, const void *b)
+{
+    return strcmp(((const struct change *)a)->path, ((const struct change *)b)->path);
+}
+
+void changes_sort(struct changes *changes)
+{
+    if (changes->count)
+        qsort(changes->items, changes->count, sizeof *changes->items, compare_changes);
+}
+
+const struct change *changes_find(const struct changes *changes, const char *path)
+{
+    const struct change key = { (char *)path };
+    return changes->count
+               ? bsearch(&key, changes->items, changes->count, sizeof key, compare_changes)
+               : NULL;
+}
+
+const char *change_kind(const struct change *change)
+{
+    return !change->before.mode ? "added" : change->after.mode ? "modified" : "deleted";
+}
+
+json_t *changes_json(const struct changes *changes, size_t limit)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < MIN(changes->count, limit); i++) {
+        const struct change *change = &changes->items[i];
+        json_array_append_new(
+            list, json_pack("{s:o, s:s, s:o*, s:s*}", "path", json_name(change->path), "change",
+                            change_kind(change), "conflict", change->conflict ? json_true() : NULL,
+                            "caution", change->caution));
+    }
+    return list;
+}
+
+char *paths_describe(const struct strings *paths)
+{
+    scoped_buffer text = { 0 };
+    size_t named = 0;
+    for (; named < MIN(paths->count, NAMED_MAX) && text.length < 400; named++) {
+        scoped_free char *safe = utf8_printable(paths->items[named]);
+        buffer_printf(&text, "%s'%.200s%s'", named ? ", " : "", safe,
+                      strlen(safe) > 200 ? "..." : "");
+    }
+    if (named < paths->count)
+        buffer_printf(&text, " and %zu more", paths->count - named);
+    return xstrdup(buffer_text(&text));
+}
+
+void changes_describe_omissions(const struct changes *changes, struct strings *notes)
+{
+    static const char *const reasons[OMISSION_COUNT] = {
+        [OMITTED_IGNORED] = "that .gitignore covers",
+        [OMITTED_NEWLY_IGNORED] = "that only the sandbox's own .gitignore rules cover",
+        [OMITTED_HIDDEN] = "that the project hides",
+        [OMITTED_SPECIAL] = "that git cannot hold, such as a FIFO or a socket",
+        [OMITTED_HOST_ADDED] = "that the host added to a folder which the sandbox deleted",
+        [OMITTED_OVERSIZE] = "over 100 MiB, 100 folders deep or 3000 bytes of path",
+        [OMITTED_COMMITS] = "with commits that are not checked out, which `git bundle` can save",
+    };
+    for (size_t i = 0; i < OMISSION_COUNT; i++) {
+        size_t count = changes->omitted[i].count;
+        if (!count)
+            continue;
+        scoped_free char *names = paths_describe(&changes->omitted[i]);
+        strings_adopt(notes, xformat("Left out %zu path%s %s: %s.", count, count == 1 ? "" : "s",
+                                     reasons[i], names));
+    }
+}
+
+int paths_add(struct strings *paths, const char *project, const char *given, struct error *err)
+{
+    const char *inside = *given == '/' ? path_beneath(given, project) : given;
+    scoped_strings steps = { 0 }, names = { 0 };
+    if (!inside)
+        inside = path_beneath(given, WORKSPACE);
+    strings_split(&steps, inside ? inside : "..", "/");
+    if (!*given || strings_contain(&steps, ".."))
+        return fail(err, EINVAL, "'%.300s' is not in the project; give a path from its top", given);
+    for (size_t i = 0; i < steps.count; i++)
+        if (path_is_name(steps.items[i]))
+            strings_add(&names, steps.items[i]);
+    strings_adopt(paths, strings_join(&names, "/"));
+    return 0;
+}
+
+bool paths_cover(const struct strings *paths, const char *path)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (!*paths->items[i] || path_beneath(path, paths->items[i]))
+            return true;
+    return !paths->count;
+}

@@ -54,10 +54,10 @@ struct box_order {
 };
 
 /* What carries the link. The guest must be started to match (guest/modes.h). */
-enum carriage {
-    CARRIAGE_DIRECT,  /* One stream that lasts as long as the box. */
-    CARRIAGE_RESUMED, /* Streams that can drop; the link goes on over the next (link/resume.h). */
-    CARRIAGE_NOISY,   /* The same over a line that also loses, adds and changes bytes. */
+enum transport {
+    TRANSPORT_DIRECT,  /* One stream that lasts as long as the box. */
+    TRANSPORT_RESUMED, /* Streams that can drop; the link goes on over the next (link/resume.h). */
+    TRANSPORT_NOISY,   /* The same over a line that also loses, adds and changes bytes. */
 };
 
 /* A hypervisor's own VNC server. */
@@ -123,7 +123,7 @@ struct backend_traits {
 
 struct backend {
     const char *name;
-    enum carriage carriage;
+    enum transport transport;
     struct backend_traits traits;
     const char *why_no_nat; /* If it has no nat(). */
     /* Optional. The variables that its programs need in a keeper. */
@@ -164,7 +164,7 @@ struct backend {
     /* Optional. start() then only sets the box going, and this waits until its guest runs. The
      * worker is forked between the two, so start() must leave no secret in memory. */
     int (*await)(struct box *box, struct error *err);
-    /* A stream socket to the guest, for the caller to close. Unless the carriage is direct, it is
+    /* A stream socket to the guest, for the caller to close. Unless the transport is direct, it is
      * called again when a stream drops: EAGAIN means try later, and any other failure says why the
      * box is gone. It may block for some seconds. */
     int (*connect)(struct box *box, struct error *err);
@@ -214,3 +214,12 @@ const struct backend *backend_find(const char *name, struct error *err);
 bool box_is_running(int dir_fd, const struct record *record);
 void backend_sweep_all(const struct store *store);
 const char *enforcement_name(enum enforcement enforcement);
+
+/* Images for a backend whose platform pulls whatever a box names. */
+
+/* Sets the record's image and usual variables. A tool call may name only the operator's default and
+ * what --allow-image covers. The image's own PATH reaches commands through the guest. */
+int remote_image_choose(const struct box_order *order, struct record *record, struct error *err);
+
+/* A backend's images(). */
+int remote_image_list(const struct settings *settings, struct strings *names, struct error *err);

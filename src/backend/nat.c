@@ -13,19 +13,19 @@
 
 struct nat {
     struct program slirp;
-    int lifeline_fd;
+    int exit_pipe_fd;
 };
 
 static void nat_free(struct nat *nat)
 {
     program_close(&nat->slirp);
-    fd_drop(&nat->lifeline_fd);
+    fd_drop(&nat->exit_pipe_fd);
     free(nat);
 }
 
 static int nat_start(struct nat *nat, pid_t box_pid, struct error *err)
 {
-    scoped_fd ready = -1, ready_end = -1, lifeline_end = -1;
+    scoped_fd ready = -1, ready_end = -1, exit_pipe_end = -1;
     scoped_strings argv = { 0 };
     scoped_free char *pid = xformat("%d", box_pid);
     if (access(TUN_DEVICE, R_OK | W_OK) < 0)
@@ -33,14 +33,14 @@ static int nat_start(struct nat *nat, pid_t box_pid, struct error *err)
                     "network nat needs " TUN_DEVICE ", which this user cannot open (%s); have it "
                     "given mode 0666, as most distributions do, or use web",
                     strerror(errno));
-    if (fd_pipe(&ready, &ready_end) < 0 || fd_pipe(&lifeline_end, &nat->lifeline_fd) < 0 ||
+    if (fd_pipe(&ready, &ready_end) < 0 || fd_pipe(&exit_pipe_end, &nat->exit_pipe_fd) < 0 ||
         (nat->slirp.errors_fd = capture_open(4 * KIB)) < 0)
         return fail(err, errno, "cannot start slirp4netns: %m");
     /* It parses the sandbox's packets, so it gives up the host's files and its capabilities. */
     words_add(&argv, WORDS("slirp4netns", "--configure", "--mtu=65520", "--disable-host-loopback",
                            "--enable-sandbox", "--enable-seccomp", "--ready-fd=3", "--exit-fd=4",
                            pid, "tap0"));
-    const int fds[] = { -1, -1, nat->slirp.errors_fd, ready_end, lifeline_end };
+    const int fds[] = { -1, -1, nat->slirp.errors_fd, ready_end, exit_pipe_end };
     if (program_start(&(struct program_call){ &argv, .clean_env = true }, fds, COUNT_OF(fds),
                       &nat->slirp, err) < 0)
         return err->reason != REASON_NO_PROGRAM

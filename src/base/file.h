@@ -42,3 +42,9 @@ int folder_make_resolved(int dir_fd, const char *path, mode_t mode, uint64_t res
 
 /* Adds the names in a folder, without "." and "..", in no order. */
 int folder_list(int dir_fd, struct strings *names);
+
+/* For rebuilding a folder that lies in an overlay's layers. */
+
+/* Gives `to_fd` the owner, mode and times in `from`, and the extended attributes of `from_fd` in
+ * place of its own. The overlay's own attributes are left alone. Fails as a system call does. */
+int folder_copy_attributes(int from_fd, const struct stat *from, int to_fd);

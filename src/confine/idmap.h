@@ -41,3 +41,10 @@ int idmap_open_tree(const struct idmap *map, const char *path, struct error *err
 /* The same, writable. Only the owner is mapped, so whatever the sandbox makes belongs to the owner.
  * It fails where the file system cannot do that. */
 int idmap_open_writable_tree(const struct idmap *map, const char *path, struct error *err);
+
+/* The ranges of ids that an administrator has lent to an ordinary user. */
+
+/* The start of the first range of at least `count` ids that `table`, the text of /etc/subuid or
+ * /etc/subgid, gives to the user. `user` is NULL if they have no name. */
+bool subids_find(const char *table, const char *user, uint64_t uid, uint64_t count,
+                 uint64_t *first);

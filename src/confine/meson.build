@@ -8,5 +8,5 @@ host_sources += filters
 # For a guest that makes its own namespaces.
 guest_sources += [filters, files('filter.c')]
 host_sources += files(
-  'filter.c', 'helper.c', 'idmap.c', 'landlock.c', 'mounts.c', 'subids.c',
+  'filter.c', 'helper.c', 'idmap.c', 'landlock.c', 'mounts.c',
 )

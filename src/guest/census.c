@@ -50,12 +50,12 @@ const struct process *census_find(const struct census *census, pid_t pid)
 }
 
 /* Reapers and tasks stay in the guest's session, which no workload can join. */
-static pid_t find_owner(const struct census *census, const struct process *process, pid_t guest,
-                        pid_t guest_session)
+static pid_t find_reaper(const struct census *census, const struct process *process, pid_t guest,
+                         pid_t guest_session)
 {
     for (size_t steps = 0; process && steps < census->count; steps++) {
-        if (process->owner)
-            return process->owner;
+        if (process->reaper)
+            return process->reaper;
         if (process->parent == guest)
             return process->session == guest_session ? process->pid : CENSUS_ORPHANS;
         process = census_find(census, process->parent);
@@ -86,7 +86,7 @@ void census_read(struct census *census, int proc_fd)
     qsort(census->processes, census->count, sizeof *census->processes, compare_pids);
     pid_t guest = getpid(), session = getsid(0);
     for (size_t i = 0; i < census->count; i++)
-        census->processes[i].owner = find_owner(census, &census->processes[i], guest, session);
+        census->processes[i].reaper = find_reaper(census, &census->processes[i], guest, session);
 }
 
 void census_fini(struct census *census)
@@ -95,21 +95,21 @@ void census_fini(struct census *census)
     *census = (struct census){ 0 };
 }
 
-size_t census_tasks_of(const struct census *census, pid_t owner)
+size_t census_tasks_of(const struct census *census, pid_t reaper)
 {
     size_t tasks = 0;
     for (size_t i = 0; i < census->count; i++)
-        if (census->processes[i].owner == owner)
+        if (census->processes[i].reaper == reaper)
             tasks += census->processes[i].threads;
     return tasks;
 }
 
-struct written census_written_by(const struct census *census, pid_t owner)
+struct written census_written_by(const struct census *census, pid_t reaper)
 {
     struct written written = { 0 };
     for (size_t i = 0; i < census->count; i++) {
         scoped_buffer io = { 0 };
-        if ((owner != CENSUS_EVERYONE && census->processes[i].owner != owner) ||
+        if ((reaper != CENSUS_EVERYONE && census->processes[i].reaper != reaper) ||
             !read_proc_file(census->processes[i].pid, "io", &io))
             continue;
         written.disk_bytes += text_number_after(buffer_text(&io), "write_bytes:", 0);
@@ -126,13 +126,13 @@ uint64_t census_memory_of(pid_t pid)
     return (resident - MIN(resident, text_number_after(text, "RssFile:", 0))) * KIB;
 }
 
-size_t census_signal(const struct census *census, pid_t owner, int signal)
+size_t census_signal(const struct census *census, pid_t reaper, int signal)
 {
     size_t count = 0;
     pid_t own_group = getpgrp(), last_group = 0;
     for (size_t i = 0; i < census->count; i++) {
         const struct process *process = &census->processes[i];
-        if (process->owner != owner || process->pid == owner)
+        if (process->reaper != reaper || process->pid == reaper)
             continue;
         /* A group dies at once, so a fork loop cannot outrun the snapshot. */
         if (signal == SIGKILL && process->group > 1 && process->group != own_group &&

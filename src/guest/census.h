@@ -6,12 +6,12 @@
 
 #include "base/memory.h"
 
-/* The `owner` of a process whose reaper was killed. */
+/* The `reaper` of a process whose reaper was killed. */
 #define CENSUS_ORPHANS ((pid_t)-1)
 
 struct process {
     pid_t pid, parent, group, session;
-    pid_t owner; /* The reaper above it (or itself), CENSUS_ORPHANS, or 0 if unknown. */
+    pid_t reaper; /* The reaper above it (or itself), CENSUS_ORPHANS, or 0 if unknown. */
     unsigned threads;
     uint64_t cpu_ticks; /* Its own, and those of the children that it has reaped. */
 };
@@ -29,7 +29,7 @@ void census_fini(struct census *census);
 #define scoped_census scoped(census_fini) struct census
 
 const struct process *census_find(const struct census *census, pid_t pid);
-size_t census_tasks_of(const struct census *census, pid_t owner);
+size_t census_tasks_of(const struct census *census, pid_t reaper);
 
 struct written {
     uint64_t disk_bytes;
@@ -38,11 +38,11 @@ struct written {
 
 #define CENSUS_EVERYONE ((pid_t)-2)
 
-/* By the processes of `owner`, those that ended included. */
-struct written census_written_by(const struct census *census, pid_t owner);
+/* By the processes of `reaper`, those that ended included. */
+struct written census_written_by(const struct census *census, pid_t reaper);
 
 /* Resident bytes of a process, without the files that it maps. */
 uint64_t census_memory_of(pid_t pid);
 
-/* Signals the processes of `owner`, but not the reaper itself. Returns how many there were. */
-size_t census_signal(const struct census *census, pid_t owner, int signal);
+/* Signals the processes of `reaper`, but not the reaper itself. Returns how many there were. */
+size_t census_signal(const struct census *census, pid_t reaper, int signal);

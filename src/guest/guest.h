@@ -41,7 +41,7 @@ struct guest {
 typedef int request_handler(struct guest *guest, struct channel *channel,
                             const struct message *request, struct error *err);
 
-/* request.c: waits for a new channel's first message and passes it to its handler. */
+/* serve.c: waits for a new channel's first message and passes it to its handler. */
 void request_accept(void *guest, struct channel *channel);
 
 /* control.c */

@@ -68,10 +68,10 @@ static void signal_offspring(const struct interpreter *interpreter, int signal)
     scoped_census census;
     census_take(&census);
     uint64_t newest = pressure_newest_pid(interpreter->guest->pressure);
-    pid_t reaper = interpreter->holder->owner;
+    pid_t reaper = interpreter->holder->reaper;
     for (size_t i = 0; i < census.count; i++) {
         const struct process *process = &census.processes[i];
-        if (process->owner == reaper && process->pid != reaper &&
+        if (process->reaper == reaper && process->pid != reaper &&
             process->pid != interpreter->pid &&
             is_between((uint64_t)process->pid, interpreter->newest_pid_before, newest))
             kill(process->pid, signal);
@@ -83,8 +83,8 @@ static bool is_running(const struct interpreter *interpreter)
     scoped_census census;
     census_take(&census);
     const struct process *process = census_find(&census, interpreter->pid);
-    pid_t reaper = interpreter->holder->owner;
-    return process && process->owner == reaper && process->pid != reaper;
+    pid_t reaper = interpreter->holder->reaper;
+    return process && process->reaper == reaper && process->pid != reaper;
 }
 
 static void interrupt(void *user)
@@ -102,7 +102,7 @@ static void interrupt(void *user)
 static void end_call(struct interpreter *interpreter, int exit_code)
 {
     struct job *job = interpreter->holder;
-    if (!interpreter->program || job->command_ended || job->stopping || !job->owner ||
+    if (!interpreter->program || job->command_ended || job->stopping || !job->reaper ||
         job->report_fd < 0)
         return;
     if (interpreter->interrupts) {

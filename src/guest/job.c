@@ -1,5 +1,6 @@
 #include "guest/job.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,6 +18,10 @@
 /* How long output may trail the command, as with `> >(tee log)`, and how much of it. */
 #define DRAIN_MS 20
 #define DRAIN_BYTES_MAX (2 * MIB)
+#define JOBS_ENDED_MAX 256
+#define JOBS_SPENT_MAX 16
+#define JOBS_WITH_PROCESSES_MAX 512
+#define OUTPUT_DISK_MAX GIB
 
 static void notify(struct job *job)
 {
@@ -31,7 +36,7 @@ static void advance(struct job *job)
 {
     bool silent = job->streams[STREAM_OUT].fd < 0 && job->streams[STREAM_ERR].fd < 0;
     if (job->status == JOB_RUNNING && job->command_ended && (silent || job->drained) &&
-        !(job->stopping && job->owner)) {
+        !(job->stopping && job->reaper)) {
         job->status = job->stopped_early && !job->limit ? JOB_STOPPED : JOB_EXITED;
         if (job->limit == LIMIT_TIME)
             job->exit_code = EXIT_TIMED_OUT;
@@ -66,6 +71,8 @@ void job_attach(struct job *job, struct channel *channel)
         if (job->streams[i].watch)
             watch_set(job->streams[i].watch, !channel || channel_room(channel) ? WATCH_READ : 0);
 }
+
+static void job_trim_output(struct guest *guest);
 
 static void deliver(struct job_stream *stream, const char *data, size_t size)
 {
@@ -164,9 +171,9 @@ static void on_kill(void *user)
     struct job *job = user;
     scoped_census census;
     census_take(&census);
-    if (!census_signal(&census, job->owner, SIGKILL) && job->owner == CENSUS_ORPHANS)
-        job->owner = 0;
-    if (job->owner)
+    if (!census_signal(&census, job->reaper, SIGKILL) && job->reaper == CENSUS_ORPHANS)
+        job->reaper = 0;
+    if (job->reaper)
         timer_start(job->killer, KILL_REPEAT_MS);
     else
         advance_and_report(job);
@@ -178,7 +185,7 @@ void job_kill(struct job *job, enum limit limit, uint64_t grace_ms)
         job->stopped_early = true;
         job->limit = limit;
     }
-    if (!job->owner || (job->stopping && grace_ms))
+    if (!job->reaper || (job->stopping && grace_ms))
         return;
     if (limit && job->status != JOB_RUNNING && !job->stopping)
         control_report_killed(job->guest, limit);
@@ -188,9 +195,9 @@ void job_kill(struct job *job, enum limit limit, uint64_t grace_ms)
         scoped_census census;
         census_take(&census);
         /* A job stopped at birth may have no process yet to take the SIGTERM. */
-        if (!census_signal(&census, job->owner, SIGTERM))
+        if (!census_signal(&census, job->reaper, SIGTERM))
             timer_start(job->killer, 0);
-        census_signal(&census, job->owner, SIGCONT);
+        census_signal(&census, job->reaper, SIGCONT);
     }
 }
 
@@ -209,17 +216,17 @@ void job_child_ended(struct guest *guest, pid_t pid, int status)
 {
     struct job *job;
     TAILQ_FOREACH (job, &guest->jobs, entry)
-        if (job->owner == pid)
+        if (job->reaper == pid)
             break;
     if (!job)
         return;
-    job->owner = 0;
+    job->reaper = 0;
     timer_stop(job->killer);
     read_report(job);
     first_process_ended(job, WIFSIGNALED(status) ? 128 + SIGKILL : 126);
     if (WIFSIGNALED(status)) {
         job->note = "The job's parent process was killed, so all its processes were stopped.";
-        job->owner = CENSUS_ORPHANS;
+        job->reaper = CENSUS_ORPHANS;
         job_stop(job, LIMIT_NONE, 0);
     }
     advance_and_report(job);
@@ -263,7 +270,7 @@ int job_spawn(struct job *job, struct job_plan *plan, struct error *err)
     pid_t reaper = spawn_start(&plan->spawn, &job->guest->config, &job->report_fd, err);
     if (reaper < 0)
         return error_result(err);
-    job->owner = reaper;
+    job->reaper = reaper;
     for (int i = 0; i < STREAM_COUNT; i++)
         job->streams[i].fd = fd_move(&plan->output_fds[i]);
     watch_processes(job);
@@ -286,10 +293,10 @@ static void collect_output(struct job *job)
 void job_take_over(struct job *job, struct job *from)
 {
     collect_output(from);
-    job->owner = from->owner;
+    job->reaper = from->reaper;
     job->written_before = from->written_before;
     job->report_fd = fd_move(&from->report_fd);
-    from->owner = 0;
+    from->reaper = 0;
     watch_free(take(from->report_watch));
     for (int i = 0; i < STREAM_COUNT; i++) {
         watch_free(take(from->streams[i].watch));
@@ -306,6 +313,8 @@ void job_finish(struct job *job, int exit_code)
     advance(job);
 }
 
+static void job_free(struct job *job);
+
 struct job *job_start(struct guest *guest, struct job_plan *plan, struct error *err)
 {
     if (job_make_room(guest, err) < 0)
@@ -321,7 +330,7 @@ struct job *job_start(struct guest *guest, struct job_plan *plan, struct error *
     return job;
 }
 
-void job_free(struct job *job)
+static void job_free(struct job *job)
 {
     TAILQ_REMOVE(&job->guest->jobs, job, entry);
     for (int i = 0; i < STREAM_COUNT; i++) {
@@ -334,4 +343,163 @@ void job_free(struct job *job)
     timer_free(job->killer);
     timer_free(job->drain);
     free(job);
+}
+
+/* Which jobs the guest remembers, and how much of their output. */
+
+struct job *job_find(struct guest *guest, const char *id)
+{
+    struct job *job;
+    TAILQ_FOREACH (job, &guest->jobs, entry)
+        if (id && text_equal(job->id, id))
+            return job;
+    return NULL;
+}
+
+size_t job_count_running(const struct guest *guest)
+{
+    size_t count = 0;
+    const struct job *job;
+    TAILQ_FOREACH (job, &guest->jobs, entry)
+        count += job->status == JOB_RUNNING;
+    return count;
+}
+
+unsigned job_live_set(const struct guest *guest)
+{
+    unsigned live = 0;
+    const struct job *job;
+    TAILQ_FOREACH (job, &guest->jobs, entry) {
+        if (job->status == JOB_RUNNING)
+            live |= LIVE_JOBS;
+        if (job->reaper && job->interpreter)
+            live |= LIVE_VARIABLES;
+        else if (job->reaper && job->status != JOB_RUNNING)
+            live |= LIVE_PROCESSES;
+    }
+    return live;
+}
+
+static bool forgettable(const struct job *job)
+{
+    return job->status != JOB_RUNNING && !job->reaper && LIST_EMPTY(&job->listeners);
+}
+
+static void forget_oldest(struct guest *guest, bool spent, size_t keep)
+{
+    size_t count = 0;
+    struct job *job, *next;
+    TAILQ_FOREACH (job, &guest->jobs, entry)
+        count += forgettable(job) && job->spent == spent;
+    for (job = TAILQ_FIRST(&guest->jobs); job && count > keep; job = next) {
+        next = TAILQ_NEXT(job, entry);
+        if (forgettable(job) && job->spent == spent) {
+            job_free(job);
+            count--;
+        }
+    }
+}
+
+int job_make_room(struct guest *guest, struct error *err)
+{
+    if (job_count_running(guest) >= JOBS_RUNNING_MAX)
+        return fail(err, EAGAIN, "%d jobs are running in this sandbox; stop one or wait for one",
+                    JOBS_RUNNING_MAX);
+    size_t with_processes = 0;
+    const struct job *job;
+    TAILQ_FOREACH (job, &guest->jobs, entry)
+        with_processes += job->reaper != 0;
+    if (with_processes >= JOBS_WITH_PROCESSES_MAX)
+        return fail(err, EAGAIN, "%d jobs still have processes; stop some or restart the sandbox",
+                    JOBS_WITH_PROCESSES_MAX);
+    forget_oldest(guest, true, JOBS_SPENT_MAX);
+    forget_oldest(guest, false, JOBS_ENDED_MAX);
+    return 0;
+}
+
+/* Keeps the output of all jobs within its share of the disk. */
+static void job_trim_output(struct guest *guest)
+{
+    uint64_t used = 0;
+    struct job *job;
+    TAILQ_FOREACH (job, &guest->jobs, entry)
+        for (int i = 0; i < STREAM_COUNT; i++)
+            used += output_disk_bytes(&job->streams[i].output);
+    int64_t allowed = OUTPUT_DISK_MAX;
+    if (guest->config.disk_watched) {
+        struct disk_space space = disk_space_at("/");
+        allowed = MIN(allowed, (int64_t)used + disk_room(&space, used));
+    }
+    TAILQ_FOREACH (job, &guest->jobs, entry) {
+        for (int i = 0; i < STREAM_COUNT && (int64_t)used > allowed; i++) {
+            uint64_t size = output_disk_bytes(&job->streams[i].output);
+            if (size >= MIB) {
+                output_shrink(&job->streams[i].output);
+                used -= size;
+            }
+        }
+    }
+}
+
+struct job_view job_view_from(const struct message *request)
+{
+    struct job_view view = { .max_bytes =
+                                 MIN(message_number(request, FIELD_MAX_BYTES), JOB_REPLY_MAX) };
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        view.paged[i] = message_has(request, FIELD_STREAM_OFFSET + i);
+        view.offset[i] = message_number(request, FIELD_STREAM_OFFSET + i);
+    }
+    return view;
+}
+
+/* True if nothing was left out. */
+static bool add_stream(struct buffer *message, int stream, const struct output *output,
+                       const struct job_view *view)
+{
+    scoped_buffer head = { 0 }, tail = { 0 };
+    uint64_t offset = output_next_kept(output, view->offset[stream]);
+    bool cut = !view->paged[stream] && output->total > view->max_bytes;
+    output_read(output, offset, cut ? view->max_bytes / 2 : view->max_bytes, &head);
+    if (!view->paged[stream] && head.length < output->total) {
+        uint64_t wanted = MIN(view->max_bytes, output->total) - head.length;
+        output_read(output, output_next_kept(output, output->total - wanted), wanted, &tail);
+    }
+    message_add_number(message, FIELD_STREAM_OFFSET + stream, offset);
+    message_add_number(message, FIELD_STREAM_TOTAL + stream, output->total);
+    message_add_bytes(message, FIELD_STREAM_HEAD + stream, head.data, head.length);
+    message_add_bytes(message, FIELD_STREAM_TAIL + stream, tail.data, tail.length);
+    return head.length == output->total;
+}
+
+bool job_send_outcome(const struct job *job, const struct job_view *view, struct channel *channel)
+{
+    uint64_t now_ms = clock_now_ms();
+    bool running = job->status == JOB_RUNNING;
+    bool leftovers =
+        !job->interpreter && (job->streams[STREAM_OUT].fd >= 0 || job->streams[STREAM_ERR].fd >= 0);
+    bool whole = !running && !leftovers;
+    scoped_buffer message = { 0 };
+    message_begin(&message, JOB_OUTCOME);
+    message_add_number(&message, FIELD_STATUS, job->status);
+    message_add_number(&message, FIELD_EXIT_CODE, (uint64_t)job->exit_code);
+    message_add_number(&message, FIELD_LIMIT, job->limit);
+    message_add_number(&message, FIELD_AGE_MS, now_ms - job->started_ms);
+    message_add_number(&message, FIELD_DURATION_MS,
+                       (running ? now_ms : job->ended_ms) - job->started_ms);
+    message_add_number(&message, FIELD_LEFTOVERS, !running && leftovers);
+    message_add_number(&message, FIELD_USED_NETWORK,
+                       net_activity(job->guest->net) != job->net_activity_before);
+    message_add_text(&message, FIELD_NOTE,
+                     !job->note && job->artifacts.more_outputs
+                         ? "It wrote more files than artifacts lists; see sandbox_list_files."
+                         : job->note);
+    message_add_number(&message, FIELD_INTERPRETER, job->interpreter_news);
+    if (!running && job->value.length)
+        message_add_bytes(&message, FIELD_VALUE, job->value.data, job->value.length);
+    message_add_list(&message, FIELD_PLOT, &job->artifacts.plots);
+    message_add_list(&message, FIELD_ARTIFACT, &job->artifacts.others);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        whole &= add_stream(&message, i, &job->streams[i].output, view);
+    channel_send(channel, &message);
+    return whole;
 }

@@ -8,7 +8,7 @@
 #include "guest/census.h"
 #include "guest/output.h"
 #include "guest/spawn.h"
-#include "link/protocol_watch.h"
+#include "link/protocol.h"
 
 struct job_listener {
     LIST_ENTRY(job_listener) entry;
@@ -41,7 +41,7 @@ struct job {
     struct channel *attached;
     bool spent; /* Its whole outcome was delivered, so it is the first to be forgotten. */
 
-    pid_t owner; /* As in census.h: the reaper, CENSUS_ORPHANS, or 0 once no process is left. */
+    pid_t reaper; /* As in census.h: the reaper, CENSUS_ORPHANS, or 0 once no process is left. */
     int report_fd;
     struct watch *report_watch;
     struct timer *deadline, *killer, *drain;
@@ -96,13 +96,10 @@ void job_attach(struct job *job, struct channel *channel);
 /* For every child that the guest reaps. */
 void job_child_ended(struct guest *guest, pid_t pid, int status);
 
-/* job_table.c: fails if the sandbox has too many jobs. Otherwise forgets old ones as needed. */
+/* Fails if the sandbox has too many jobs. Otherwise forgets old ones as needed. */
 int job_make_room(struct guest *guest, struct error *err);
-/* job_table.c: keeps the output of all jobs within its share of the disk. */
-void job_trim_output(struct guest *guest);
-void job_free(struct job *job);
 
-/* job_outcome.c: which part of the output a reply holds. */
+/* Which part of the output a reply holds. */
 struct job_view {
     size_t max_bytes;
     bool paged[STREAM_COUNT]; /* From `offset` on, instead of the head and the tail. */
@@ -111,6 +108,3 @@ struct job_view {
 struct job_view job_view_from(const struct message *request);
 /* Sends a JOB_OUTCOME. True if it held everything that there will ever be. */
 bool job_send_outcome(const struct job *job, const struct job_view *view, struct channel *channel);
-
-/* job_attach.c: streams a job over a channel until it ends. Takes the channel and `input_fd`. */
-void job_serve_attached(struct job *job, struct channel *channel, int input_fd, bool terminal);

@@ -1,16 +1,212 @@
-/* The requests that start, check and stop jobs. A start request is followed by the raw bytes of
- * its script and then of its input. */
+/* A call that waits on a job and then answers with its outcome. */
+#include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"
+#include "guest/census.h"
 #include "guest/interpreter.h"
-#include "guest/job_wait.h"
+#include "guest/job.h"
 #include "guest/workload.h"
+
+enum job_wait_kind {
+    JOB_WAIT_STARTED, /* For the end. A caller that hangs up first cancels the job. */
+    JOB_WAIT_CHECK,   /* For the end, or a full page of output. */
+    JOB_WAIT_STOPPED, /* For the last process. */
+};
+
+/* The requests that start, check and stop jobs. A start request is followed by the raw bytes of
+ * its script and then of its input. */
 
 /* The kernel refuses a single argument over 128 KiB, so longer scripts travel as a file. */
 #define INLINE_SCRIPT_MAX (100 * KIB)
+
+struct waiter {
+    struct job_listener listener;
+    struct job *job;
+    struct channel *channel;
+    struct timer *timer;
+    struct job_view view;
+    enum job_wait_kind kind;
+};
+
+static void waiter_free(struct waiter *waiter)
+{
+    LIST_REMOVE(&waiter->listener, entry);
+    timer_free(waiter->timer);
+    channel_close(waiter->channel);
+    free(waiter);
+}
+
+static void answer(void *user)
+{
+    struct waiter *waiter = user;
+    bool whole = job_send_outcome(waiter->job, &waiter->view, waiter->channel);
+    waiter->job->spent |= whole && waiter->kind == JOB_WAIT_STARTED;
+    waiter_free(waiter);
+}
+
+static bool satisfied(const struct waiter *waiter)
+{
+    const struct job *job = waiter->job;
+    if (job->status != JOB_RUNNING)
+        return waiter->kind != JOB_WAIT_STOPPED || !job->reaper || job->interpreter;
+    for (int i = 0; i < STREAM_COUNT; i++)
+        if (waiter->view.paged[i] &&
+            job->streams[i].output.total >= waiter->view.offset[i] + waiter->view.max_bytes)
+            return true;
+    return false;
+}
+
+static void on_change(void *user)
+{
+    struct waiter *waiter = user;
+    if (channel_ended(waiter->channel)) {
+        if (waiter->kind == JOB_WAIT_STARTED)
+            job_stop(waiter->job, LIMIT_NONE, 0);
+        waiter_free(waiter);
+    } else if (satisfied(waiter)) {
+        answer(waiter);
+    }
+}
+
+/* Takes the channel. Answers at the latest after the request's FIELD_WAIT_MS. */
+static void job_wait(struct job *job, struct channel *channel, const struct message *request,
+                     enum job_wait_kind kind)
+{
+    struct waiter *waiter = xalloc(sizeof *waiter);
+    *waiter = (struct waiter){ .listener = { .changed = on_change, .user = waiter },
+                               .job = job,
+                               .channel = channel,
+                               .timer = timer_new(job->guest->loop, answer, waiter),
+                               .view = job_view_from(request),
+                               .kind = kind };
+    LIST_INSERT_HEAD(&job->listeners, &waiter->listener, entry);
+    channel_bind(channel, on_change, waiter);
+    uint64_t wait_ms = message_number(request, FIELD_WAIT_MS);
+    if (!wait_ms) {
+        answer(waiter);
+        return;
+    }
+    timer_start(waiter->timer, wait_ms);
+    on_change(waiter);
+}
+
+/* A job whose input and output stream over its channel, for the command line. */
+
+struct attachment {
+    struct job_listener listener;
+    struct job *job;
+    struct channel *channel;
+    int input_fd;
+    struct watch *input_watch;
+    struct buffer input; /* The caller keeps this within JOB_INPUT_WINDOW. */
+    bool input_ended, terminal;
+};
+
+static void close_input(struct attachment *attachment)
+{
+    watch_free(take(attachment->input_watch));
+    fd_drop(&attachment->input_fd);
+    buffer_fini(&attachment->input);
+}
+
+static void detach(struct attachment *attachment)
+{
+    job_attach(attachment->job, NULL);
+    attachment->job->spent = true;
+    LIST_REMOVE(&attachment->listener, entry);
+    close_input(attachment);
+    channel_close(attachment->channel);
+    free(attachment);
+}
+
+static void feed_input(void *user, unsigned events)
+{
+    (void)events;
+    struct attachment *attachment = user;
+    struct buffer *input = &attachment->input;
+    ssize_t taken = input->length ? write(attachment->input_fd, input->data, input->length) : 0;
+    if (taken > 0) {
+        scoped_buffer message = { 0 };
+        message_begin(&message, JOB_INPUT_TAKEN);
+        message_add_number(&message, FIELD_SIZE, (uint64_t)taken);
+        channel_send(attachment->channel, &message);
+        buffer_consume(input, (size_t)taken);
+    }
+    if ((taken < 0 && errno != EAGAIN) || (attachment->input_ended && !input->length))
+        close_input(attachment);
+    else
+        watch_set(attachment->input_watch, input->length ? WATCH_WRITE : 0);
+}
+
+static void forward_signal(const struct job *job, int signal)
+{
+    scoped_census census;
+    census_take(&census);
+    if (job->reaper)
+        census_signal(&census, job->reaper, signal);
+}
+
+static void handle_message(struct attachment *attachment, const struct message *message)
+{
+    if (message->type == JOB_INPUT && attachment->input_fd >= 0) {
+        struct bytes data = message_bytes(message, FIELD_DATA);
+        buffer_append(&attachment->input, data.data, data.size);
+        attachment->input_ended |= !data.size;
+        feed_input(attachment, WATCH_WRITE);
+    } else if (message->type == JOB_SIGNAL) {
+        forward_signal(attachment->job, (int)message_number(message, FIELD_SIGNAL));
+    } else if (message->type == JOB_RESIZE && attachment->terminal) {
+        struct winsize size = { .ws_row = (unsigned short)message_number(message, FIELD_ROWS),
+                                .ws_col = (unsigned short)message_number(message, FIELD_COLUMNS) };
+        ioctl(attachment->job->streams[STREAM_OUT].fd, TIOCSWINSZ, &size);
+    }
+}
+
+static void on_channel(void *user)
+{
+    struct attachment *attachment = user;
+    struct message message;
+    int received;
+    while ((received = channel_receive(attachment->channel, JOB_INPUT_WINDOW, &message)) > 0)
+        handle_message(attachment, &message);
+    if (received < 0 || channel_ended(attachment->channel)) {
+        job_stop(attachment->job, LIMIT_NONE, 0);
+        detach(attachment);
+    } else {
+        job_attach(attachment->job, attachment->channel);
+    }
+}
+
+static void on_job(void *user)
+{
+    struct attachment *attachment = user;
+    if (attachment->job->status == JOB_RUNNING)
+        return;
+    job_send_outcome(attachment->job, &(struct job_view){ 0 }, attachment->channel);
+    detach(attachment);
+}
+
+/* Streams a job over a channel until it ends. Takes the channel and `input_fd`. */
+static void job_serve_attached(struct job *job, struct channel *channel, int input_fd,
+                               bool terminal)
+{
+    struct attachment *attachment = xalloc(sizeof *attachment);
+    *attachment = (struct attachment){
+        .listener = { .changed = on_job, .user = attachment },
+        .job = job,
+        .channel = channel,
+        .input_fd = input_fd,
+        .input_watch = watch_new(job->guest->loop, input_fd, 0, feed_input, attachment),
+        .terminal = terminal,
+    };
+    fd_set_nonblocking(input_fd);
+    LIST_INSERT_HEAD(&job->listeners, &attachment->listener, entry);
+    channel_bind(channel, on_channel, attachment);
+    on_channel(attachment);
+}
 
 struct start {
     struct guest *guest;

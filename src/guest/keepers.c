@@ -1,9 +1,14 @@
 #include "guest/keepers.h"
 
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/file.h"
 #include "guest/job.h"
 #include "link/resume.h"
 
@@ -12,6 +17,8 @@
 #define PRESENT_MS (4 * RESUME_PING_MS)
 #define FORGOTTEN_MS (10 * MINUTE_MS)
 #define TICK_MS SECOND_MS
+#define CONNECT_TRIES 500
+#define CONNECT_PAUSE_MS 10
 
 struct session {
     LIST_ENTRY(session) entry;
@@ -26,7 +33,7 @@ struct session {
 struct line {
     LIST_ENTRY(line) entry;
     struct guest *guest;
-    struct carrier *carrier;
+    struct framer *framer;
     struct session *session;
     struct watch *tether;
     int tether_fd;
@@ -67,8 +74,8 @@ static void part(struct session *session)
 
 static void say_over(struct line *line, uint64_t id)
 {
-    if (line && !carrier_busy(line->carrier))
-        carrier_send(line->carrier, &(struct carried){ .flags = CARRIED_OVER, .session = id });
+    if (line && !framer_busy(line->framer))
+        framer_send(line->framer, &(struct carried){ .flags = CARRIED_OVER, .session = id });
 }
 
 static void end_session(struct session *session)
@@ -132,7 +139,7 @@ static void on_frame(void *user, const struct carried *frame)
         part(session);
         session->line = line;
         line->session = session;
-        resume_use(session->resume, line->carrier);
+        resume_use(session->resume, line->framer);
     }
     resume_arrived(session->resume, frame);
     if (frame->flags & CARRIED_OVER)
@@ -150,7 +157,7 @@ static void free_line(void *user)
 {
     struct line *line = user;
     part(line->session);
-    carrier_free(line->carrier);
+    framer_free(line->framer);
     watch_free(line->tether);
     fd_drop(&line->tether_fd);
     LIST_REMOVE(line, entry);
@@ -235,15 +242,15 @@ static struct keepers *keepers_of(struct guest *guest)
 
 /* The interface */
 
-void keepers_take_carrier(struct guest *guest, int in_fd, int out_fd, int tether_fd, bool noisy)
+void keepers_take_framer(struct guest *guest, int in_fd, int out_fd, int tether_fd, bool noisy)
 {
     struct keepers *keepers = keepers_of(guest);
     struct line *line = xalloc(sizeof *line);
     *line = (struct line){
         .guest = guest, .tether_fd = tether_fd, .noisy = noisy, .heard_ms = clock_now_ms()
     };
-    line->carrier = carrier_new(guest->loop, in_fd, out_fd, noisy,
-                                (struct carrier_handler){ on_frame, on_drained, free_line, line });
+    line->framer = framer_new(guest->loop, in_fd, out_fd, noisy,
+                              (struct framer_handler){ on_frame, on_drained, free_line, line });
     if (tether_fd >= 0)
         line->tether = watch_new(guest->loop, tether_fd, WATCH_READ, on_tether, line);
     LIST_INSERT_HEAD(&keepers->lines, line, entry);
@@ -259,7 +266,7 @@ int keepers_take_stdio(struct guest *guest, struct error *err)
     if (in < 0 || out < 0 || null < 0 || dup2(null, STDIN_FILENO) < 0 ||
         dup2(null, STDOUT_FILENO) < 0)
         return fail(err, errno, "cannot use the standard streams: %m");
-    keepers_take_carrier(guest, fd_move(&in), fd_move(&out), -1, false);
+    keepers_take_framer(guest, fd_move(&in), fd_move(&out), -1, false);
     return 0;
 }
 
@@ -292,4 +299,84 @@ void keepers_dismiss_others(struct guest *guest, const struct link *link)
         LIST_FOREACH (session, &guest->keepers->sessions, entry)
             if (session->link != link)
                 end_session(session);
+}
+
+/* `cubby-guest attach`, which an engine's `exec` runs, hands its stdin and stdout to the guest over
+ * a unix socket, and then only waits: the engine keeps the streams open for as long as it lives. */
+
+static const struct sockaddr_un address = { AF_UNIX, "\0cubby-guest" };
+
+struct attach_socket {
+    struct guest *guest;
+    int fd;
+    struct watch *watch;
+};
+
+int mode_attach(int argc, char **argv)
+{
+    (void)argc, (void)argv;
+    struct error err;
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    prctl(PR_SET_DUMPABLE, 0);
+    scoped_fd fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    /* The guest may still be starting. */
+    for (int tries = 0; connect(fd, (const struct sockaddr *)&address, sizeof address) < 0 &&
+                        tries < CONNECT_TRIES;
+         tries++)
+        poll(NULL, 0, CONNECT_PAUSE_MS);
+    if (fd_send(fd, bytes_of("."), (int[]){ STDIN_FILENO, STDOUT_FILENO }, 2) < 0) {
+        error_set(&err, errno, "cannot reach the guest: %m");
+        return box_give_up(&err);
+    }
+    return read(fd, &(char){ 0 }, 1) != 0;
+}
+
+/* What an engine starts has its parent outside the box. No workload can have that. */
+static bool came_from_outside(int fd)
+{
+    struct ucred peer;
+    scoped_buffer status = { 0 };
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof peer }) < 0)
+        return false;
+    scoped_free char *path = xformat("/proc/%d/status", peer.pid);
+    return file_read(AT_FDCWD, path, 64 * KIB, &status) == 0 &&
+           text_number_after(buffer_text(&status), "PPid:", 1) == 0;
+}
+
+static void on_streams(void *user, unsigned events)
+{
+    (void)events;
+    scoped_free struct attach_socket *attach_socket = user;
+    scoped_fd fd = attach_socket->fd;
+    int streams[2] = { -1, -1 };
+    watch_free(attach_socket->watch);
+    if (fd_receive(fd, &(char){ 0 }, 1, streams, 2) > 0 && streams[0] >= 0)
+        keepers_take_framer(attach_socket->guest, streams[0], streams[1], fd_move(&fd), false);
+}
+
+static void on_visitor(void *user, unsigned events)
+{
+    (void)events;
+    const struct attach_socket *listener = user;
+    scoped_fd fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd < 0 || !came_from_outside(fd))
+        return;
+    struct attach_socket *attach_socket = xalloc(sizeof *attach_socket);
+    *attach_socket = (struct attach_socket){ listener->guest, fd_move(&fd) };
+    attach_socket->watch = watch_new(attach_socket->guest->loop, attach_socket->fd, WATCH_READ,
+                                     on_streams, attach_socket);
+}
+
+int keepers_listen(struct guest *guest, struct error *err)
+{
+    static struct attach_socket listener;
+    scoped_fd fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || bind(fd, (const struct sockaddr *)&address, sizeof address) < 0 ||
+        listen(fd, SOMAXCONN) < 0)
+        return fail(err, errno, "cannot listen for keepers: %m");
+    listener = (struct attach_socket){ guest, fd_move(&fd) };
+    listener.watch = watch_new(guest->loop, listener.fd, WATCH_READ, on_visitor, &listener);
+    return 0;
 }

@@ -12,12 +12,12 @@ struct guest_expiry {
 };
 
 struct serving {
-    int link_fd; /* For CARRIAGE_DIRECT: a socket or a device, whose end is the guest's. Or -1. */
+    int link_fd; /* For TRANSPORT_DIRECT: a socket or a device, whose end is the guest's. Or -1. */
     int oom_fd;  /* The cgroup's file that counts its kills for memory. Or -1. */
     /* Optional. A cgroup.procs that workloads join, where RLIMIT_NPROC does not hold root. */
     const char *cgroup;
     struct guest_expiry expiry;
-    /* Optional. Before the loop runs: offers carriers with the functions of keepers.h. */
+    /* Optional. Before the loop runs: offers framers with the functions of keepers.h. */
     int (*begin)(struct guest *guest, struct error *err);
 };
 

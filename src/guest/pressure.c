@@ -25,13 +25,13 @@ struct pressure {
     struct timer *timer;
     uint64_t counted_tasks, counted_at_pid; /* The last census, and the newest pid then. */
     uint64_t full_until_ms;
-    pid_t hog; /* The owner of most tasks when the sandbox was last full. */
+    pid_t hog; /* The reaper of most tasks when the sandbox was last full. */
     unsigned blind_breaches;
     uint64_t blind_after_ms;
-    pid_t victim, victim_owner; /* The last one killed for its memory. */
+    pid_t victim, victim_reaper; /* The last one killed for its memory. */
     unsigned kills;
     uint64_t first_kill_ms;
-    pid_t dying; /* The owner of the job that was last killed whole. */
+    pid_t dying; /* The reaper of the job that was last killed whole. */
     uint64_t dying_until_ms;
     struct timer *space_timer;
     uint64_t reported_unused_bytes, space_changed_ms, written_bytes, written_at_ms;
@@ -57,11 +57,11 @@ uint64_t pressure_newest_pid(const struct pressure *pressure)
     return last ? strtoull(last, NULL, 10) : 0;
 }
 
-static struct job *job_of(const struct pressure *pressure, pid_t owner)
+static struct job *job_of(const struct pressure *pressure, pid_t reaper)
 {
     struct job *job;
     TAILQ_FOREACH (job, &pressure->guest->jobs, entry)
-        if (owner && job->owner == owner)
+        if (reaper && job->reaper == reaper)
             return job;
     return NULL;
 }
@@ -78,10 +78,10 @@ static pid_t find_hog(const struct pressure *pressure, const struct census *cens
     size_t most = 0;
     const struct job *job;
     TAILQ_FOREACH (job, &pressure->guest->jobs, entry) {
-        size_t tasks = job->owner ? census_tasks_of(census, job->owner) : 0;
+        size_t tasks = job->reaper ? census_tasks_of(census, job->reaper) : 0;
         if (tasks > most) {
             most = tasks;
-            hog = job->owner;
+            hog = job->reaper;
         }
     }
     return hog;
@@ -140,7 +140,7 @@ static void on_tick(void *user)
     const struct job *job;
     pressure_check_processes(pressure);
     TAILQ_FOREACH (job, &pressure->guest->jobs, entry)
-        if (job->owner)
+        if (job->reaper)
             timer_start(pressure->timer, CHECK_EVERY_MS);
 }
 
@@ -173,7 +173,7 @@ static void on_space_tick(void *user)
     report_space(pressure, false);
     bool quiet = clock_now_ms() - pressure->space_changed_ms > SECOND_MS;
     TAILQ_FOREACH (job, &pressure->guest->jobs, entry)
-        if (job->owner)
+        if (job->reaper)
             timer_start(pressure->space_timer, quiet ? SPACE_QUIET_EVERY_MS : SPACE_EVERY_MS);
 }
 
@@ -232,9 +232,9 @@ void pressure_judge(struct pressure *pressure, struct job *job)
 /* True if killing one process at a time is not catching up with this job. */
 static bool outgrows_kills(struct pressure *pressure, const struct process *victim)
 {
-    if (victim->owner != pressure->victim_owner ||
+    if (victim->reaper != pressure->victim_reaper ||
         clock_now_ms() - pressure->first_kill_ms > SECOND_MS) {
-        pressure->victim_owner = victim->owner;
+        pressure->victim_reaper = victim->reaper;
         pressure->first_kill_ms = clock_now_ms();
         pressure->kills = 0;
     }
@@ -249,8 +249,8 @@ static struct job *heaviest_job(const struct pressure *pressure, const struct ce
     uint64_t most = 0;
     TAILQ_FOREACH (job, &pressure->guest->jobs, entry) {
         uint64_t bytes = 0;
-        for (size_t i = 0; job->owner && i < census->count; i++)
-            if (census->processes[i].owner == job->owner)
+        for (size_t i = 0; job->reaper && i < census->count; i++)
+            if (census->processes[i].reaper == job->reaper)
                 bytes += census_memory_of(census->processes[i].pid);
         if (bytes > most) {
             most = bytes;
@@ -270,15 +270,15 @@ void pressure_relieve_memory(struct pressure *pressure, pid_t pid, bool whole_jo
     scoped_census census;
     census_take(&census);
     const struct process *largest = census_find(&census, pid);
-    if (!largest || !largest->owner)
+    if (!largest || !largest->reaper)
         return;
-    struct job *job = job_of(pressure, largest->owner);
+    struct job *job = job_of(pressure, largest->reaper);
     if (whole_job || outgrows_kills(pressure, largest)) {
         job = whole_job ? heaviest_job(pressure, &census) : job;
         if (job) {
-            census_signal(&census, job->owner, SIGKILL);
+            census_signal(&census, job->reaper, SIGKILL);
             job_kill(job, LIMIT_MEMORY, 0);
-            pressure->dying = job->owner;
+            pressure->dying = job->reaper;
             pressure->dying_until_ms = clock_now_ms() + STALE_MS;
             return;
         }
@@ -290,10 +290,10 @@ void pressure_relieve_memory(struct pressure *pressure, pid_t pid, bool whole_jo
 /* The longer that breaches go on with no culprit found, the less it takes to be one. */
 static bool is_writer(const struct pressure *pressure, const struct census *census, struct job *job)
 {
-    struct written now = census_written_by(census, job->owner), before = job->written_before;
+    struct written now = census_written_by(census, job->reaper), before = job->written_before;
     job->written_before = now;
     job->written_before.disk_bytes++; /* 0 is for a job that has not been looked at. */
-    if (pressure->blind_breaches > BLIND_BREACHES_MAX || allocate_is_busy(job->owner))
+    if (pressure->blind_breaches > BLIND_BREACHES_MAX || allocate_is_busy(job->reaper))
         return true;
     if (!before.disk_bytes)
         return now.disk_bytes > pressure->guest->config.disk_bytes / 4;
@@ -309,8 +309,8 @@ void pressure_relieve_disk(struct pressure *pressure)
     bool found = false;
     struct job *job;
     TAILQ_FOREACH (job, &pressure->guest->jobs, entry) {
-        if (job->owner && is_writer(pressure, &census, job)) {
-            census_signal(&census, job->owner, SIGKILL);
+        if (job->reaper && is_writer(pressure, &census, job)) {
+            census_signal(&census, job->reaper, SIGKILL);
             job_stop(job, LIMIT_DISK, 0);
             found = true;
         }

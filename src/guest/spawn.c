@@ -13,7 +13,6 @@
 #include "base/fd.h"
 #include "guest/allocate.h"
 #include "guest/renames/renames.h"
-#include "guest/restrict.h"
 #include "guest/workload.h"
 
 enum { REPORT_FD = SPAWN_FDS };

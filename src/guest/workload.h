@@ -21,3 +21,7 @@ void workload_inherit_environment(struct strings *env);
 /* For a box whose system call filter is an engine's. From now on no process may change another's
  * resource limits, as a workload otherwise could the guest's, having its user id. */
 int workload_forbid_prlimit(struct error *err);
+
+/* Applies link/restrict.h's variables to this process, which is about to become a command. It
+ * allocates nothing, and fails as a system call does. */
+int restrict_self(void);

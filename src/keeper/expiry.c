@@ -9,16 +9,16 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "storage/image/image.h"
-#include "storage/project/unapplied.h"
+#include "storage/project/scan.h"
 #include "store/audit.h"
-#include "store/owner.h"
+#include "store/store.h"
 
 #define SWEPT_FILE "swept"
 #define SWEEP_EVERY_MS MINUTE_MS
 #define AWAITED_FILE "awaited"
 #define AWAIT_STEP_MS 5000
 
-static char *write_epitaph(const struct record *record, enum ending ending, uint64_t at_ms)
+static char *write_exit_reason(const struct record *record, enum ending ending, uint64_t at_ms)
 {
     struct clock_text at = clock_text(at_ms);
     if (ending == ENDING_IDLE)
@@ -31,14 +31,14 @@ static char *write_epitaph(const struct record *record, enum ending ending, uint
         return xformat(
             "expired at %s, after it had been kept unused for %d days for the sake of its "
             "changes to the project",
-            at.text, CUSTODY_KEPT_DAYS);
+            at.text, EXPIRY_KEPT_DAYS);
     if (ending == ENDING_EVICTED)
         return xformat("expired at %s, to make room under --max-sandboxes", at.text);
     return xformat("expired at %s, when the cubby process that made it ended", at.text);
 }
 
 /* The record is read afresh, since a keeper's copy is as old as its box. */
-bool custody_keep_if_unapplied(const struct box_spec *spec)
+bool expiry_keep_if_unapplied(const struct box_spec *spec)
 {
     struct error ignored; /* In doubt it stays, and the next sweep tries again. */
     scoped_record record = { 0 };
@@ -60,17 +60,17 @@ bool custody_keep_if_unapplied(const struct box_spec *spec)
     return true;
 }
 
-uint64_t custody_kept_until_ms(const struct box_spec *spec)
+uint64_t expiry_kept_until_ms(const struct box_spec *spec)
 {
     /* A box that a reboot ended has left no note, but its start changed the folder. */
     struct stop_note note = { 0 };
     struct stat folder;
     if (!store_read_stop_note(spec->dir_fd, &note) && fstat(spec->dir_fd, &folder) == 0)
         note.at_ms = (uint64_t)folder.st_mtime * SECOND_MS;
-    return MAX(note.at_ms, spec->record->kept_since_ms) + CUSTODY_KEPT_DAYS * DAY_MS;
+    return MAX(note.at_ms, spec->record->kept_since_ms) + EXPIRY_KEPT_DAYS * DAY_MS;
 }
 
-void custody_retire(const struct box_spec *spec, enum ending ending, uint64_t at_ms)
+void expiry_retire(const struct box_spec *spec, enum ending ending, uint64_t at_ms)
 {
     static const char *const reasons[] = {
         [ENDING_IDLE] = "idle",           [ENDING_LIFETIME] = "lifetime", [ENDING_OWNER] = "owner",
@@ -78,12 +78,12 @@ void custody_retire(const struct box_spec *spec, enum ending ending, uint64_t at
     };
     const struct record *record = spec->record;
     struct error ignored;
-    if (ending != ENDING_UNCLAIMED && custody_keep_if_unapplied(spec))
+    if (ending != ENDING_UNCLAIMED && expiry_keep_if_unapplied(spec))
         return;
     /* A one-off that ends with its command has not expired, and nobody knows its id. */
     bool expected = (record->one_off && ending == ENDING_OWNER) || store_is_spare(spec->dir_fd);
-    scoped_free char *epitaph = expected ? NULL : write_epitaph(record, ending, at_ms);
-    if (store_discard(spec->store, record->id, epitaph, &ignored) < 0 || expected)
+    scoped_free char *exit_reason = expected ? NULL : write_exit_reason(record, ending, at_ms);
+    if (store_discard(spec->store, record->id, exit_reason, &ignored) < 0 || expected)
         return;
     scoped_json *entry = audit_entry("expiry");
     json_put(entry, "sandbox", json_text(record->id));
@@ -106,23 +106,23 @@ static void retire_if_expired(const struct box_spec *spec)
     store_read_stop_note(spec->dir_fd, &note);
     scoped_fd owner_fd = record->owner ? owner_open(record->owner) : -1;
     if (record->owner && owner_fd < 0)
-        custody_retire(spec, ENDING_OWNER, note.at_ms);
+        expiry_retire(spec, ENDING_OWNER, note.at_ms);
     else if (now_ms >= end_ms)
-        custody_retire(spec, ENDING_LIFETIME, end_ms);
+        expiry_retire(spec, ENDING_LIFETIME, end_ms);
     else if (now_ms >= note.at_ms + record->idle_ms && !record->outlasts_idle &&
              !may_be_used_elsewhere(record))
-        custody_retire(spec, ENDING_IDLE, note.at_ms + record->idle_ms);
+        expiry_retire(spec, ENDING_IDLE, note.at_ms + record->idle_ms);
 }
 
-bool custody_retire_if_due(const struct box_spec *spec)
+bool expiry_retire_if_due(const struct box_spec *spec)
 {
     const struct record *record = spec->record;
     if (!(record->temporary || record->kept_since_ms) || store_is_running(spec->dir_fd))
         return false;
     if (record->temporary)
         retire_if_expired(spec);
-    else if (clock_wall_ms() >= custody_kept_until_ms(spec))
-        custody_retire(spec, ENDING_UNCLAIMED, custody_kept_until_ms(spec));
+    else if (clock_wall_ms() >= expiry_kept_until_ms(spec))
+        expiry_retire(spec, ENDING_UNCLAIMED, expiry_kept_until_ms(spec));
     return !store_holds(spec->store, record->id, spec->dir_fd);
 }
 
@@ -149,7 +149,7 @@ static void retire_if_due(const struct store *store, const char *id, int dir_fd)
     struct error ignored;
     scoped_record record = { 0 };
     if (record_load(&record, dir_fd, &ignored) == 0)
-        custody_retire_if_due(&(struct box_spec){ store, &record, dir_fd });
+        expiry_retire_if_due(&(struct box_spec){ store, &record, dir_fd });
 }
 
 static void tidy(const struct store *store, const char *id, int dir_fd)
@@ -164,11 +164,11 @@ static void tidy(const struct store *store, const char *id, int dir_fd)
 }
 
 /* The record goes last, so that a deletion that is cut short can be taken up again. */
-static void delete_rubbish(const struct store *store, const char *name, int dir_fd)
+static void delete_garbage(const struct store *store, const char *name, int dir_fd)
 {
     struct error err;
     scoped_record record = { 0 };
-    if (faccessat(dir_fd, CUSTODY_BORROWED, F_OK, 0) == 0) {
+    if (faccessat(dir_fd, EXPIRY_BORROWED, F_OK, 0) == 0) {
         unlinkat(dir_fd, "record.json", 0);
     } else if (record_load(&record, dir_fd, &err) == 0) {
         const struct backend *backend = backend_find(record.backend, &err);
@@ -180,12 +180,12 @@ static void delete_rubbish(const struct store *store, const char *name, int dir_
     tree_remove(store->trash_fd, name, &err);
 }
 
-void custody_retire_all_due(const struct store *store)
+void expiry_retire_all_due(const struct store *store)
 {
     visit_unattended(store, store->sandboxes_fd, retire_if_due);
 }
 
-void custody_await_owner(const struct box_spec *spec)
+void expiry_await_owner(const struct box_spec *spec)
 {
     scoped_fd turn = openat(spec->dir_fd, AWAITED_FILE, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
     if (turn < 0 || flock(turn, LOCK_EX | LOCK_NB) < 0)
@@ -194,29 +194,29 @@ void custody_await_owner(const struct box_spec *spec)
     while (owner_fd >= 0 && fd_wait(owner_fd, POLLIN, AWAIT_STEP_MS) == 0)
         if (!store_holds(spec->store, spec->record->id, spec->dir_fd))
             return;
-    custody_sweep(spec->store);
+    expiry_sweep(spec->store);
 }
 
-void custody_sweep(const struct store *store)
+void expiry_sweep(const struct store *store)
 {
     file_write(store->fd, SWEPT_FILE, "", 0, 0600);
-    custody_retire_all_due(store);
+    expiry_retire_all_due(store);
     visit_unattended(store, store->sandboxes_fd, tidy);
-    visit_unattended(store, store->trash_fd, delete_rubbish);
+    visit_unattended(store, store->trash_fd, delete_garbage);
     backend_sweep_all(store);
     image_sweep(store);
-    visit_unattended(store, store->trash_fd, delete_rubbish);
-    store_forget_old_epitaphs(store);
+    visit_unattended(store, store->trash_fd, delete_garbage);
+    store_forget_old_exit_reasons(store);
     scoped_fd journal_fd = folder_open(store->fd, STORE_JOURNAL);
     staging_sweep(journal_fd);
 }
 
-void custody_sweep_if_due(const struct store *store)
+void expiry_sweep_if_due(const struct store *store)
 {
     struct stat swept;
     if (fstatat(store->fd, SWEPT_FILE, &swept, 0) < 0 ||
         (uint64_t)swept.st_mtime * SECOND_MS + SWEEP_EVERY_MS < clock_wall_ms())
-        custody_sweep(store);
+        expiry_sweep(store);
     else
-        visit_unattended(store, store->trash_fd, delete_rubbish);
+        visit_unattended(store, store->trash_fd, delete_garbage);
 }

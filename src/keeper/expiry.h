@@ -14,33 +14,33 @@ enum ending {
 };
 
 /* A file that marks a draft whose box is not ours to destroy, should the draft be abandoned. */
-#define CUSTODY_BORROWED "borrowed"
+#define EXPIRY_BORROWED "borrowed"
 
 /* How long a sandbox that is kept for its unapplied changes may go unused. */
-#define CUSTODY_KEPT_DAYS 7
+#define EXPIRY_KEPT_DAYS 7
 
 /* For a temporary sandbox that is locked and not running: if it has unapplied changes to its
  * project, makes it outlast its owner and reboots. False if it has none, and may be deleted. */
-bool custody_keep_if_unapplied(const struct box_spec *spec);
+bool expiry_keep_if_unapplied(const struct box_spec *spec);
 
 /* When a kept sandbox that is not running will be deleted. */
-uint64_t custody_kept_until_ms(const struct box_spec *spec);
+uint64_t expiry_kept_until_ms(const struct box_spec *spec);
 
 /* Ends or keeps a temporary sandbox that is locked and not running, and logs that. */
-void custody_retire(const struct box_spec *spec, enum ending ending, uint64_t at_ms);
+void expiry_retire(const struct box_spec *spec, enum ending ending, uint64_t at_ms);
 
 /* The same, if its time has come while it had no keeper. True if it is gone. */
-bool custody_retire_if_due(const struct box_spec *spec);
+bool expiry_retire_if_due(const struct box_spec *spec);
 
 /* For the keeper of an idle sandbox that has stopped: waits for its owner to end, and retires it
  * then. Returns at once if another waits already, and soon if the sandbox is destroyed. */
-void custody_await_owner(const struct box_spec *spec);
+void expiry_await_owner(const struct box_spec *spec);
 
-/* custody_retire_if_due(), for every sandbox. It is quick: files only move to the trash. */
-void custody_retire_all_due(const struct store *store);
+/* expiry_retire_if_due(), for every sandbox. It is quick: files only move to the trash. */
+void expiry_retire_all_due(const struct store *store);
 
 /* Also deletes the trash and everything else that nothing refers to. It can take long. */
-void custody_sweep(const struct store *store);
+void expiry_sweep(const struct store *store);
 
 /* Deletes the trash, and does the rest of a sweep if there has been none for a while. */
-void custody_sweep_if_due(const struct store *store);
+void expiry_sweep_if_due(const struct store *store);

@@ -38,8 +38,15 @@ bool keeper_order(int dir_fd, enum keeper_order order);
  * wait is cancelled (`cancel_fd` may be -1), the box may still stop. */
 int keeper_stop(int dir_fd, int cancel_fd, struct error *err);
 
-/* Runs custody_sweep() in a process of its own, which the caller does not wait for. */
+/* Runs expiry_sweep() in a process of its own, which the caller does not wait for. */
 void keeper_sweep_later(const struct store *store);
 
 /* The main function of `cubby keeper STATE [ID]`, which only the functions above run. */
 int keeper_main(int argc, char **argv);
+
+/* The few variables that a keeper gets. The rest of the operator's environment often holds API
+ * keys, and a keeper outlives its front end and talks to the box. */
+
+/* After a fork, these two erase every other variable where it lies. unsetenv() would leave it in
+ * memory and in /proc/PID/environ. */
+void environment_reduce_to_worker(void);

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "keeper/sockets.h"
 #include "link/protocol.h"
-#include "link/protocol_disk.h"
 
 #define SLOWEST_TICK_MS 100
 #define FASTEST_TICK_MS 3

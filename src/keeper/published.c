@@ -7,20 +7,64 @@
 #include "keeper/published.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"
 #include "base/random.h"
 #include "base/strings.h"
-#include "keeper/socket_owner.h"
-#include "link/protocol_net.h"
+#include "link/protocol.h"
 #include "link/relay.h"
 
+#define LOOPBACK_INDEX 1
 #define WSL_FOLDER "/run/WSL" /* Its init makes this, whatever the kernel is called. */
 #define HEAD_PEEK_MAX (16 * KIB)
 
-struct door {
+/* The socket with these two ends; with a zeroed `remote`, the listener. Returns a negative errno if
+ * that cannot be told, as when its process has already closed it. */
+static int socket_owner(const struct sockaddr_in *local, const struct sockaddr_in *remote,
+                        uid_t *owner)
+{
+    const struct {
+        struct nlmsghdr header;
+        struct inet_diag_req_v2 body;
+    } request = { { sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST },
+                  { .sdiag_family = AF_INET, /* This also finds a dual-stack socket. */
+                    .sdiag_protocol = IPPROTO_TCP,
+                    .id = { .idiag_sport = local->sin_port,
+                            .idiag_dport = remote->sin_port,
+                            .idiag_src = { local->sin_addr.s_addr },
+                            .idiag_dst = { remote->sin_addr.s_addr },
+                            .idiag_if = LOOPBACK_INDEX,
+                            .idiag_cookie = { INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE } } } };
+    struct {
+        struct nlmsghdr header;
+        union {
+            struct inet_diag_msg found;
+            struct nlmsgerr refusal;
+        };
+    } reply = { 0 };
+    /* The kernel has answered by the time that send() returns. */
+    scoped_fd fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_SOCK_DIAG);
+    if (fd < 0 || send(fd, &request, sizeof request, 0) < 0 ||
+        recv(fd, &reply, sizeof reply, 0) < 0)
+        return -errno;
+    if (reply.header.nlmsg_type != SOCK_DIAG_BY_FAMILY)
+        return reply.refusal.error < 0 ? reply.refusal.error : -EPROTO;
+    /* With no such connection, the kernel offers whoever listens on that port. And it gives a
+     * socket that its process has closed to root, though with no inode. */
+    if (reply.found.id.idiag_dport != remote->sin_port ||
+        (!reply.found.idiag_uid && !reply.found.idiag_inode))
+        return -ENOENT;
+    *owner = reply.found.idiag_uid;
+    return 0;
+}
+
+struct port_listener {
     struct published *published;
     int fd;
     struct watch *watch;
@@ -31,8 +75,8 @@ struct published {
     struct link *link;
     void (*visited)(void *user);
     void *user;
-    struct door doors[NET_PUBLISHED_MAX];
-    size_t door_count, visitors;
+    struct port_listener port_listeners[NET_PUBLISHED_MAX];
+    size_t port_listener_count, visitors;
     bool wsl;
     struct in_addr address;
     char *host;
@@ -75,8 +119,8 @@ const char *published_host(const struct published *published)
 static void count_visitors(struct published *published, size_t visitors)
 {
     published->visitors = visitors;
-    for (size_t i = 0; i < published->door_count; i++)
-        watch_set(published->doors[i].watch, visitors < NET_INBOUND_MAX ? WATCH_READ : 0);
+    for (size_t i = 0; i < published->port_listener_count; i++)
+        watch_set(published->port_listeners[i].watch, visitors < NET_INBOUND_MAX ? WATCH_READ : 0);
 }
 
 static void on_relay_done(void *user, struct relay_totals totals)
@@ -86,14 +130,16 @@ static void on_relay_done(void *user, struct relay_totals totals)
     count_visitors(published, published->visitors - 1);
 }
 
-static bool is_own_process(const struct door *door, const struct sockaddr_in *peer)
+static bool is_own_process(const struct port_listener *port_listener,
+                           const struct sockaddr_in *peer)
 {
-    const struct sockaddr_in ours = { AF_INET, htons(door->host_port), door->published->address };
+    const struct sockaddr_in ours = { AF_INET, htons(port_listener->host_port),
+                                      port_listener->published->address };
     uid_t owner;
     int result = socket_owner(peer, &ours, &owner);
     /* Windows connects through a relay that is root's or, with mirrored networking, from no socket
      * of this kernel. */
-    if (door->published->wsl && (result == -ENOENT || (result == 0 && owner == 0)))
+    if (port_listener->published->wsl && (result == -ENOENT || (result == 0 && owner == 0)))
         return true;
     return result == 0 && owner == geteuid();
 }
@@ -123,14 +169,14 @@ static bool names_own_host(void *user, int fd)
 static void on_visitor(void *user, unsigned events)
 {
     (void)events;
-    const struct door *door = user;
-    struct published *published = door->published;
+    const struct port_listener *port_listener = user;
+    struct published *published = port_listener->published;
     struct sockaddr_in peer = { 0 };
-    scoped_fd fd = accept4(door->fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof peer },
+    scoped_fd fd = accept4(port_listener->fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof peer },
                            SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0)
         return;
-    if (!is_own_process(door, &peer)) {
+    if (!is_own_process(port_listener, &peer)) {
         /* A reset, so that the client reports an error and not an empty answer. */
         setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
         return;
@@ -140,7 +186,7 @@ static void on_visitor(void *user, unsigned events)
         return;
     scoped_buffer request = { 0 };
     message_begin(&request, NET_INBOUND);
-    message_add_number(&request, FIELD_PORT, door->port);
+    message_add_number(&request, FIELD_PORT, port_listener->port);
     channel_send(channel, &request);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     relay_new(channel, fd_move(&fd),
@@ -152,10 +198,10 @@ static void on_visitor(void *user, unsigned events)
 
 int published_add(struct published *published, uint16_t port, struct error *err)
 {
-    for (size_t i = 0; i < published->door_count; i++)
-        if (published->doors[i].port == port)
-            return published->doors[i].host_port;
-    if (published->door_count == NET_PUBLISHED_MAX)
+    for (size_t i = 0; i < published->port_listener_count; i++)
+        if (published->port_listeners[i].port == port)
+            return published->port_listeners[i].host_port;
+    if (published->port_listener_count == NET_PUBLISHED_MAX)
         return fail(err, EAGAIN, "%d ports are already published; a restart withdraws them all",
                     NET_PUBLISHED_MAX);
     struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr = published->address };
@@ -171,9 +217,12 @@ int published_add(struct published *published, uint16_t port, struct error *err)
                     "the host's kernel does not tell who connects to a port (%s), so other users "
                     "could not be kept out; the operator can try `modprobe tcp_diag`",
                     strerror(-result));
-    struct door *door = &published->doors[published->door_count++];
-    *door = (struct door){ published, fd_move(&fd), NULL, port, ntohs(address.sin_port) };
-    door->watch = watch_new(link_loop(published->link), door->fd, 0, on_visitor, door);
+    struct port_listener *port_listener =
+        &published->port_listeners[published->port_listener_count++];
+    *port_listener =
+        (struct port_listener){ published, fd_move(&fd), NULL, port, ntohs(address.sin_port) };
+    port_listener->watch =
+        watch_new(link_loop(published->link), port_listener->fd, 0, on_visitor, port_listener);
     count_visitors(published, published->visitors);
-    return door->host_port;
+    return port_listener->host_port;
 }

@@ -2,6 +2,9 @@
  * until the box stops. */
 #pragma once
 
+#include <netinet/in.h>
+#include <sys/types.h>
+
 #include "link/link.h"
 
 struct published;
@@ -14,3 +17,5 @@ const char *published_host(const struct published *published);
 
 /* Returns the host's port, which is the same each time. */
 int published_add(struct published *published, uint16_t port, struct error *err);
+
+/* Who owns a TCP socket of this network namespace, as the kernel's sock_diag tells it. */

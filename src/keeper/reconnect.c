@@ -7,11 +7,11 @@
 
 #define SILENT_PINGS_MAX 6
 
-struct lifeline {
+struct reconnector {
     struct loop *loop;
-    struct lifeline_handler handler;
+    struct reconnector_handler handler;
     struct resume *resume;
-    struct carrier *carrier;
+    struct framer *framer;
     struct timer *timer;
     uint64_t session;
     unsigned silent_pings;
@@ -20,67 +20,67 @@ struct lifeline {
 
 static void on_frame(void *user, const struct carried *frame)
 {
-    struct lifeline *lifeline = user;
-    if (frame->session != lifeline->session) /* Meant for the last keeper on a serial line. */
+    struct reconnector *reconnector = user;
+    if (frame->session != reconnector->session) /* Meant for the last keeper on a serial line. */
         return;
-    lifeline->silent_pings = 0;
+    reconnector->silent_pings = 0;
     if (frame->flags & CARRIED_OVER) {
-        lifeline->handler.dismissed(lifeline->handler.user);
+        reconnector->handler.dismissed(reconnector->handler.user);
         return;
     }
-    if (!lifeline->answered)
-        lifeline->handler.restored(lifeline->handler.user);
-    lifeline->answered = true;
-    resume_arrived(lifeline->resume, frame);
+    if (!reconnector->answered)
+        reconnector->handler.restored(reconnector->handler.user);
+    reconnector->answered = true;
+    resume_arrived(reconnector->resume, frame);
 }
 
 static void on_drained(void *user)
 {
-    resume_drained(((struct lifeline *)user)->resume);
+    resume_drained(((struct reconnector *)user)->resume);
 }
 
 static void on_lost(void *user)
 {
-    struct lifeline *lifeline = user;
-    resume_use(lifeline->resume, NULL);
-    carrier_free(take(lifeline->carrier));
-    timer_stop(lifeline->timer);
-    lifeline->handler.dropped(lifeline->handler.user);
+    struct reconnector *reconnector = user;
+    resume_use(reconnector->resume, NULL);
+    framer_free(take(reconnector->framer));
+    timer_stop(reconnector->timer);
+    reconnector->handler.dropped(reconnector->handler.user);
 }
 
 static void on_tick(void *user)
 {
-    struct lifeline *lifeline = user;
-    timer_start(lifeline->timer, RESUME_PING_MS);
+    struct reconnector *reconnector = user;
+    timer_start(reconnector->timer, RESUME_PING_MS);
     /* Before the first word, the box may still be starting, and --boot-timeout applies. */
-    if (resume_heard_ms(lifeline->resume) && ++lifeline->silent_pings > SILENT_PINGS_MAX)
-        on_lost(lifeline);
+    if (resume_heard_ms(reconnector->resume) && ++reconnector->silent_pings > SILENT_PINGS_MAX)
+        on_lost(reconnector);
     else
-        resume_ping(lifeline->resume);
+        resume_ping(reconnector->resume);
 }
 
-struct lifeline *lifeline_new(struct loop *loop, bool noisy, struct lifeline_handler handler,
-                              int *link_fd)
+struct reconnector *reconnector_new(struct loop *loop, bool noisy,
+                                    struct reconnector_handler handler, int *link_fd)
 {
     int ours;
     if (fd_socket_pair(SOCK_STREAM, &ours, link_fd) < 0)
         return NULL;
-    struct lifeline *lifeline = xalloc(sizeof *lifeline);
-    *lifeline = (struct lifeline){ .loop = loop, .handler = handler, .noisy = noisy };
-    random_bytes(&lifeline->session, sizeof lifeline->session);
-    lifeline->resume = resume_new(loop, ours, lifeline->session, noisy);
-    lifeline->timer = timer_new(loop, on_tick, lifeline);
-    return lifeline;
+    struct reconnector *reconnector = xalloc(sizeof *reconnector);
+    *reconnector = (struct reconnector){ .loop = loop, .handler = handler, .noisy = noisy };
+    random_bytes(&reconnector->session, sizeof reconnector->session);
+    reconnector->resume = resume_new(loop, ours, reconnector->session, noisy);
+    reconnector->timer = timer_new(loop, on_tick, reconnector);
+    return reconnector;
 }
 
-void lifeline_use(struct lifeline *lifeline, int fd)
+void reconnector_use(struct reconnector *reconnector, int fd)
 {
-    carrier_free(lifeline->carrier);
-    lifeline->carrier =
-        carrier_new(lifeline->loop, fd, fd, lifeline->noisy,
-                    (struct carrier_handler){ on_frame, on_drained, on_lost, lifeline });
-    lifeline->answered = false;
-    lifeline->silent_pings = 0;
-    resume_use(lifeline->resume, lifeline->carrier);
-    timer_start(lifeline->timer, RESUME_PING_MS);
+    framer_free(reconnector->framer);
+    reconnector->framer =
+        framer_new(reconnector->loop, fd, fd, reconnector->noisy,
+                   (struct framer_handler){ on_frame, on_drained, on_lost, reconnector });
+    reconnector->answered = false;
+    reconnector->silent_pings = 0;
+    resume_use(reconnector->resume, reconnector->framer);
+    timer_start(reconnector->timer, RESUME_PING_MS);
 }

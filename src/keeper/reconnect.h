@@ -3,9 +3,9 @@
 
 #include "link/resume.h"
 
-struct lifeline;
+struct reconnector;
 
-struct lifeline_handler {
+struct reconnector_handler {
     void (*dropped)(void *user);   /* The stream ended or fell silent: get another. */
     void (*restored)(void *user);  /* The guest has answered over a new one. */
     void (*dismissed)(void *user); /* The guest no longer knows this keeper. */
@@ -13,7 +13,7 @@ struct lifeline_handler {
 };
 
 /* Sets `*link_fd` to the link's stream. NULL, with errno set, on failure. */
-struct lifeline *lifeline_new(struct loop *loop, bool noisy, struct lifeline_handler handler,
-                              int *link_fd);
+struct reconnector *reconnector_new(struct loop *loop, bool noisy,
+                                    struct reconnector_handler handler, int *link_fd);
 /* Takes a stream to the guest. */
-void lifeline_use(struct lifeline *lifeline, int fd);
+void reconnector_use(struct reconnector *reconnector, int fd);

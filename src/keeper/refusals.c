@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "link/protocol_net.h"
+#include "link/protocol.h"
 
 #define KEPT_MAX 256
 #define REPORTED_MAX 20

@@ -11,6 +11,7 @@
  * that owns a temporary sandbox ends. */
 #include "keeper/supervisor.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/file.h>
@@ -21,21 +22,170 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/loop.h"
-#include "keeper/environment.h"
+#include "keeper/egress/resolver.h"
 #include "keeper/expiry.h"
 #include "keeper/keeper.h"
 #include "keeper/limit_watch.h"
-#include "keeper/loss_log.h"
 #include "keeper/sockets.h"
-#include "keeper/supervisor_net.h"
 #include "keeper/worker.h"
-#include "link/protocol_disk.h"
-#include "link/protocol_net.h"
-#include "store/owner.h"
+#include "link/protocol.h"
+#include "policy/policy.h"
+#include "store/audit.h"
+#include "store/losses.h"
+#include "store/store.h"
 
+/* A connection costs a sandbox nothing, so a flood of them could push everything else out of the
+ * log. After a burst, one is written for each interval and the rest are counted. Those that reached
+ * something have a budget of their own, so that refusals cannot hide them. */
+#define REACHED_BURST 20000
+#define OTHERS_BURST 5000
+#define INTERVAL_MS SECOND_MS
 #define RECONNECT_FIRST_MS 50
 #define RECONNECT_SLOWEST_MS (2 * SECOND_MS)
+
+static bool spend(struct log_budget *budget, uint64_t burst)
+{
+    uint64_t now_ms = clock_now_ms();
+    budget->paid_until_ms = MAX(budget->paid_until_ms, now_ms);
+    if (budget->paid_until_ms - now_ms >= burst * INTERVAL_MS) {
+        budget->omitted++;
+        return false;
+    }
+    budget->paid_until_ms += INTERVAL_MS;
+    return true;
+}
+
+static const char *outcome_of(enum verdict verdict)
+{
+    return verdict <= VERDICT_GRANTED       ? "ok"
+           : verdict == VERDICT_UNREACHABLE ? "unavailable"
+           : verdict == VERDICT_ABANDONED   ? "cancelled"
+                                            : "denied";
+}
+
+/* Owns up to any lines that were left out. */
+static void network_log_flush(struct network_log *log, const struct record *record)
+{
+    struct error ignored;
+    if (!log->reached.omitted && !log->others.omitted)
+        return;
+    scoped_json *entry = audit_entry("connections_omitted");
+    json_put(entry, "sandbox", json_string(record->id));
+    json_put_number(entry, "reached", log->reached.omitted);
+    json_put_number(entry, "others", log->others.omitted);
+    audit_write(record->audit_log, entry, &ignored);
+    log->reached.omitted = log->others.omitted = 0;
+}
+
+/* Writes a NET_AUDIT to the sandbox's audit log. */
+static void network_log_write(struct network_log *log, const struct record *record,
+                              const struct message *event)
+{
+    struct error ignored;
+    const char *host = message_text(event, FIELD_HOST);
+    uint16_t port = (uint16_t)message_number(event, FIELD_PORT);
+    enum verdict verdict = MIN(message_number(event, FIELD_VERDICT), VERDICT_COUNT);
+    bool allowed = verdict <= VERDICT_GRANTED;
+    if (!host || strlen(host) > HOST_MAX)
+        return;
+    if (!(allowed ? spend(&log->reached, REACHED_BURST) : spend(&log->others, OTHERS_BURST)))
+        return;
+    network_log_flush(log, record);
+    scoped_json *entry = audit_entry(port || !*host ? "connection" : "lookup");
+    json_put(entry, "sandbox", json_string(record->id));
+    json_put(entry, "host", json_text(host));
+    if (port)
+        json_put_number(entry, "port", port);
+    json_put(entry, "outcome", json_string(outcome_of(verdict)));
+    json_put(entry, "rule", json_string(verdict_name(verdict)));
+    audit_write(record->audit_log, entry, &ignored);
+}
+
+/* Answers a NET_RESOLVER_FILES. */
+static void supervisor_send_resolver_files(int worker_fd)
+{
+    scoped_buffer reply = { 0 };
+    scoped_fd copy = resolver_copy_files();
+    message_begin(&reply, NET_RESOLVER_FILES);
+    packet_send(worker_fd, &reply, copy);
+}
+
+/* Gives the box NAT if `record` says so, and otherwise takes it away. */
+static int supervisor_match_nat(const struct backend *backend, struct box *box,
+                                const struct record *record, struct error *err)
+{
+    if (backend->nat)
+        return backend->nat(box, record->network.mode == NETWORK_NAT, err);
+    return backend_check_network(backend, record->network.mode, err);
+}
+
+static void report_stop(int dir_fd, uint64_t set, const char *reason)
+{
+    static const struct {
+        enum live kind;
+        const char *name;
+    } kinds[] = {
+        { LIVE_JOBS, "running jobs" },
+        { LIVE_PROCESSES, "background processes" },
+        { LIVE_VARIABLES, "interpreter variables" },
+        { LIVE_FILES, "all files" },
+        { LIVE_SYSTEM_FILES, "files outside /workspace and the home directory" },
+    };
+    scoped_strings names = { 0 };
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (set & kinds[i].kind)
+            strings_add(&names, kinds[i].name);
+    if (!names.count)
+        return;
+    scoped_free char *list = strings_join(&names, ", ");
+    scoped_free char *sentence = xformat("Lost since the last call: %s. Cause: %s.", list, reason);
+    losses_add(dir_fd, sentence);
+}
+
+static void loss_log_follow(struct loss_log *loss_log, const struct message *news);
+
+/* With the worker's CONTROL_READY. It first reports what a box that had no keeper has lost. */
+static void loss_log_begin(struct loss_log *loss_log, const struct box_spec *spec,
+                           const struct backend *backend, const struct message *ready)
+{
+    *loss_log = (struct loss_log){ .spec = spec, .fd = -1 };
+    if (spec->record->files_in_memory)
+        loss_log->always = LIVE_FILES;
+    else if (backend->traits.keeps_only_work && !spec->record->temporary)
+        loss_log->always = LIVE_SYSTEM_FILES;
+    struct living before = losses_take_living(spec->dir_fd);
+    if (before.guest != message_number(ready, FIELD_GUEST))
+        report_stop(spec->dir_fd, before.set,
+                    "the sandbox stopped unattended, as when its keeper is killed or the machine "
+                    "restarts");
+    loss_log_follow(loss_log, ready);
+}
+
+/* Takes a CONTROL_LIVE or a CONTROL_KILLED. */
+static void loss_log_follow(struct loss_log *loss_log, const struct message *news)
+{
+    if (!loss_log->spec)
+        return;
+    if (news->type != CONTROL_KILLED) {
+        losses_note_living(loss_log->spec->dir_fd, &loss_log->fd,
+                           (struct living){ message_number(news, FIELD_GUEST),
+                                            message_number(news, FIELD_LIVE) | loss_log->always });
+        return;
+    }
+    uint64_t limit = message_number(news, FIELD_LIMIT);
+    const char *name = limit == LIMIT_MEMORY ? "memory" : limit == LIMIT_DISK ? "disk" : "process";
+    scoped_free char *sentence = xformat("A background process was killed at the %s limit.", name);
+    losses_add(loss_log->spec->dir_fd, sentence);
+}
+
+/* The box has stopped. */
+static void loss_log_end(const struct loss_log *loss_log, const char *reason)
+{
+    if (loss_log->spec)
+        report_stop(loss_log->spec->dir_fd, losses_take_living(loss_log->spec->dir_fd).set, reason);
+}
 
 struct supervisor {
     struct store store;
@@ -48,7 +198,7 @@ struct supervisor {
     struct timer *lifetime, *reconnect;
     uint64_t dropped_ms; /* Since when there has been no stream to the guest, or 0. */
     struct network_log network_log;
-    struct obituary obituary;
+    struct loss_log loss_log;
     pid_t worker;
     int worker_fd, orders_fd;
     bool ready, reported; /* The guest has answered; the front end has been told. */
@@ -184,7 +334,7 @@ static void on_worker(void *user, unsigned events)
             finish_failed(self, "the sandbox's guest program died or stopped answering");
     } else if (message.type == CONTROL_READY) {
         self->ready = true;
-        obituary_begin(&self->obituary, &self->spec, self->backend, &message);
+        loss_log_begin(&self->loss_log, &self->spec, self->backend, &message);
         report_readiness(self, NULL);
         on_lifetime(self);
         /* A call that made the sandbox may have been cancelled before we listened for orders. */
@@ -201,7 +351,7 @@ static void on_worker(void *user, unsigned events)
     } else if (message.type == CONTROL_IDLE) {
         on_idle(self, &message);
     } else if (message.type == CONTROL_LIVE || message.type == CONTROL_KILLED) {
-        obituary_follow(&self->obituary, &message);
+        loss_log_follow(&self->loss_log, &message);
     } else if (message.type == CONTROL_OVERDUE) {
         self->limit = LIMIT_TIME;
         finish(self, ENDING_NONE, "a command would not end at its time limit");
@@ -282,7 +432,7 @@ static int start_worker(struct supervisor *self, struct error *err)
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == supervisor &&
             listen(requests, SOMAXCONN) == 0 && /* Again, so that SO_PEERCRED names the worker. */
             fd_close_others((int[]){ requests, theirs }, 2) == 0)
-            worker_run(&self->record, self->backend->carriage, requests, theirs);
+            worker_run(&self->record, self->backend->transport, requests, theirs);
         _exit(0);
     }
     /* A worker that stops reading must not be able to hold us up. */
@@ -359,7 +509,7 @@ static void read_last_reports(struct supervisor *self)
         if (message.type == NET_AUDIT)
             network_log_write(&self->network_log, &self->record, &message);
         else if (message.type == CONTROL_LIVE || message.type == CONTROL_KILLED)
-            obituary_follow(&self->obituary, &message);
+            loss_log_follow(&self->loss_log, &message);
     network_log_flush(&self->network_log, &self->record);
 }
 
@@ -383,7 +533,7 @@ static void stop(struct supervisor *self)
     if (self->reason)
         store_write_stop_note(self->spec.dir_fd, self->limit, self->reason);
     if (self->reason && !self->leaving)
-        obituary_end(&self->obituary, self->reason);
+        loss_log_end(&self->loss_log, self->reason);
     close(RUNNING_FD);
 }
 
@@ -394,13 +544,13 @@ static void clean_up(struct supervisor *self)
     if ((self->ending || self->discarded) && flock(self->spec.dir_fd, LOCK_EX) == 0) {
         if (self->ending && store_holds(&self->store, self->record.id, self->spec.dir_fd) &&
             !store_is_running(self->spec.dir_fd))
-            custody_retire(&self->spec, self->ending, clock_wall_ms());
+            expiry_retire(&self->spec, self->ending, clock_wall_ms());
         flock(self->spec.dir_fd, LOCK_UN);
     }
     if (self->box)
         self->backend->release(self->box);
     if (self->ending || self->discarded)
-        custody_sweep_if_due(&self->store);
+        expiry_sweep_if_due(&self->store);
 }
 
 void supervisor_detach(void)
@@ -439,6 +589,6 @@ void supervisor_run(const struct supervision *task)
     clean_up(&self);
     if (self.resting) {
         sigprocmask(SIG_UNBLOCK, &signals, NULL);
-        custody_await_owner(&self.spec);
+        expiry_await_owner(&self.spec);
     }
 }

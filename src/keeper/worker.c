@@ -5,6 +5,7 @@
  * channel of its own. */
 #include "keeper/worker.h"
 
+#include <errno.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -17,17 +18,18 @@
 #include "keeper/deadlines.h"
 #include "keeper/egress/evdns_library.h"
 #include "keeper/egress/host_tally.h"
+#include "keeper/published.h"
 #include "keeper/reconnect.h"
 #include "keeper/refusals.h"
 #include "keeper/sockets.h"
-#include "keeper/worker_state.h"
-#include "link/protocol_disk.h"
-#include "link/protocol_net.h"
-#include "link/protocol_watch.h"
+#include "link/protocol.h"
 #include "link/relay.h"
 
 #define REQUEST_MAX (512 * KIB)
 #define ACTIVE_EVERY_MS 250
+#define CONFIGURE_MS (30 * SECOND_MS)
+#define GRANT_SLACK_MS MINUTE_MS
+#define GRANT_UNTIMED_MS HOUR_MS
 
 static void tell_supervisor(const struct worker *worker, uint8_t type)
 {
@@ -39,7 +41,8 @@ static void tell_supervisor(const struct worker *worker, uint8_t type)
     packet_send(worker->supervisor_fd, &message, -1);
 }
 
-void worker_note_activity(struct worker *worker)
+/* worker.c. Each of the last three takes the client. */
+static void worker_note_activity(struct worker *worker)
 {
     uint64_t now_ms = clock_now_ms();
     if (worker->clients || worker->jobs_running)
@@ -63,6 +66,8 @@ static void on_idle(void *user)
 
 /* Front ends */
 
+static void worker_net_call_ended(const struct client *client);
+
 static void client_free(struct client *client)
 {
     watch_free(client->watch);
@@ -82,13 +87,15 @@ static bool client_send(const struct client *client, const struct buffer *messag
     return send(client->fd, message->data, message->length, MSG_NOSIGNAL) >= 0;
 }
 
-void client_reply(struct client *client, const struct buffer *reply)
+/* worker.c. Each of the last three takes the client. */
+static void client_reply(struct client *client, const struct buffer *reply)
 {
     client_send(client, reply);
     client_free(client);
 }
 
-void client_fail(struct client *client, const struct error *err)
+/* worker.c. Each of the last three takes the client. */
+static void client_fail(struct client *client, const struct error *err)
 {
     scoped_buffer reply = { 0 };
     message_from_error(&reply, err);
@@ -101,7 +108,8 @@ static void on_relay_done(void *user, struct relay_totals totals)
     client_free(user);
 }
 
-void client_join_guest(struct client *client)
+/* worker.c. Each of the last three takes the client. */
+static void client_join_guest(struct client *client)
 {
     struct worker *worker = client->worker;
     const struct message *request = &client->request;
@@ -186,6 +194,12 @@ static int stop_if_unused(struct client *client, struct error *err)
     on_idle(worker);
     return 0;
 }
+
+static int worker_net_grant(struct client *client, struct error *err);
+
+static int worker_net_switch(struct client *client, struct error *err);
+
+static int worker_net_publish(struct client *client, struct error *err);
 
 static int handle_request(struct client *client, const struct message *request, struct error *err)
 {
@@ -291,6 +305,8 @@ static void pass_on_live(struct worker *worker, const struct message *news)
         tell_supervisor(worker, CONTROL_LIVE);
 }
 
+static void worker_net_job_ended(struct worker *worker, const char *job);
+
 static void on_control(void *user)
 {
     struct worker *worker = user;
@@ -389,11 +405,13 @@ static void on_dismissed(void *user)
 
 static void take_stream(struct worker *worker, int fd, const struct message *ready)
 {
-    if (worker->lifeline)
-        lifeline_use(worker->lifeline, fd);
+    if (worker->reconnector)
+        reconnector_use(worker->reconnector, fd);
     if (!worker->link)
-        open_link(worker, worker->lifeline ? worker->lifeline_fd : fd, ready);
+        open_link(worker, worker->reconnector ? worker->reconnector_fd : fd, ready);
 }
+
+static void worker_net_switched(struct worker *worker, const struct message *answer);
 
 static void on_supervisor(void *user, unsigned events)
 {
@@ -429,7 +447,9 @@ static int confine(struct error *err)
     return filter_install(&filter_worker, err);
 }
 
-void worker_run(const struct record *record, enum carriage carriage, int requests_fd,
+static void worker_net_init(struct worker *worker);
+
+void worker_run(const struct record *record, enum transport transport, int requests_fd,
                 int supervisor_fd)
 {
     struct worker worker = { .record = record,
@@ -446,11 +466,242 @@ void worker_run(const struct record *record, enum carriage carriage, int request
     worker.requests_watch = watch_new(worker.loop, requests_fd, 0, on_connection, &worker);
     watch_new(worker.loop, supervisor_fd, WATCH_READ, on_supervisor, &worker);
     worker_net_init(&worker);
-    const struct lifeline_handler handler = { on_dropped, on_restored, on_dismissed, &worker };
-    if (carriage != CARRIAGE_DIRECT &&
-        !(worker.lifeline =
-              lifeline_new(worker.loop, carriage == CARRIAGE_NOISY, handler, &worker.lifeline_fd)))
+    const struct reconnector_handler handler = { on_dropped, on_restored, on_dismissed, &worker };
+    if (transport != TRANSPORT_DIRECT &&
+        !(worker.reconnector = reconnector_new(worker.loop, transport == TRANSPORT_NOISY, handler,
+                                               &worker.reconnector_fd)))
         return;
     if (confine(&err) == 0)
         loop_run(worker.loop);
+}
+
+/* The worker's part in the network: it keeps the egress policy, the guest's listeners and the
+ * box's NAT in step. A tighter policy holds before the guest is told, so the guest has no say. */
+
+/* One NET_CONFIGURE on its way. */
+struct guest_request {
+    struct channel *channel;
+    struct timer *timer;
+    struct client *client;
+    void (*done)(struct client *client, const struct error *failure);
+};
+
+static void guest_request_finish(struct guest_request *guest_request, const struct error *failure)
+{
+    channel_close(guest_request->channel);
+    timer_free(guest_request->timer);
+    if (guest_request->client)
+        guest_request->done(guest_request->client, failure);
+    free(guest_request);
+}
+
+static void on_guest_request_timeout(void *user)
+{
+    guest_request_finish(user,
+                         &(struct error){ ETIMEDOUT, "the sandbox did not set up its network" });
+}
+
+static void on_guest_request_reply(void *user)
+{
+    struct guest_request *guest_request = user;
+    struct message reply;
+    struct error err;
+    int received = channel_receive(guest_request->channel, 2 * KIB, &reply);
+    if (received > 0 && reply.type == MESSAGE_OK) {
+        guest_request_finish(guest_request, NULL);
+    } else if (received > 0) {
+        message_to_error(&reply, &err);
+        guest_request_finish(guest_request, &err);
+    } else if (received < 0 || channel_ended(guest_request->channel)) {
+        on_guest_request_timeout(guest_request);
+    }
+}
+
+/* `done` runs later, if there is a client. */
+static void configure_guest(struct worker *worker, struct client *client,
+                            void (*done)(struct client *, const struct error *))
+{
+    scoped_buffer message = { 0 };
+    struct guest_request *guest_request = xalloc(sizeof *guest_request);
+    *guest_request =
+        (struct guest_request){ channel_open(worker->link),
+                                timer_new(worker->loop, on_guest_request_timeout, guest_request),
+                                client, done };
+    timer_start(guest_request->timer, guest_request->channel ? CONFIGURE_MS : 0);
+    if (!guest_request->channel)
+        return;
+    message_begin(&message, NET_CONFIGURE);
+    message_add_number(&message, FIELD_SERIAL, ++worker->serial);
+    /* Other keepers of this box still judge by the old policy. */
+    message_add_number(&message, FIELD_ALONE, client && client == worker->switching);
+    egress_describe(worker->egress, &message);
+    channel_bind(guest_request->channel, on_guest_request_reply, guest_request);
+    channel_send(guest_request->channel, &message);
+}
+
+/* What the egress reports */
+
+static void on_ruled(void *user, const struct endpoint *target, const struct ruling *ruling)
+{
+    struct worker *worker = user;
+    scoped_buffer message = { 0 };
+    if (!ruling_allows(ruling) && ruling->verdict != VERDICT_ABANDONED &&
+        !refusals_add(worker->refusals, target, ruling))
+        return;
+    host_tally_add(worker->hosts, target, ruling);
+    message_begin(&message, NET_AUDIT);
+    message_add_text(&message, FIELD_HOST, target->host.text);
+    message_add_number(&message, FIELD_PORT, target->port);
+    message_add_number(&message, FIELD_VERDICT, ruling->verdict);
+    if (worker->record->audit_log)
+        packet_send(worker->supervisor_fd, &message, -1);
+}
+
+static void on_grant_expired(void *user)
+{
+    configure_guest(user, NULL, NULL);
+}
+
+static void on_resolver_files_wanted(void *user)
+{
+    const struct worker *worker = user;
+    scoped_buffer message = { 0 };
+    message_begin(&message, NET_RESOLVER_FILES);
+    packet_send(worker->supervisor_fd, &message, -1);
+}
+
+/* Those that are given a client take it, unless they fail. */
+static void worker_net_init(struct worker *worker)
+{
+    worker->refusals = refusals_new();
+    worker->hosts = host_tally_new();
+    worker->egress =
+        egress_new(worker->loop, (struct egress_observer){ on_ruled, on_grant_expired,
+                                                           on_resolver_files_wanted, worker });
+    worker->mode = worker->record->network.mode;
+    egress_set_policy(worker->egress, &worker->record->network);
+}
+
+/* Grants */
+
+static void on_grant_configured(struct client *client, const struct error *failure)
+{
+    if (failure)
+        client_fail(client, failure);
+    else
+        client_join_guest(client);
+}
+
+static int worker_net_grant(struct client *client, struct error *err)
+{
+    const char *job = message_text(&client->request, FIELD_JOB);
+    uint64_t timeout_ms = message_number(&client->request, FIELD_TIMEOUT_MS);
+    scoped(policy_fini) struct network_policy policy = { 0 };
+    policy_from_message(&policy, &client->request);
+    if (!job)
+        return fail(err, EPROTO, "a grant lacks its job");
+    if (egress_grant(client->worker->egress, job, &policy,
+                     timeout_ms ? timeout_ms + GRANT_SLACK_MS : GRANT_UNTIMED_MS, err) < 0)
+        return error_result(err);
+    configure_guest(client->worker, client, on_grant_configured);
+    return 0;
+}
+
+/* The call that was to start a job is over. If it started none, its grant must end. */
+static void worker_net_call_ended(const struct client *client)
+{
+    scoped_buffer order = { 0 };
+    if (!message_has(&client->request, FIELD_GRANT))
+        return;
+    message_begin(&order, NET_CHECK_JOB);
+    message_add_text(&order, FIELD_JOB, message_text(&client->request, FIELD_JOB));
+    channel_send(client->worker->control, &order);
+}
+
+static void worker_net_job_ended(struct worker *worker, const char *job)
+{
+    if (egress_revoke(worker->egress, job))
+        configure_guest(worker, NULL, NULL);
+    refusals_end_job(worker->refusals, job);
+}
+
+/* Changing the mode. NAT goes off before the guest is asked anything, and comes on only after the
+ * guest has taken the tunnel's route away. */
+
+static void finish_switch(struct client *client, const struct error *failure)
+{
+    scoped_buffer reply = { 0 };
+    client->worker->switching = NULL;
+    if (failure)
+        message_from_error(&reply, failure);
+    else
+        message_begin(&reply, MESSAGE_OK);
+    client_reply(client, &reply);
+}
+
+static void switch_nat(struct client *client, const struct error *failure)
+{
+    scoped_buffer message = { 0 };
+    message_begin(&message, NET_SWITCH_NAT);
+    if (failure)
+        finish_switch(client, failure);
+    else /* If this fails, so does the next read, which ends the worker. */
+        packet_send(client->worker->supervisor_fd, &message, -1);
+}
+
+/* The supervisor's answer to NET_SWITCH_NAT. */
+static void worker_net_switched(struct worker *worker, const struct message *answer)
+{
+    struct error err;
+    if (!worker->switching)
+        return;
+    if (answer->type == MESSAGE_ERROR) {
+        message_to_error(answer, &err);
+        finish_switch(worker->switching, &err);
+    } else if (worker->mode == NETWORK_NAT) {
+        finish_switch(worker->switching, NULL);
+    } else {
+        configure_guest(worker, worker->switching, finish_switch);
+    }
+}
+
+static int worker_net_switch(struct client *client, struct error *err)
+{
+    struct worker *worker = client->worker;
+    scoped(policy_fini) struct network_policy policy = { 0 };
+    if (worker->switching)
+        return fail(err, EBUSY, "an earlier change of the network is still under way; try again");
+    policy_from_message(&policy, &client->request);
+    egress_set_policy(worker->egress, &policy);
+    worker->mode = policy.mode;
+    worker->switching = client;
+    if (worker->mode == NETWORK_NAT)
+        configure_guest(worker, client, switch_nat);
+    else
+        switch_nat(client, NULL);
+    return 0;
+}
+
+/* Publishing */
+
+static void on_visitor(void *user)
+{
+    worker_note_activity(user);
+}
+
+static int worker_net_publish(struct client *client, struct error *err)
+{
+    struct worker *worker = client->worker;
+    scoped_buffer reply = { 0 };
+    if (!worker->published)
+        worker->published = published_new(worker->link, on_visitor, worker);
+    int port = published_add(worker->published,
+                             (uint16_t)message_number(&client->request, FIELD_PORT), err);
+    if (port < 0)
+        return port;
+    message_begin(&reply, MESSAGE_OK);
+    message_add_text(&reply, FIELD_HOST, published_host(worker->published));
+    message_add_number(&reply, FIELD_PORT, (uint64_t)port);
+    client_reply(client, &reply);
+    return 0;
 }

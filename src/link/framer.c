@@ -7,12 +7,12 @@
 
 enum { AT_FLAGS = 3, AT_LENGTH = 4, AT_SESSION = 8, AT_OFFSET = 16, AT_RECEIVED = 24, AT_SUM = 32 };
 
-struct carrier {
+struct framer {
     int in_fd, out_fd;
     struct watch *reader, *writer;
     struct buffer in, out;
     bool noisy, broken;
-    struct carrier_handler handler;
+    struct framer_handler handler;
 };
 
 /* CRC-32, as in zlib, which the guest cannot link. */
@@ -50,27 +50,27 @@ static void put_u64(char *at, uint64_t value)
 ssize_t carried_parse(struct bytes input, bool noisy, struct carried *frame)
 {
     const char *header = input.data;
-    if (input.size < CARRIER_HEADER)
+    if (input.size < FRAMER_HEADER)
         return 0;
     size_t length = wire_get_u32(header + AT_LENGTH);
     if (memcmp(header, MAGIC, AT_FLAGS) != 0 ||
-        length > (noisy ? CARRIER_NOISY_PAYLOAD_MAX : CARRIER_PAYLOAD_MAX))
+        length > (noisy ? FRAMER_NOISY_PAYLOAD_MAX : FRAMER_PAYLOAD_MAX))
         return -1;
-    if (input.size < CARRIER_HEADER + length)
+    if (input.size < FRAMER_HEADER + length)
         return 0;
     *frame = (struct carried){ .flags = (uint8_t)header[AT_FLAGS],
                                .session = get_u64(header + AT_SESSION),
                                .offset = get_u64(header + AT_OFFSET),
                                .received = get_u64(header + AT_RECEIVED),
-                               .payload = { header + CARRIER_HEADER, length } };
+                               .payload = { header + FRAMER_HEADER, length } };
     if (noisy && wire_get_u32(header + AT_SUM) != checksum(header, frame->payload))
         return -1;
-    return (ssize_t)(CARRIER_HEADER + length);
+    return (ssize_t)(FRAMER_HEADER + length);
 }
 
 void carried_append(struct buffer *out, bool noisy, const struct carried *frame)
 {
-    char header[CARRIER_HEADER] = MAGIC;
+    char header[FRAMER_HEADER] = MAGIC;
     header[AT_FLAGS] = (char)frame->flags;
     wire_put_u32(header + AT_LENGTH, (uint32_t)frame->payload.size);
     put_u64(header + AT_SESSION, frame->session);
@@ -83,80 +83,80 @@ void carried_append(struct buffer *out, bool noisy, const struct carried *frame)
         buffer_append(out, frame->payload.data, frame->payload.size);
 }
 
-static void flush(struct carrier *carrier)
+static void flush(struct framer *framer)
 {
-    ssize_t sent = write(carrier->out_fd, carrier->out.data, carrier->out.length);
+    ssize_t sent = write(framer->out_fd, framer->out.data, framer->out.length);
     if (sent > 0)
-        buffer_consume(&carrier->out, (size_t)sent);
+        buffer_consume(&framer->out, (size_t)sent);
     else if (errno != EAGAIN && errno != EINTR)
-        carrier->broken = true;
-    watch_set(carrier->writer, carrier->out.length ? WATCH_WRITE : 0);
+        framer->broken = true;
+    watch_set(framer->writer, framer->out.length ? WATCH_WRITE : 0);
 }
 
 static void on_writable(void *user, unsigned events)
 {
     (void)events;
-    struct carrier *carrier = user;
-    flush(carrier);
-    if (carrier->broken)
-        carrier->handler.lost(carrier->handler.user);
-    else if (!carrier->out.length)
-        carrier->handler.drained(carrier->handler.user);
+    struct framer *framer = user;
+    flush(framer);
+    if (framer->broken)
+        framer->handler.lost(framer->handler.user);
+    else if (!framer->out.length)
+        framer->handler.drained(framer->handler.user);
 }
 
 static void on_readable(void *user, unsigned events)
 {
     (void)events;
-    struct carrier *carrier = user;
-    struct buffer *in = &carrier->in;
+    struct framer *framer = user;
+    struct buffer *in = &framer->in;
     struct carried frame;
-    ssize_t got = buffer_read(in, carrier->in_fd, READ_BYTES), length;
+    ssize_t got = buffer_read(in, framer->in_fd, READ_BYTES), length;
     while (
-        (length = carried_parse((struct bytes){ in->data, in->length }, carrier->noisy, &frame))) {
-        if (length < 0 && !carrier->noisy)
+        (length = carried_parse((struct bytes){ in->data, in->length }, framer->noisy, &frame))) {
+        if (length < 0 && !framer->noisy)
             break;
         if (length > 0)
-            carrier->handler.arrived(carrier->handler.user, &frame);
+            framer->handler.arrived(framer->handler.user, &frame);
         buffer_consume(in, (size_t)MAX(length, 1));
     }
     if (length < 0 || got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-        carrier->handler.lost(carrier->handler.user);
+        framer->handler.lost(framer->handler.user);
 }
 
-struct carrier *carrier_new(struct loop *loop, int in_fd, int out_fd, bool noisy,
-                            struct carrier_handler handler)
+struct framer *framer_new(struct loop *loop, int in_fd, int out_fd, bool noisy,
+                          struct framer_handler handler)
 {
-    struct carrier *carrier = xalloc(sizeof *carrier);
-    *carrier =
-        (struct carrier){ .in_fd = in_fd, .out_fd = out_fd, .noisy = noisy, .handler = handler };
+    struct framer *framer = xalloc(sizeof *framer);
+    *framer =
+        (struct framer){ .in_fd = in_fd, .out_fd = out_fd, .noisy = noisy, .handler = handler };
     fd_set_nonblocking(in_fd);
     fd_set_nonblocking(out_fd);
-    carrier->reader = watch_new(loop, in_fd, WATCH_READ, on_readable, carrier);
-    carrier->writer = watch_new(loop, out_fd, 0, on_writable, carrier);
-    return carrier;
+    framer->reader = watch_new(loop, in_fd, WATCH_READ, on_readable, framer);
+    framer->writer = watch_new(loop, out_fd, 0, on_writable, framer);
+    return framer;
 }
 
-void carrier_free(struct carrier *carrier)
+void framer_free(struct framer *framer)
 {
-    if (!carrier)
+    if (!framer)
         return;
-    watch_free(carrier->reader);
-    watch_free(carrier->writer);
-    if (carrier->out_fd != carrier->in_fd)
-        fd_drop(&carrier->out_fd);
-    fd_drop(&carrier->in_fd);
-    buffer_fini(&carrier->in);
-    buffer_fini(&carrier->out);
-    free(carrier);
+    watch_free(framer->reader);
+    watch_free(framer->writer);
+    if (framer->out_fd != framer->in_fd)
+        fd_drop(&framer->out_fd);
+    fd_drop(&framer->in_fd);
+    buffer_fini(&framer->in);
+    buffer_fini(&framer->out);
+    free(framer);
 }
 
-bool carrier_busy(const struct carrier *carrier)
+bool framer_busy(const struct framer *framer)
 {
-    return carrier->out.length;
+    return framer->out.length;
 }
 
-void carrier_send(struct carrier *carrier, const struct carried *frame)
+void framer_send(struct framer *framer, const struct carried *frame)
 {
-    carried_append(&carrier->out, carrier->noisy, frame);
-    flush(carrier);
+    carried_append(&framer->out, framer->noisy, frame);
+    flush(framer);
 }

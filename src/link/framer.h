@@ -1,13 +1,13 @@
-/* A carrier moves frames over one stream that may end at any time. resume.h builds a lasting stream
+/* A framer moves frames over one stream that may end at any time. resume.h builds a lasting stream
  * from them, and docs/link.md is the specification. The peer is not trusted. */
 #pragma once
 
 #include "base/loop.h"
 #include "link/message.h"
 
-#define CARRIER_HEADER 36
-#define CARRIER_PAYLOAD_MAX (60 * KIB)
-#define CARRIER_NOISY_PAYLOAD_MAX (2 * KIB)
+#define FRAMER_HEADER 36
+#define FRAMER_PAYLOAD_MAX (60 * KIB)
+#define FRAMER_NOISY_PAYLOAD_MAX (2 * KIB)
 
 enum carried_flag {
     CARRIED_FIRST = 1,  /* The sender has not heard from its peer yet. */
@@ -29,23 +29,23 @@ struct carried {
 ssize_t carried_parse(struct bytes input, bool noisy, struct carried *frame);
 void carried_append(struct buffer *out, bool noisy, const struct carried *frame);
 
-struct carrier;
+struct framer;
 
-struct carrier_handler {
-    /* Neither of these two may free the carrier. */
+struct framer_handler {
+    /* Neither of these two may free the framer. */
     void (*arrived)(void *user, const struct carried *frame);
     void (*drained)(void *user);
-    /* The stream has ended. Only carrier_free() remains. */
+    /* The stream has ended. Only framer_free() remains. */
     void (*lost)(void *user);
     void *user;
 };
 
 /* Takes the descriptors, which may be one and the same. On a `noisy` line frames have checksums,
  * and whatever is not a frame is skipped. SIGPIPE must be ignored. */
-struct carrier *carrier_new(struct loop *loop, int in_fd, int out_fd, bool noisy,
-                            struct carrier_handler handler);
-void carrier_free(struct carrier *carrier);
+struct framer *framer_new(struct loop *loop, int in_fd, int out_fd, bool noisy,
+                          struct framer_handler handler);
+void framer_free(struct framer *framer);
 
 /* True while an earlier frame is still waiting to be written. Senders then wait for `drained`. */
-bool carrier_busy(const struct carrier *carrier);
-void carrier_send(struct carrier *carrier, const struct carried *frame);
+bool framer_busy(const struct framer *framer);
+void framer_send(struct framer *framer, const struct carried *frame);

@@ -1,6 +1,5 @@
 shared = files(
-  'framer.c', 'link.c', 'message.c', 'relay.c', 'resume.c', 'transfer_receive.c', 'transfer_send.c',
-  'wire.c',
+  'framer.c', 'link.c', 'message.c', 'relay.c', 'resume.c', 'transfer.c', 'wire.c',
 )
 guest_sources += shared
 host_sources += shared

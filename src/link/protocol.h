@@ -1,7 +1,6 @@
 /* The vocabulary of messages. docs/link.md says which fields go with which type.
  *
- * A keeper outlives the program that started it, so numbers here never change their meaning.
- * The network's messages are in protocol_net.h. */
+ * A keeper outlives the program that started it, so numbers here never change their meaning. */
 #pragma once
 
 #include "base/memory.h"
@@ -56,7 +55,7 @@ enum message_type {
     CONTROL_LIVE = 75,   /* FIELD_LIVE has changed. */
     CONTROL_KILLED = 76, /* Also up: a limit ended processes that no running job owns. */
 
-    MESSAGE_NET_FIRST = 100, /* These belong to protocol_net.h. */
+    MESSAGE_NET_FIRST = 100, /* These are the network's. */
     MESSAGE_NET_LAST = 139,
 };
 
@@ -133,7 +132,7 @@ enum field_tag {
     FIELD_ACKNOWLEDGE = 86, /* Asks for a MESSAGE_OK once the call is in its interpreter's queue. */
     FIELD_FIND_OUTPUTS = 87, /* Asks for all the files that a job wrote, as artifacts. */
 
-    /* 100 to 139 belong to protocol_net.h. */
+    /* 100 to 139 are the network's. */
 };
 
 /* How a job's input reaches its program. All but the first are watched for artifacts. */
@@ -187,3 +186,119 @@ enum { STREAM_OUT = 0, STREAM_ERR = 1, STREAM_COUNT = 2 };
 #define CODE_ARTIFACTS_MAX 100
 #define FILE_EDIT_MAX (64 * MIB)
 #define FILE_LIST_MAX 1000
+
+/* The network's messages and fields. docs/link.md says which go together. */
+
+enum net_message_type {
+    /* The first message on a channel that the guest opens. */
+    NET_LOOKUP = 100,  /* May this name be reached? */
+    NET_CONNECT = 101, /* The rest of the channel is a workload's connection. */
+
+    /* The first message on a channel to the guest. */
+    NET_CONFIGURE = 105,
+    NET_INBOUND = 106, /* The rest of the channel is a connection to a published port. */
+
+    /* Down the control channel: say so if this job is not running. */
+    NET_CHECK_JOB = 110,
+
+    /* A front end's first message to the keeper. */
+    KEEPER_NETWORK = 115,
+    KEEPER_PUBLISH = 117, /* 116 opened the port to every user, on 127.0.0.1. */
+
+    /* Between the keeper's two processes. */
+    NET_AUDIT = 120,
+    NET_SWITCH_NAT = 121,     /* Make the box agree with the record. Answered with OK or ERROR. */
+    NET_RESOLVER_FILES = 122, /* Answered in kind, with a descriptor of a copy if there is one. */
+
+    /* Inside a FIELD_REFUSAL. */
+    NET_REFUSAL = 125,
+};
+
+enum net_field_tag {
+    FIELD_HOST = 100,
+    FIELD_PORT = 101,
+    FIELD_BY_PROXY = 102, /* The client names its hosts itself, in proxy requests. */
+    FIELD_NETWORK = 103,
+    FIELD_ALLOW_HOST = 104,
+    FIELD_ALLOW_PRIVATE = 105,
+    FIELD_WEB_PORT = 106,
+    FIELD_GRANT = 107,
+    FIELD_VERDICT = 108,
+    FIELD_REFUSAL = 109,
+    FIELD_TUNNEL = 110,
+    FIELD_NAT = 111,
+};
+
+#define NET_STUB_ADDRESS "127.0.0.53"
+#define NET_PROXY_PORT 3128
+#define NET_NAT_RESOLVER "10.0.2.3"
+
+#define NET_CONNECTIONS_MAX 256 /* Outbound, at once. */
+#define NET_INBOUND_MAX 128     /* To published ports, at once. */
+#define NET_PUBLISHED_MAX 32
+#define NET_PORTS_MAX 64 /* Of --web-ports, and of --allow-private. */
+#define NET_HOSTS_MAX 1000
+
+/* Looking at a sandbox without using it. docs/link.md says which fields go with which type.
+ * Types and fields from 180 to 199 belong here. */
+
+enum watch_message_type {
+    KEEPER_HOSTS = 180, /* A front end's first message to the keeper. */
+    GUEST_STATUS = 181, /* The first message on a channel to the guest. */
+    WATCH_ROW = 182,    /* Inside a FIELD_ROW: one host or one job. */
+};
+
+enum watch_field_tag {
+    /* In any first message to the keeper: this connection does not put off the idle timeout. */
+    FIELD_WATCHING = 180,
+    FIELD_ROW = 181,
+    FIELD_MEMORY_BYTES = 182,
+    FIELD_CPU_MS = 183,
+    FIELD_PROCESSES = 184,
+};
+
+#define WATCH_JOBS_MAX 200    /* Every running one, and the latest of the rest. */
+#define WATCH_HOSTS_MAX 100   /* Of those reached, and again of those refused. */
+#define WATCH_COMMAND_MAX 240 /* Bytes that are kept of a job's command. */
+
+/* What the guest, the keeper and front ends say of watched limits, and of the disk that holds a
+ * sandbox. Numbers from 200 to 219 belong here. */
+
+enum disk_message_type {
+    CONTROL_SPACE = 200, /* Up: the free space has changed. */
+};
+
+enum disk_field_tag {
+    FIELD_DISK_TOTAL = 200, /* These three are a struct disk_space. */
+    FIELD_DISK_AVAILABLE = 201,
+    FIELD_DISK_UNUSED = 202,
+    FIELD_RESERVE = 203,       /* The breach was of the host's reserve. */
+    FIELD_DISK_WATCHED = 204,  /* As in the guest's configuration. */
+    FIELD_REPORTS_SPACE = 205, /* Likewise. */
+    FIELD_WHOLE_JOB = 206,     /* Killing the largest process would not end the breach. */
+    FIELD_DISK_WRITTEN = 207,  /* By all of the box's processes, ever. */
+};
+
+/* The desktop's messages and fields, 140 to 159. docs/link.md says which go together. */
+
+/* Each is the first message on a channel to the guest. */
+enum desktop_message_type {
+    DESKTOP_CONNECT = 140,    /* After the OK, the rest of the channel is RFB. */
+    DESKTOP_MAP_KEYS = 141,   /* Put these keysyms on the keyboard, in place of the last ones. */
+    DESKTOP_AWAIT_CALM = 142, /* Answered once no program is running, or after two seconds. */
+
+    MESSAGE_DESKTOP_FIRST = 140,
+    MESSAGE_DESKTOP_LAST = 159,
+};
+
+enum desktop_field_tag {
+    FIELD_SCREEN = 140,     /* WIDTHxHEIGHT. In a job's start too. */
+    FIELD_SCREEN_ENV = 141, /* Repeated, with it: the display's environment. */
+    FIELD_KEYSYMS = 142,    /* Four bytes each. */
+};
+
+#define DESKTOP_DISPLAY ":0"
+#define DESKTOP_SIDE_MIN 200
+#define DESKTOP_SIDE_MAX 4096
+#define DESKTOP_SPARE_KEYS 58 /* Keysyms in one DESKTOP_MAP_KEYS. */
+#define DESKTOP_START_MS 45000

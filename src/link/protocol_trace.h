@@ -2,7 +2,7 @@
  * It runs as a workload, so all of it is hearsay. */
 #pragma once
 
-#include "link/protocol_net.h"
+#include "link/protocol.h"
 
 enum trace_message_type {
     TRACE_STDERR = 160,  /* FIELD_DATA: what the program wrote there. */

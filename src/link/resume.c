@@ -13,7 +13,7 @@ struct resume {
     int fd;
     struct watch *watch;
     struct timer *timer;
-    struct carrier *carrier;
+    struct framer *framer;
     uint64_t session, heard_ms;
     bool noisy, ended, ticking;
     uint8_t flags_due;
@@ -35,15 +35,15 @@ static size_t window_of(const struct resume *resume)
 
 static void transmit(struct resume *resume)
 {
-    size_t most = resume->noisy ? CARRIER_NOISY_PAYLOAD_MAX : CARRIER_PAYLOAD_MAX;
-    while (resume->carrier && !carrier_busy(resume->carrier)) {
+    size_t most = resume->noisy ? FRAMER_NOISY_PAYLOAD_MAX : FRAMER_PAYLOAD_MAX;
+    while (resume->framer && !framer_busy(resume->framer)) {
         size_t at = resume->cursor - resume->acknowledged;
         size_t size = MIN(resume->kept.length - at, most);
         if (!size && !resume->flags_due && !resume->answer_due &&
             resume->received - resume->reported < window_of(resume) / 4)
             return;
-        carrier_send(
-            resume->carrier,
+        framer_send(
+            resume->framer,
             &(struct carried){ .flags = resume->flags_due | (resume->heard_ms ? 0 : CARRIED_FIRST),
                                .session = resume->session,
                                .offset = resume->cursor,
@@ -73,7 +73,7 @@ static void on_tick(void *user)
 {
     struct resume *resume = user;
     resume->ticking = false;
-    if (resume->kept.length && resume->carrier && !carrier_busy(resume->carrier)) {
+    if (resume->kept.length && resume->framer && !framer_busy(resume->framer)) {
         resume->flags_due |= CARRIED_ASK;
         if (++resume->stalled_ticks % NOISY_PATIENCE_TICKS == 0)
             resume->cursor = resume->acknowledged;
@@ -163,9 +163,9 @@ void resume_free(struct resume *resume)
     free(resume);
 }
 
-void resume_use(struct resume *resume, struct carrier *carrier)
+void resume_use(struct resume *resume, struct framer *framer)
 {
-    resume->carrier = carrier;
+    resume->framer = framer;
     resume->cursor = resume->acknowledged;
     resume_ping(resume);
 }

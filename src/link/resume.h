@@ -1,5 +1,5 @@
-/* One end of a byte stream that outlasts its carriers. What is written is kept until the peer has
- * it and sent again over the next carrier, so each byte arrives once and in order, and the link
+/* One end of a byte stream that outlasts its framers. What is written is kept until the peer has
+ * it and sent again over the next framer, so each byte arrives once and in order, and the link
  * above sees no interruption. */
 #pragma once
 
@@ -14,9 +14,9 @@ struct resume *resume_new(struct loop *loop, int fd, uint64_t session, bool nois
 /* The link then sees its stream end. */
 void resume_free(struct resume *resume);
 
-/* Sends over this carrier from now on, or over none. The caller still owns it, and passes on its
+/* Sends over this framer from now on, or over none. The caller still owns it, and passes on its
  * news with the next two functions. */
-void resume_use(struct resume *resume, struct carrier *carrier);
+void resume_use(struct resume *resume, struct framer *framer);
 void resume_arrived(struct resume *resume, const struct carried *frame);
 void resume_drained(struct resume *resume);
 

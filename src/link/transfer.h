@@ -40,13 +40,5 @@ int transfer_send(struct transfer *transfer, int source_fd, struct error *err);
 int transfer_receive(struct transfer *transfer, int dir_fd, const char *name, const char *file_name,
                      struct error *err);
 
-/* For both halves: counts one more entry against the limits. */
-int transfer_admit(const struct transfer *transfer, uint64_t entries, uint64_t bytes, size_t depth,
-                   struct error *err);
-
 /* True if a link at `depth` (1 for the top folder's own entries) cannot lead out of the copy. */
 bool transfer_link_stays_inside(const char *target, size_t depth);
-
-/* Moves `size` raw bytes with `move`, in steps, reporting progress. */
-int transfer_move(struct transfer *transfer, int fd, uint64_t size, uint64_t total_bytes,
-                  int (*move)(struct wire *, int, uint64_t, struct error *), struct error *err);

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "link/protocol_net.h"
+#include "link/protocol.h"
 #include "policy/address.h"
 
 const char *const network_mode_names[] = { "none", "web", "nat", NULL };

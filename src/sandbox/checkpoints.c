@@ -188,9 +188,9 @@ int checkpoint_act(const struct caller *caller, const char *id, enum checkpoint_
         discover_save(&sandbox, err) < 0)
         return error_result(err);
     struct box_spec spec = sandbox_spec(&sandbox);
-    bool has_rubbish = backend->storage->settle(&spec);
+    bool has_garbage = backend->storage->settle(&spec);
     flock(sandbox.dir_fd, LOCK_UN);
-    if (has_rubbish)
+    if (has_garbage)
         keeper_sweep_later(sandbox.store);
     strings_extend(&result->names, &sandbox.record.checkpoints);
     return 0;

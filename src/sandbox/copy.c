@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "sandbox/findings.h"
 #include "sandbox/jobs.h"
+#include "sandbox/outcome.h"
 
 #define TENANTS_FOLDER "owners"
 #define COMMIT_PATIENCE_MS (30 * MINUTE_MS) /* The guest may be syncing gigabytes. */

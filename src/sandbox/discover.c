@@ -92,8 +92,8 @@ static void follow(struct record *known, struct record *current, const struct se
     current->checkpoint_snapshots = old.checkpoint_snapshots;
 }
 
-static int read_sighting(const json_t *json, const struct backend *backend, struct record *record,
-                         struct error *err)
+static int read_observation(const json_t *json, const struct backend *backend,
+                            struct record *record, struct error *err)
 {
     if (record_from_json(record, json, err) < 0 || record_check_id(record->id, err) < 0)
         return error_result(err);
@@ -108,11 +108,11 @@ static bool is_in_trash(const struct store *store, const struct record *record)
     scoped_strings names = { 0 };
     folder_list(store->trash_fd, &names);
     for (size_t i = 0; i < names.count; i++) {
-        scoped_record rubbish = { 0 };
+        scoped_record garbage = { 0 };
         scoped_fd fd = folder_open(store->trash_fd, names.items[i]);
-        if (faccessat(fd, CUSTODY_BORROWED, F_OK, 0) < 0 &&
-            record_load(&rubbish, fd, &(struct error){ 0 }) == 0 &&
-            text_equal(rubbish.id, record->id) && rubbish.created_ms == record->created_ms)
+        if (faccessat(fd, EXPIRY_BORROWED, F_OK, 0) < 0 &&
+            record_load(&garbage, fd, &(struct error){ 0 }) == 0 &&
+            text_equal(garbage.id, record->id) && garbage.created_ms == record->created_ms)
             return true;
     }
     return false;
@@ -124,7 +124,7 @@ static int adopt(const struct context *context, const struct backend *backend, c
     const struct store *store = &context->store;
     scoped_record record = { 0 };
     scoped_free char *draft = NULL;
-    if (read_sighting(json, backend, &record, err) < 0)
+    if (read_observation(json, backend, &record, err) < 0)
         return error_result(err);
     if (faccessat(store->sandboxes_fd, record.id, F_OK, 0) == 0 || is_in_trash(store, &record))
         return 0;
@@ -132,19 +132,19 @@ static int adopt(const struct context *context, const struct backend *backend, c
     scoped_fd fd = store_draft(store, &draft, err);
     if (fd < 0)
         return fd;
-    if (file_write(fd, CUSTODY_BORROWED, "", 0, 0600) < 0)
+    if (file_write(fd, EXPIRY_BORROWED, "", 0, 0600) < 0)
         return fail(err, errno, "cannot write to the state directory: %m");
     if (record_save(&record, fd, err) == 0 &&
         store_publish(store, draft, &record, UINT64_MAX, err) == 0)
-        return unlinkat(fd, CUSTODY_BORROWED, 0), 0;
+        return unlinkat(fd, EXPIRY_BORROWED, 0), 0;
     tree_remove(store->trash_fd, draft, &(struct error){ 0 });
     return err->reason == REASON_ID_TAKEN ? 0 : error_result(err);
 }
 
-static const json_t *find_sighting(const json_t *sightings, const struct record *known)
+static const json_t *find_observation(const json_t *observations, const struct record *known)
 {
-    for (size_t i = 0; i < json_array_size(sightings); i++) {
-        const json_t *json = json_array_get(sightings, i);
+    for (size_t i = 0; i < json_array_size(observations); i++) {
+        const json_t *json = json_array_get(observations, i);
         const char *id = json_member_text(json, "id");
         if (id && text_equal(id, known->id) &&
             json_integer_value(json_object_get(json, "created_ms")) ==
@@ -154,8 +154,9 @@ static const json_t *find_sighting(const json_t *sightings, const struct record 
     return NULL;
 }
 
-/* `sightings` may save asking the engine. A sandbox that somebody is working on is left alone. */
-static int refresh(const struct context *context, const char *id, const json_t *sightings,
+/* `observations` may save asking the engine. A sandbox that somebody is working on is left alone.
+ */
+static int refresh(const struct context *context, const char *id, const json_t *observations,
                    struct error *err)
 {
     const struct store *store = &context->store;
@@ -172,20 +173,20 @@ static int refresh(const struct context *context, const char *id, const json_t *
     if (store_is_running(fd) || !store_holds(store, id, fd) ||
         record_load(&known, fd, &ignored) < 0)
         return 0;
-    const json_t *json = find_sighting(sightings, &known);
+    const json_t *json = find_observation(observations, &known);
     if (!json &&
         backend->shared->lookup(&(struct box_spec){ store, &known, fd }, &fetched, err) < 0) {
         if (err->reason != REASON_BOX_GONE)
             return error_result(err);
-        scoped_free char *epitaph = xformat("is gone: %s", err->text);
-        store_discard(store, id, epitaph, &ignored);
+        scoped_free char *exit_reason = xformat("is gone: %s", err->text);
+        store_discard(store, id, exit_reason, &ignored);
         flock(fd, LOCK_UN);
         keeper_sweep_later(store);
         return 0;
     }
     if (!json && !fetched)
         return 0;
-    if (read_sighting(json ? json : fetched, backend, &current, err) < 0)
+    if (read_observation(json ? json : fetched, backend, &current, err) < 0)
         return error_result(err);
     if (!text_equal(current.id, id))
         return fail(err, EBADMSG, "the record that %s has is another sandbox's", backend->name);
@@ -213,11 +214,11 @@ int discover_one(const struct caller *caller, const char *id, struct error *err)
         return error_result(err);
     if (!backend || faccessat(context->store.sandboxes_fd, id, F_OK, 0) == 0)
         return 0;
-    scoped_json *sightings = json_array();
-    if (backend->shared->discover(context->settings, id, sightings, err) < 0)
+    scoped_json *observations = json_array();
+    if (backend->shared->discover(context->settings, id, observations, err) < 0)
         return error_result(err);
-    if (json_array_size(sightings) &&
-        adopt(context, backend, json_array_get(sightings, 0), err) < 0)
+    if (json_array_size(observations) &&
+        adopt(context, backend, json_array_get(observations, 0), err) < 0)
         return fail_context(err, "cannot use sandbox '%s'", id);
     return 0;
 }
@@ -230,15 +231,15 @@ int discover_all(const struct caller *caller, struct error *err)
     scoped_strings ids = { 0 };
     if (!backend)
         return 0;
-    scoped_json *sightings = json_array();
+    scoped_json *observations = json_array();
     if (!context_store(caller->context, err) ||
-        backend->shared->discover(context->settings, NULL, sightings, err) < 0)
+        backend->shared->discover(context->settings, NULL, observations, err) < 0)
         return error_result(err);
     folder_list(context->store.sandboxes_fd, &ids);
     for (size_t i = 0; i < ids.count; i++)
-        refresh(context, ids.items[i], sightings, &ignored);
-    for (size_t i = 0; i < json_array_size(sightings); i++)
-        adopt(context, backend, json_array_get(sightings, i), &ignored);
+        refresh(context, ids.items[i], observations, &ignored);
+    for (size_t i = 0; i < json_array_size(observations); i++)
+        adopt(context, backend, json_array_get(observations, i), &ignored);
     return 0;
 }
 

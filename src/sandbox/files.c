@@ -2,8 +2,8 @@
 
 #include <limits.h>
 
-#include "sandbox/findings.h"
 #include "sandbox/jobs.h"
+#include "sandbox/outcome.h"
 
 /* Deep folders make paths longer than any that a call could name. */
 #define LISTED_PATH_MAX (2 * PATH_MAX)

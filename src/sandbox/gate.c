@@ -3,7 +3,7 @@
 #include "sandbox/network.h"
 #include "sandbox/project.h"
 #include "storage/project/credentials.h"
-#include "store/owner.h"
+#include "store/store.h"
 
 /* What a model needs for each operation, besides a sandbox that has no grant beyond its server's.
  */

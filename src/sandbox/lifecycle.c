@@ -7,7 +7,7 @@
 #include "keeper/keeper.h"
 #include "sandbox/discover.h"
 #include "sandbox/project.h"
-#include "storage/project/unapplied.h"
+#include "storage/project/scan.h"
 #include "store/losses.h"
 
 int sandbox_boot(struct sandbox *sandbox, struct error *err)
@@ -156,11 +156,11 @@ bool sandbox_end_one_off(struct sandbox *sandbox, struct strings *notes)
     scoped_strings hidden = { 0 };
     project_report(sandbox, &hidden, notes);
     int result = sandbox->record.project ? keeper_stop(sandbox->dir_fd, -1, &err) : 0;
-    if (result == 0 && custody_keep_if_unapplied(&spec)) {
+    if (result == 0 && expiry_keep_if_unapplied(&spec)) {
         scoped_free char *advice = project_apply_advice(sandbox);
         strings_adopt(notes, xformat("The project was changed, so sandbox %s is stopped and kept "
                                      "for %d days. %s.",
-                                     sandbox->record.id, CUSTODY_KEPT_DAYS, advice));
+                                     sandbox->record.id, EXPIRY_KEPT_DAYS, advice));
         return false;
     }
     if (result == 0 && remove_sandbox(sandbox, sandbox->record.id, false, &err) == 0)

@@ -1,11 +1,9 @@
 host_sources += files(
-  'attached.c', 'checkpoints.c', 'connect.c', 'copy.c', 'create.c', 'discover.c', 'files.c',
-  'findings.c', 'fork.c', 'gate.c', 'grants.c', 'jobs.c', 'lifecycle.c', 'list.c', 'network.c',
-  'outcome.c', 'project.c', 'room.c', 'sandbox.c', 'screen.c', 'spare.c', 'status.c', 'ticket.c',
-  'trace.c',
-  'code/install.c', 'code/language.c', 'code/plots.c', 'code/run.c',
-  'desktop/input.c', 'desktop/keys.c', 'desktop/password.c', 'desktop/picture.c', 'desktop/rfb.c',
-  'desktop/screenshot.c', 'desktop/turn.c', 'desktop/viewer.c',
+  'checkpoints.c', 'copy.c', 'create.c', 'discover.c', 'files.c', 'gate.c', 'jobs.c', 'lifecycle.c',
+  'network.c', 'one_off.c', 'outcome.c', 'project.c', 'sandbox.c', 'screen.c', 'status.c',
+  'ticket.c', 'trace.c',
+  'code/install.c', 'code/run.c',
+  'desktop/input.c', 'desktop/keys.c', 'desktop/rfb.c', 'desktop/screenshot.c', 'desktop/viewer.c',
 )
 # Only their headers: both are loaded when they are first needed.
 foreach name : ['libpng16', 'libcrypto']

@@ -1,7 +1,7 @@
 #include "sandbox/network.h"
 
 #include "keeper/keeper.h"
-#include "link/protocol_net.h"
+#include "link/protocol.h"
 #include "policy/policy.h"
 #include "sandbox/discover.h"
 #include "store/settings_network.h"

@@ -1,6 +1,7 @@
 /* What became of a job, as text that is safe to put in JSON. */
 #pragma once
 
+#include "policy/policy.h"
 #include "sandbox/sandbox.h"
 
 /* Which output to return, and how long to wait for the job's end first. */
@@ -59,3 +60,22 @@ int outcome_read(struct outcome *outcome, const struct sandbox *sandbox,
 /* The outcome of a job whose box stopped beneath it. */
 void outcome_of_lost_box(struct outcome *outcome, const struct sandbox *sandbox,
                          uint64_t duration_ms);
+
+/* What the keeper knows and the guest does not: how full the disk is, and what was refused. */
+
+struct refused_connection {
+    struct endpoint target;
+    enum verdict verdict;
+    const char *why;
+};
+
+typedef void refusal_visitor(void *user, const struct refused_connection *refused);
+
+/* Shows `visit` what the keeper has refused since `since_ms`, by clock_now_ms(). Returns 1 if there
+ * was more, and -1 if the keeper cannot be asked. */
+int findings_refused_since(const struct sandbox *sandbox, uint64_t since_ms, refusal_visitor *visit,
+                           void *user);
+
+/* Fails with EDQUOT if writing `bytes` more would take the sandbox over its disk limit, and
+ * with ENOSPC if it would take from the host's reserve. */
+int findings_check_room(struct sandbox *sandbox, uint64_t bytes, struct error *err);

@@ -19,3 +19,10 @@ void project_report(const struct sandbox *sandbox, struct strings *hidden, struc
 
 /* A sentence with the commands that review and apply its changes. The caller frees it. */
 char *project_apply_advice(const struct sandbox *sandbox);
+
+/* What --read and --write leave out of the folders that they grant. */
+
+/* For a sandbox that has started: adds the host paths that are hidden as credentials, if `hidden`
+ * is not NULL, and notes that list them. With `within`, only for grants among those real paths. */
+void grants_report(const struct sandbox *sandbox, const struct strings *within,
+                   struct strings *hidden, struct strings *notes);

@@ -4,12 +4,21 @@
 #include <stdio.h>
 #include <sys/file.h>
 
+#include "base/clock.h"
+#include "base/file.h"
 #include "base/utf8.h"
 #include "keeper/expiry.h"
 #include "keeper/keeper.h"
+#include "link/protocol.h"
 #include "sandbox/discover.h"
 #include "sandbox/gate.h"
-#include "sandbox/spare.h"
+#include "sandbox/one_off.h"
+#include "store/losses.h"
+
+#define PATIENCE_MS (2 * MINUTE_MS)
+#define WATCHER_PATIENCE_MS (2 * SECOND_MS) /* A keeper is silent while its box boots. */
+#define STARTS_MAX 3
+#define TOGETHER_MAX (16 * KIB) /* Fits in a socket that nobody is reading yet. */
 
 void context_init(struct context *context, const struct settings *settings)
 {
@@ -106,7 +115,7 @@ static int lock_and_admit(struct sandbox *sandbox, const char *id, enum operatio
         return error_result(err);
     struct box_spec spec = sandbox_spec(sandbox);
     spec.cancel_fd = NULL; /* A scan that is cut short would keep the sandbox for nothing. */
-    if (!custody_retire_if_due(&spec)) {
+    if (!expiry_retire_if_due(&spec)) {
         bool may_have_been_kept = sandbox->record.temporary && sandbox->record.project;
         return may_have_been_kept ? admit(sandbox, id, operation, err) : 0;
     }
@@ -141,4 +150,213 @@ int sandbox_open_locked(const struct caller *caller, const char *id, struct sand
                         struct error *err)
 {
     return sandbox_open_for(caller, id, OPERATION_USE, true, sandbox, err);
+}
+
+int sandbox_ask_running_keeper(const struct sandbox *sandbox, const struct buffer *request,
+                               struct wire *wire, struct message *reply, struct error *err)
+{
+    int fd = keeper_connect(sandbox->dir_fd);
+    if (fd < 0 && (errno == ENOENT || errno == ECONNREFUSED))
+        return fail_as(err, REASON_DISCONNECTED, ECONNRESET, "sandbox '%s' is not running",
+                       sandbox->record.id);
+    if (fd < 0)
+        return fail(err, errno, "cannot reach sandbox '%s': %m", sandbox->record.id);
+    wire_fini(wire);
+    bool watching = sandbox->caller->watching;
+    scoped_buffer marked = { 0 };
+    if (watching) {
+        buffer_append(&marked, request->data, request->length);
+        message_add_number(&marked, FIELD_WATCHING, true);
+    }
+    wire_init(wire, fd, sandbox->caller->cancel_fd, watching ? WATCHER_PATIENCE_MS : PATIENCE_MS);
+    wire->check = keeper_check_awake;
+    if (keeper_check_supervised(fd, err) < 0 ||
+        wire_send(wire, watching ? &marked : request, err) < 0 ||
+        wire_expect(wire, MESSAGE_OK, reply, err) < 0)
+        return error_result(err);
+    wire->patience_ms = PATIENCE_MS;
+    return 0;
+}
+
+static int start_on_use(struct sandbox *sandbox, const struct buffer *request, struct wire *wire,
+                        struct message *reply, struct error *err)
+{
+    scoped_sandbox locked = SANDBOX_CLOSED;
+    if (sandbox_open_locked(sandbox->caller, sandbox->record.id, &locked, err) < 0)
+        return error_result(err);
+    if (!store_holds(sandbox->store, sandbox->record.id, sandbox->dir_fd))
+        return fail_as(err, REASON_NO_SANDBOX, ENOENT, "sandbox '%s' was destroyed during the call",
+                       sandbox->record.id);
+    /* Somebody may have started it while we waited. Or a keeper is on its way in or out. */
+    for (uint64_t deadline_ms = clock_now_ms() + locked.record.boot_timeout_ms;
+         store_is_running(locked.dir_fd);) {
+        int result = sandbox_ask_running_keeper(sandbox, request, wire, reply, err);
+        if (!failed_as(result, err, REASON_DISCONNECTED) || clock_now_ms() > deadline_ms)
+            return result;
+        store_await_stopped(locked.dir_fd, 20);
+    }
+    if (sandbox_boot(&locked, err) < 0)
+        return error_result(err);
+    return sandbox_ask_running_keeper(sandbox, request, wire, reply, err);
+}
+
+void sandbox_report_losses(const struct sandbox *sandbox)
+{
+    scoped_strings sentences = { 0 };
+    losses_take(sandbox->dir_fd, sandbox->caller->context->from_tool, &sentences);
+    for (size_t i = 0; i < sentences.count; i++)
+        caller_notice(sandbox->caller, "%s", sentences.items[i]);
+}
+
+int sandbox_ask_keeper(struct sandbox *sandbox, const struct buffer *request, struct wire *wire,
+                       struct message *reply, struct error *err)
+{
+    int result = sandbox_ask_running_keeper(sandbox, request, wire, reply, err);
+    if (sandbox->caller->watching)
+        return result;
+    for (int starts = 0; failed_as(result, err, REASON_DISCONNECTED) && starts < STARTS_MAX;
+         starts++)
+        result = start_on_use(sandbox, request, wire, reply, err);
+    sandbox_report_losses(sandbox);
+    return result;
+}
+
+int sandbox_start(struct sandbox *sandbox, struct error *err)
+{
+    scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
+    struct message reply;
+    message_begin(&request, KEEPER_HOSTS); /* Any request that changes nothing would do. */
+    return sandbox_ask_keeper(sandbox, &request, &wire, &reply, err);
+}
+
+int sandbox_ask_guest(struct sandbox *sandbox, const struct buffer *dial,
+                      const struct buffer *request, struct wire *wire, struct error *err)
+{
+    scoped_buffer first = { 0 };
+    struct message accepted;
+    if (!dial)
+        message_begin(&first, KEEPER_DIAL);
+    else
+        buffer_append(&first, dial->data, dial->length);
+    /* The keeper passes on nothing before it has accepted, so both are still safe to repeat. A
+     * watcher's dial gains a field, and must end the buffer. */
+    bool together = first.length + request->length <= TOGETHER_MAX && !sandbox->caller->watching;
+    if (together)
+        buffer_append(&first, request->data, request->length);
+    if (sandbox_ask_keeper(sandbox, &first, wire, &accepted, err) < 0)
+        return error_result(err);
+    return together ? 0 : wire_send(wire, request, err);
+}
+
+struct stop_note sandbox_why_stopped(const struct sandbox *sandbox)
+{
+    struct stop_note note = { 0 };
+    /* The note is written just before the keeper goes, and a new keeper clears it. */
+    for (int waits = 0; waits < 100; waits++) {
+        bool stopped = store_await_stopped(sandbox->dir_fd, 10);
+        if (store_read_stop_note(sandbox->dir_fd, &note))
+            return note;
+        scoped_fd successor = stopped ? -1 : keeper_connect(sandbox->dir_fd);
+        if (stopped || (successor >= 0 && waits > 20))
+            break;
+    }
+    snprintf(note.text, sizeof note.text,
+             "the sandbox was restarted or destroyed, or its keeper was killed");
+    return note;
+}
+
+int sandbox_list(const struct caller *caller, struct sandbox_listing *listing, struct error *err)
+{
+    scoped_strings ids = { 0 };
+    const struct store *store = context_store(caller->context, err);
+    if (!store || discover_all(caller, err) < 0)
+        return error_result(err);
+    expiry_retire_all_due(store);
+    if (folder_list(store->sandboxes_fd, &ids) < 0)
+        return fail(err, errno, "cannot list the sandboxes: %m");
+    strings_sort(&ids);
+    *listing = (struct sandbox_listing){ xrealloc(NULL, ids.count, sizeof *listing->items), 0 };
+    for (size_t i = 0; i < ids.count; i++) {
+        struct error problem;
+        struct sandbox_summary summary = { 0 };
+        scoped_fd fd = store_find_visible(store, ids.items[i], caller->tenant, &problem);
+        if (fd < 0 || store_is_spare(fd))
+            continue;
+        if (record_load(&summary.record, fd, &problem) < 0) {
+            if (!store_holds(store, ids.items[i], fd))
+                continue;
+            summary.record.id = xstrdup(ids.items[i]);
+            summary.problem = xstrdup(problem.text);
+        }
+        if (!gate_shows(caller, &summary.record)) {
+            record_fini(&summary.record);
+            continue;
+        }
+        summary.running = box_is_running(fd, &summary.record);
+        if (summary.record.kept_since_ms && !summary.running)
+            summary.kept_until_ms =
+                expiry_kept_until_ms(&(struct box_spec){ store, &summary.record, fd });
+        listing->items[listing->count++] = summary;
+    }
+    return 0;
+}
+
+void sandbox_listing_fini(struct sandbox_listing *listing)
+{
+    for (size_t i = 0; i < listing->count; i++) {
+        record_fini(&listing->items[i].record);
+        free(listing->items[i].problem);
+    }
+    free(listing->items);
+    *listing = (struct sandbox_listing){ 0 };
+}
+
+json_t *sandbox_describe(const struct record *record, bool running)
+{
+    uint64_t now_ms = clock_wall_ms();
+    json_t *entry = json_object();
+    json_put(entry, "sandbox_id", json_text(record->id));
+    json_put(entry, "status", json_string(running ? "running" : "stopped"));
+    json_put(entry, "backend", json_text(record->backend));
+    json_put(entry, "image", json_text(record->image));
+    json_put(entry, "network", json_string(network_mode_names[record->network.mode]));
+    if (record->network.mode == NETWORK_WEB)
+        json_put(entry, "allow_hosts", json_names(&record->network.allow_hosts));
+    json_put(entry, "temporary", json_boolean(record->temporary || record->kept_since_ms));
+    json_put_number(entry, "age_seconds", (now_ms - MIN(now_ms, record->created_ms)) / SECOND_MS);
+    json_put(entry, "owner", json_name(record->tenant));
+    json_put(entry, "checkpoints", json_names(&record->checkpoints));
+    json_put(entry, "project", json_name(record->project));
+    if (record->project)
+        json_put(entry, "apply", json_format("cubby apply %s", record->id));
+    return entry;
+}
+
+static json_t *describe_summary(const struct sandbox_summary *item)
+{
+    if (item->problem)
+        return json_pack("{s:s, s:s, s:o}", "sandbox_id", item->record.id, "status", "unreadable",
+                         "problem", json_text(item->problem));
+    json_t *entry = sandbox_describe(&item->record, item->running);
+    if (item->kept_until_ms)
+        json_put(entry, "kept_until", json_string(clock_text(item->kept_until_ms).text));
+    return entry;
+}
+
+json_t *sandbox_listing_json(const struct sandbox_listing *listing)
+{
+    json_t *entries = json_array();
+    for (size_t i = 0; i < listing->count; i++)
+        json_array_append_new(entries, describe_summary(&listing->items[i]));
+    return json_pack("{s:o}", "sandboxes", entries);
+}
+
+void sandbox_sweep_later(struct context *context)
+{
+    struct error ignored;
+    const struct store *store =
+        access(context->settings->state_dir, F_OK) == 0 ? context_store(context, &ignored) : NULL;
+    if (store)
+        keeper_sweep_later(store);
 }

@@ -18,7 +18,7 @@ struct context {
     pthread_mutex_t lock;
     struct store store;
     bool prepared;
-    struct spare *spare; /* A server sets this (spare.h). */
+    struct spare *spare; /* A server sets this (one_off.h). */
 };
 
 void context_init(struct context *context, const struct settings *settings);
@@ -116,7 +116,7 @@ int sandbox_destroy(const struct caller *caller, const char *id, bool discard, s
 /* Ends a one-off whose command is over. True if it is gone; otherwise `notes` say why not. */
 bool sandbox_end_one_off(struct sandbox *sandbox, struct strings *notes);
 
-/* list.c */
+/* Listing */
 
 struct sandbox_summary {
     struct record record; /* Only the id, if there is a `problem`. */
@@ -139,7 +139,7 @@ json_t *sandbox_listing_json(const struct sandbox_listing *listing);
 /* Clears up after crashes in the background, if there is a state directory yet. */
 void sandbox_sweep_later(struct context *context);
 
-/* connect.c */
+/* Reaching its keeper, for this folder alone */
 
 /* Sends the keeper a request and receives its MESSAGE_OK, starting the box if need be. The request
  * is sent again if a keeper goes away without answering, so it must be safe to repeat. */

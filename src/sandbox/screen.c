@@ -1,6 +1,6 @@
 #include "sandbox/screen.h"
 
-#include "link/protocol_desktop.h"
+#include "link/protocol.h"
 #include "sandbox/jobs.h"
 
 /* WIDTHxHEIGHT if it was made with --gui or is being used with it. Otherwise NULL. */

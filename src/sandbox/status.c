@@ -1,7 +1,7 @@
 #include "sandbox/status.h"
 
 #include "base/clock.h"
-#include "link/protocol_watch.h"
+#include "link/protocol.h"
 #include "policy/policy.h"
 #include "sandbox/outcome.h"
 

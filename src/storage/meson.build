@@ -1,12 +1,10 @@
 host_sources += files(
-  'image/catalog.c', 'image/fetch.c', 'image/host.c', 'image/image.c', 'image/layer.c',
-  'image/reference.c', 'image/skeleton.c', 'image/stack.c',
-  'layers/frozen.c', 'layers/layers.c', 'layers/merge.c',
-  'project/apply.c', 'project/branches.c', 'project/caution.c', 'project/changes.c',
-  'project/credentials.c', 'project/git.c', 'project/hiding.c', 'project/host.c',
-  'project/ignore.c', 'project/layer_reader.c', 'project/ledger.c', 'project/patch.c',
-  'project/scan.c', 'project/unapplied.c', 'project/undo.c', 'project/version.c',
-  'project/writer.c',
+  'image/catalog.c', 'image/host.c', 'image/image.c', 'image/layer.c', 'image/reference.c',
+  'image/skeleton.c', 'image/stack.c',
+  'layers/frozen.c', 'layers/layers.c',
+  'project/apply.c', 'project/caution.c', 'project/changes.c', 'project/credentials.c',
+  'project/hiding.c', 'project/host.c', 'project/ignore.c', 'project/layer_reader.c',
+  'project/ledger.c', 'project/patch.c', 'project/scan.c', 'project/undo.c',
 )
 # Only the headers: the library is loaded when it is needed.
 host_dependencies += [
@@ -15,9 +13,9 @@ host_dependencies += [
 ]
 
 image_tool_sources = files(
-  'image/tool/credentials.c', 'image/tool/digest.c', 'image/tool/http.c', 'image/tool/import.c',
-  'image/tool/login.c', 'image/tool/main.c', 'image/tool/news.c', 'image/tool/oci.c',
-  'image/tool/pull.c', 'image/tool/tar.c', 'image/tool/unpack.c',
+  'image/tool/credentials.c', 'image/tool/digest.c', 'image/tool/http.c', 'image/tool/login.c',
+  'image/tool/main.c', 'image/tool/news.c', 'image/tool/oci.c', 'image/tool/tar.c',
+  'image/tool/unpack.c',
 )
 image_tool_dependencies = [
   dependency('libarchive', version: '>=3.3.3'),

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "store/json.h"
+#include "store/settings.h"
 
 #define AUDIT_VERSION 1
 #define AUDIT_ROTATE_BYTES (16 * MIB)
@@ -24,12 +25,31 @@ json_t *audit_without_secrets(const char *text, const struct strings *variables)
 /* Has both blank out this too, from now on. Only before any thread starts. */
 void audit_hide(const char *secret);
 
-/* The entry as it stands in the log, with its newline. The caller frees it. */
-char *audit_line(const json_t *entry);
-
-/* Does nothing for a NULL path. A call's entry goes through audit_calls.h instead. */
+/* Does nothing for a NULL path. A call's entry goes through audit_begin() instead. */
 int audit_write(const char *path, const json_t *entry, struct error *err);
 
-/* Fails unless the log can be written and has room for an entry of about `size` bytes. It keeps
- * blocks in hand, so that calls are still logged on a disk that has filled. */
-int audit_reserve(const char *path, size_t size, struct error *err);
+/* Keeps any call from running unlogged. A call's entry goes into the log when it ends, so until
+ * then it waits in this process's journal in the state directory. What a process leaves there when
+ * it is killed, or when the log could not be written, the next process moves into the log. */
+
+/* These do nothing if the log is off. A process uses one log. */
+
+/* Before the call has any effect; again whenever `entry` has gained something that must not be
+ * lost. It fails, and the call must not run, unless the entry is safe and the log has room. */
+int audit_begin(const struct settings *settings, const json_t *entry, struct error *err);
+
+/* Adds the outcome and the duration, and writes the entry, whether or not it was begun. If the
+ * write fails, it says so on stderr, and audit_begin() fails until it succeeds. */
+void audit_end(const struct settings *settings, json_t *entry, const char *outcome,
+               uint64_t began_ms);
+/* `failure` is NULL for success. Only its kind is logged, since its text may quote anything. */
+const char *audit_outcome(const struct error *failure);
+
+/* For an entry that was begun and is not to be logged after all. */
+void audit_drop(const json_t *entry);
+
+/* Moves into the log what processes that have ended left in their journals. */
+int audit_recover(const struct settings *settings, struct error *err);
+
+/* At the end of the process: removes its journal, if nothing is left in it. */
+void audit_close(void);

@@ -1,7 +1,7 @@
 #include "store/record.h"
 
 #include "base/file.h"
-#include "store/document.h"
+#include "store/json.h"
 
 #define RECORD_FILE "record.json"
 #define RECORD_MAX (64 * MIB)

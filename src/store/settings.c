@@ -6,8 +6,8 @@
 
 #include "base/file.h"
 #include "base/units.h"
-#include "store/ini_file.h"
 #include "store/settings_path.h"
+#include "store/text_file.h"
 
 #define LIST_MAX 1000
 #define VALUE_MAX (64 * KIB)

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "link/protocol_desktop.h"
+#include "link/protocol.h"
 
 /* What follows a valid number at the start of `text`, or NULL. */
 static const char *skip_side(const char *text)

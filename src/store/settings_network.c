@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "link/protocol_net.h"
+#include "link/protocol.h"
 #include "policy/host.h"
 
 static const char registries[] =

@@ -1,7 +1,9 @@
 #include "store/store.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -11,9 +13,10 @@
 #define STOP_NOTE_FILE "stopped"
 #define SPARE_FILE "spare"
 #define SHARED_FILE "several-owners"
-#define EPITAPHS "expired" /* Each is a line of text, and then its tenant, if any. */
-#define EPITAPH_KEPT_MS (30 * DAY_MS)
+#define EXIT_REASONS "expired" /* Each is a line of text, and then its tenant, if any. */
+#define EXIT_REASON_KEPT_MS (30 * DAY_MS)
 #define LOCK_PATIENCE_MS (10 * MINUTE_MS)
+#define START_TIME_FIELD 22
 
 void store_fini(struct store *store)
 {
@@ -78,12 +81,13 @@ static int explain_absence(const struct store *store, const char *id, const char
                            struct error *err)
 {
     scoped_buffer file = { 0 };
-    scoped_free char *path = xformat(EPITAPHS "/%s", id);
+    scoped_free char *path = xformat(EXIT_REASONS "/%s", id);
     if (file_read(store->fd, path, KIB, &file) == 0) {
-        char *owner = buffer_text(&file), *epitaph = strsep(&owner, "\n");
+        char *owner = buffer_text(&file), *exit_reason = strsep(&owner, "\n");
         if (!tenant || (owner && text_equal(owner, tenant)))
             return fail_as(err, REASON_NO_SANDBOX, ENOENT,
-                           "sandbox '%s' %s. Its files are gone; create a new one", id, epitaph);
+                           "sandbox '%s' %s. Its files are gone; create a new one", id,
+                           exit_reason);
     }
     return store_deny_existence(id, err);
 }
@@ -227,20 +231,21 @@ int store_publish(const struct store *store, const char *draft, const struct rec
     if (renameat(store->trash_fd, draft, all, record->id) < 0)
         return fail(err, errno, "cannot add the sandbox: %m");
     flock(all, LOCK_UN);
-    scoped_free char *epitaph = xformat(EPITAPHS "/%s", record->id);
-    unlinkat(store->fd, epitaph, 0);
+    scoped_free char *exit_reason = xformat(EXIT_REASONS "/%s", record->id);
+    unlinkat(store->fd, exit_reason, 0);
     if (!record->temporary && fsync(all) < 0)
         return fail(err, errno, "cannot write the sandbox to disk: %m");
     return 0;
 }
 
-int store_discard(const struct store *store, const char *id, const char *epitaph, struct error *err)
+int store_discard(const struct store *store, const char *id, const char *exit_reason,
+                  struct error *err)
 {
-    scoped_fd epitaphs = epitaph ? store_folder(store, EPITAPHS, err) : -1;
-    if (epitaphs >= 0) {
+    scoped_fd exit_reasons = exit_reason ? store_folder(store, EXIT_REASONS, err) : -1;
+    if (exit_reasons >= 0) {
         scoped_free char *tenant = tenant_of(store, id);
-        scoped_free char *text = xformat("%s%s%s", epitaph, *tenant ? "\n" : "", tenant);
-        file_write(epitaphs, id, text, strlen(text), 0600);
+        scoped_free char *text = xformat("%s%s%s", exit_reason, *tenant ? "\n" : "", tenant);
+        file_write(exit_reasons, id, text, strlen(text), 0600);
     }
     scoped_free char *name = random_name("", 16);
     if (renameat(store->sandboxes_fd, id, store->trash_fd, name) < 0)
@@ -248,15 +253,15 @@ int store_discard(const struct store *store, const char *id, const char *epitaph
     return 0;
 }
 
-void store_forget_old_epitaphs(const struct store *store)
+void store_forget_old_exit_reasons(const struct store *store)
 {
-    scoped_fd fd = folder_open(store->fd, EPITAPHS);
+    scoped_fd fd = folder_open(store->fd, EXIT_REASONS);
     scoped_strings ids = { 0 };
     folder_list(fd, &ids);
     for (size_t i = 0; i < ids.count; i++) {
         struct stat file;
         if (fstatat(fd, ids.items[i], &file, 0) == 0 &&
-            (uint64_t)file.st_mtime * SECOND_MS + EPITAPH_KEPT_MS < clock_wall_ms())
+            (uint64_t)file.st_mtime * SECOND_MS + EXIT_REASON_KEPT_MS < clock_wall_ms())
             unlinkat(fd, ids.items[i], 0);
     }
 }
@@ -340,4 +345,34 @@ bool store_read_stop_note(int dir_fd, struct stop_note *note)
     note->at_ms = strtoull(next, &next, 10);
     snprintf(note->text, sizeof note->text, "%s", next + strspn(next, " "));
     return true;
+}
+
+/* "PID:START_TIME:BOOT_ID" */
+static char *token_of(pid_t pid)
+{
+    scoped_buffer stat = { 0 }, boot = { 0 };
+    scoped_free char *path = xformat("/proc/%d/stat", pid);
+    if (file_read(AT_FDCWD, path, 4 * KIB, &stat) < 0 ||
+        file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KIB, &boot) < 0)
+        return NULL;
+    const char *field = strrchr(buffer_text(&stat), ')');
+    for (int number = 2; field && number < START_TIME_FIELD; number++)
+        field = strchr(field + 1, ' ');
+    return field ? xformat("%d:%llu:%.36s", pid, strtoull(field, NULL, 10), buffer_text(&boot))
+                 : NULL;
+}
+
+char *owner_token(void)
+{
+    return token_of(getpid());
+}
+
+int owner_open(const char *token)
+{
+    pid_t pid = (pid_t)strtol(token, NULL, 10);
+    scoped_fd fd = (int)syscall(SYS_pidfd_open, pid, 0);
+    scoped_free char *current = fd < 0 ? NULL : token_of(pid);
+    if (!current || !text_equal(current, token) || fd_wait(fd, POLLIN, 0) != 0)
+        return -1;
+    return fd_move(&fd);
 }

@@ -1,11 +1,13 @@
 /* The state directory, which any number of cubby processes share. docs/architecture.md draws it.
  *
  * A sandbox is a folder in sandboxes/. It is built in trash/ and renamed in, and renamed back to
- * be deleted, so a crash leaves it whole or leaves rubbish that the next sweep removes.
+ * be deleted, so a crash leaves it whole or leaves garbage that the next sweep removes.
  *
  * Two locks guard it. The sandbox's lock, on its folder, is held while it is started, stopped or
  * changed. The running lock is held by its keeper for as long as the box exists. */
 #pragma once
+
+#include <stdbool.h>
 
 #include "base/fd.h"
 #include "store/record.h"
@@ -67,11 +69,12 @@ int store_draft(const struct store *store, char **name, struct error *err);
  * REASON_TOO_MANY_SANDBOXES if its tenant has `max`. Those with no tenant are counted together. */
 int store_publish(const struct store *store, const char *draft, const struct record *record,
                   uint64_t max, struct error *err);
-/* Moves a locked sandbox to the trash. `epitaph`, if any, is what later users of the id are told.
+/* Moves a locked sandbox to the trash. `exit reason`, if any, is what later users of the id are
+ * told.
  */
-int store_discard(const struct store *store, const char *id, const char *epitaph,
+int store_discard(const struct store *store, const char *id, const char *exit_reason,
                   struct error *err);
-void store_forget_old_epitaphs(const struct store *store);
+void store_forget_old_exit_reasons(const struct store *store);
 
 /* The mark of a store that has served several tenants. It stays, since their files do. */
 int store_mark_shared(const struct store *store, struct error *err);
@@ -96,3 +99,11 @@ struct stop_note {
 void store_write_stop_note(int dir_fd, uint64_t limit, const char *text);
 void store_clear_stop_note(int dir_fd);
 bool store_read_stop_note(int dir_fd, struct stop_note *note);
+
+/* Names a process in a way that stays true after its pid is reused or the machine restarts. */
+
+/* For this process. The caller frees it. NULL if /proc cannot be read. */
+char *owner_token(void);
+
+/* A pidfd, which becomes readable when the process ends, or -1 if it has ended. */
+int owner_open(const char *token);

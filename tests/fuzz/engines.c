@@ -5,16 +5,13 @@
 #include "backend/container/labels.h"
 #include "backend/fly/api.h"
 #include "backend/fly/machine.h"
-#include "backend/fly/token.h"
 #include "backend/kubernetes/configmap.h"
 #include "backend/kubernetes/manifest.h"
 #include "backend/kubernetes/status.h"
-#include "backend/kubernetes/template.h"
-#include "backend/qemu/console.h"
-#include "backend/qemu/initramfs.h"
 #include "backend/qemu/kernel.h"
+#include "backend/qemu/machine.h"
 #include "backend/qemu/monitor.h"
-#include "backend/vmware/vmrun.h"
+#include "backend/vmware/power.h"
 #include "backend/vmware/vmx.h"
 #include "base/fd.h"
 #include "base/program.h"
@@ -61,7 +58,7 @@ static void run_cluster(struct bytes input)
     buffer_append(&text, input.data, input.size);
     for (json_t *object; (object = kubectl_take_object(&text)); json_decref(object)) {
         status_judge(object, &(struct error){ 0 });
-        json_decref(anchor_record(object, site));
+        json_decref(configmap_record(object, site));
     }
 }
 
@@ -138,7 +135,7 @@ static void run_machines(struct bytes input)
     scoped_strings names = { 0 };
     scoped_buffer hardened = { 0 };
     json_decref(fly_answer_parse(input).json);
-    fly_sighting_parse(json, "n", &(struct fly_sighting){ 0 });
+    fly_observation_parse(json, "n", &(struct fly_observation){ 0 });
     free(fly_token_parse(text));
     free(console_tail(input.data, input.size, 40));
     free(console_find(input.data, input.size, "panic"));

@@ -1,10 +1,10 @@
 /* What the front ends read: tokens, HTTP's headers for MCP, the dashboard's replies, and keys. */
 #include "fuzz.h"
 
-#include "front/http/envelope.h"
+#include "front/http/posts.h"
 #include "front/http/tokens.h"
 #include "front/mcp/session.h"
-#include "link/protocol_watch.h"
+#include "link/protocol.h"
 #include "sandbox/desktop/desktop.h"
 #include "sandbox/desktop/keys.h"
 #include "sandbox/status.h"

@@ -1,4 +1,4 @@
-/* What a hostile peer can send over the link, and over the carriers beneath it. */
+/* What a hostile peer can send over the link, and over the framers beneath it. */
 #include "fuzz.h"
 
 #include <sys/ioctl.h>
@@ -208,7 +208,7 @@ static void build_link(struct buffer *out)
     add_step(out, STEP_FILLER, 2, half);
 }
 
-/* Carriers */
+/* Framers */
 
 static void on_frame(void *user, const struct carried *frame)
 {
@@ -220,7 +220,7 @@ static void on_drained(void *user)
     resume_drained(user);
 }
 
-static void on_carrier_lost(void *user)
+static void on_framer_lost(void *user)
 {
     (void)user;
     loop_quit(fuzz_loop());
@@ -232,25 +232,25 @@ static void carry(struct bytes input, bool noisy)
     int fd = fuzz_socket(input, &far_fd), delivered = 0;
     struct resume *resume = resume_new(
         fuzz_loop(), fuzz_socket((struct bytes){ "0123456789", 10 }, &link_fd), 1, noisy);
-    struct carrier *carrier =
-        carrier_new(fuzz_loop(), fd, fd, noisy,
-                    (struct carrier_handler){ on_frame, on_drained, on_carrier_lost, resume });
-    resume_use(resume, carrier);
+    struct framer *framer =
+        framer_new(fuzz_loop(), fd, fd, noisy,
+                   (struct framer_handler){ on_frame, on_drained, on_framer_lost, resume });
+    resume_use(resume, framer);
     loop_run(fuzz_loop());
     require(ioctl(link_fd, FIONREAD, &delivered) == 0 && (size_t)delivered <= input.size);
-    carrier_free(carrier);
+    framer_free(framer);
     resume_free(resume);
 }
 
 /* A hostile peer can work out checksums, which mutations cannot. So a frame with none gets one. */
-static void run_carrier(struct bytes input)
+static void run_framer(struct bytes input)
 {
     scoped_buffer summed = { 0 };
     carry(input, false);
     for (struct carried frame; input.size;) {
         ssize_t length = carried_parse(input, false, &frame);
         struct bytes piece = fuzz_take(&input, (size_t)MAX(length, 1));
-        if (length > 0 && !wire_get_u32(piece.data + CARRIER_HEADER - 4))
+        if (length > 0 && !wire_get_u32(piece.data + FRAMER_HEADER - 4))
             carried_append(&summed, true, &frame);
         else
             buffer_append(&summed, piece.data, piece.size);
@@ -258,7 +258,7 @@ static void run_carrier(struct bytes input)
     carry((struct bytes){ buffer_text(&summed), summed.length }, true);
 }
 
-static void build_carrier(struct buffer *out)
+static void build_framer(struct buffer *out)
 {
     carried_append(out, false, &(struct carried){ CARRIED_ASK, 1, 0, 0, { "abc", 3 } });
     carried_append(out, false, &(struct carried){ CARRIED_REWIND, 1, 2, 4, { "cdef", 4 } });
@@ -267,6 +267,6 @@ static void build_carrier(struct buffer *out)
 
 const struct target targets_link[] = {
     { "link", run_link, .build = build_link, .cost = 5 },
-    { "carrier", run_carrier, .build = build_carrier, .cost = 6 },
+    { "carrier", run_framer, .build = build_framer, .cost = 6 },
     { 0 },
 };

@@ -1,8 +1,8 @@
 /* What workloads send towards the web, and what HTTP clients put in headers. */
 #include "fuzz.h"
 
-#include "front/http/envelope.h"
-#include "front/http/guard.h"
+#include "front/http/posts.h"
+#include "front/http/server.h"
 #include "guest/net/dns.h"
 #include "keeper/egress/http.h"
 #include "keeper/egress/tls.h"

@@ -1,7 +1,7 @@
 /* The files of /proc, in which workloads choose the names. The scratch folder has a stand-in. */
 #include "fuzz.h"
 
-#include "backend/native/holdings.h"
+#include "backend/native/meter.h"
 #include "base/file.h"
 #include "guest/census.h"
 #include "guest/desktop/parts.h"
@@ -13,7 +13,7 @@
 #define NAME_MAX_BYTES 63
 #define STAT_NUMBERS " " OTHER " 3 4 0 -1 0 0 0 0 0 10 20 30 40 20 0 5 0 9\n"
 
-/* In place of steward.c, which would bring the rest of the guest. */
+/* In place of display.c, which would bring the rest of the guest. */
 const char *const display_servers[] = { "Xvnc", NULL };
 const char *const window_managers[] = { "openbox", NULL };
 
@@ -84,7 +84,7 @@ static void build_proc_meter(struct buffer *out)
 
 const struct target targets_processes[] = {
     { "proc-stat", run_proc_stat,
-      TEXTS("a) R 1 1 1", "openbox", USHER_NAME, OTHER " (a) S " NAMED " 1 1 0 -1 0\n"),
+      TEXTS("a) R 1 1 1", "openbox", X11_RELAY_NAME, OTHER " (a) S " NAMED " 1 1 0 -1 0\n"),
       build_proc_stat,
       TEXTS(")", "(", ") R ", ") D ", "\n", "voluntary_ctxt_switches:", "-9223372036854775808"),
       .cost = 10 },

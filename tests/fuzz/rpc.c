@@ -1,8 +1,8 @@
 /* JSON-RPC requests, as far as the checks on each tool's arguments, cubby's and the profiles'. */
 #include "fuzz.h"
 
-#include "front/mcp/id_scanner.h"
 #include "front/mcp/session.h"
+#include "front/mcp/stdio.h"
 #include "front/profiles/profile.h"
 
 #define TOOLS_MAX 128

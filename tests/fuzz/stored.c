@@ -4,7 +4,7 @@
 
 #include <sha2.h>
 
-#include "backend/native/survey.h"
+#include "backend/native/workspace.h"
 #include "storage/image/catalog.h"
 #include "storage/layers/frozen.h"
 #include "storage/project/ledger.h"

@@ -4,13 +4,13 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "front/wrap/client.h"
 #include "front/wrap/denials.h"
-#include "front/wrap/launcher.h"
-#include "front/wrap/pins.h"
+#include "front/wrap/learn.h"
+#include "front/wrap/package.h"
 #include "front/wrap/policy.h"
-#include "front/wrap/readme.h"
-#include "front/wrap/rpc.h"
-#include "front/wrap/secrets.h"
+#include "front/wrap/server.h"
+#include "front/wrap/session.h"
 
 #define SECRET "hunter2hunter2"
 #define LIST(...)                                                                                  \

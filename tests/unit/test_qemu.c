@@ -1,5 +1,5 @@
-#include "backend/qemu/console.h"
-#include "backend/qemu/initramfs.h"
+#include "backend/qemu/kernel.h"
+#include "backend/qemu/machine.h"
 #include "unit.h"
 
 #define BYTES(literal) literal, sizeof(literal) - 1

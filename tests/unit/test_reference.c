@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "confine/subids.h"
+#include "confine/idmap.h"
 #include "storage/image/reference.h"
 
 #define DIGEST "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"

@@ -14,7 +14,7 @@ struct trial;
 struct end {
     struct trial *trial;
     struct resume *resume;
-    struct carrier *carrier;
+    struct framer *framer;
     struct watch *user_watch, *wire_watch;
     int user_fd, wire_fd;
     size_t written, read;
@@ -94,7 +94,7 @@ static void on_lost(void *user)
 
 static void unwire(struct end *end)
 {
-    carrier_free(end->carrier);
+    framer_free(end->framer);
     watch_free(end->wire_watch);
     fd_drop(&end->wire_fd);
 }
@@ -107,9 +107,9 @@ static void rewire(void *user)
         unwire(end);
         assert_int_equal(fd_socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &fd, &end->wire_fd), 0);
         end->wire_watch = watch_new(trial->loop, end->wire_fd, WATCH_READ, on_wire, end);
-        end->carrier = carrier_new(trial->loop, fd, fd, trial->noisy,
-                                   (struct carrier_handler){ on_frame, on_drained, on_lost, end });
-        resume_use(end->resume, end->carrier);
+        end->framer = framer_new(trial->loop, fd, fd, trial->noisy,
+                                 (struct framer_handler){ on_frame, on_drained, on_lost, end });
+        resume_use(end->resume, end->framer);
     }
 }
 
@@ -188,24 +188,23 @@ static void on_silence(void *user)
 
 TEST(test_what_a_slow_link_had_no_room_for_is_asked_for_again)
 {
-    static const char block[CARRIER_PAYLOAD_MAX];
+    static const char block[FRAMER_PAYLOAD_MAX];
     struct listener listener = { .loop = loop_new() };
     struct end end = { 0 };
     int fd, near_fd, far_fd;
     assert_int_equal(fd_socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &fd, &listener.user_fd), 0);
     assert_int_equal(fd_socket_pair(SOCK_STREAM, &near_fd, &far_fd), 0);
     end.resume = resume_new(listener.loop, fd, 7, false);
-    end.carrier = carrier_new(listener.loop, near_fd, near_fd, false,
-                              (struct carrier_handler){ on_frame, on_drained, on_lost, &end });
-    resume_use(end.resume, end.carrier);
+    end.framer = framer_new(listener.loop, near_fd, near_fd, false,
+                            (struct framer_handler){ on_frame, on_drained, on_lost, &end });
+    resume_use(end.resume, end.framer);
     for (uint64_t at = 0; at < 16 * MIB; at += sizeof block)
         resume_arrived(end.resume,
                        &(struct carried){ .offset = at, .payload = { block, sizeof block } });
     char early[64 * KIB]; /* A request made while there was no room would be in vain. */
     assert_true(read(far_fd, early, sizeof early) > 0);
-    struct carrier *far =
-        carrier_new(listener.loop, far_fd, far_fd, false,
-                    (struct carrier_handler){ on_rewind, NULL, on_lost, &listener });
+    struct framer *far = framer_new(listener.loop, far_fd, far_fd, false,
+                                    (struct framer_handler){ on_rewind, NULL, on_lost, &listener });
     struct watch *reader =
         watch_new(listener.loop, listener.user_fd, WATCH_READ, on_slow_read, &listener);
     struct timer *patience = timer_new(listener.loop, on_silence, listener.loop);
@@ -214,8 +213,8 @@ TEST(test_what_a_slow_link_had_no_room_for_is_asked_for_again)
     assert_in_range(listener.rewound_to, 4 * MIB, 15 * MIB);
     timer_free(patience);
     watch_free(reader);
-    carrier_free(far);
-    carrier_free(end.carrier);
+    framer_free(far);
+    framer_free(end.framer);
     resume_free(end.resume);
     fd_drop(&listener.user_fd);
     loop_free(listener.loop);

@@ -4,7 +4,7 @@
 #include "base/base64.h"
 #include "base/units.h"
 #include "base/utf8.h"
-#include "front/mcp/id_scanner.h"
+#include "front/mcp/stdio.h"
 #include "link/transfer.h"
 
 TEST(sizes_take_the_usual_spellings)
@@ -75,7 +75,7 @@ TEST(controls_are_escaped_for_terminals)
     assert_string_equal(shown, "é\\x1b[2J\\x0a\\xc2\\x9b\\xe2\\x80\\xae\\xff");
 }
 
-TEST(base64_round_trips_and_refuses_rubbish)
+TEST(base64_round_trips_and_refuses_garbage)
 {
     static const char *const encoded[] = { "", "Zg==", "Zm8=", "Zm9v", "Zm9vYg==" };
     for (size_t size = 0; size < COUNT_OF(encoded); size++) {
@@ -128,7 +128,7 @@ int main(void)
         cmocka_unit_test(durations_take_the_usual_spellings),
         cmocka_unit_test(utf8_agrees_with_jansson),
         cmocka_unit_test(controls_are_escaped_for_terminals),
-        cmocka_unit_test(base64_round_trips_and_refuses_rubbish),
+        cmocka_unit_test(base64_round_trips_and_refuses_garbage),
         cmocka_unit_test(paths_match_on_component_boundaries),
         cmocka_unit_test(links_may_only_climb_within_the_copy),
         cmocka_unit_test(only_the_top_level_id_is_salvaged),

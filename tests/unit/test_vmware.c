@@ -1,7 +1,7 @@
 #include "unit.h"
 
+#include "backend/vmware/power.h"
 #include "backend/vmware/settings.h"
-#include "backend/vmware/vmrun.h"
 #include "backend/vmware/vmx.h"
 
 static const struct vmx_plan plan = { .memory_mib = 512, .serial_path = "/a\"b\n|/tty" };

@@ -8,7 +8,7 @@
 #define ENGINE_SLOW_MS HOUR_MS /* For work that grows with the files: pulls, commits, removals. */
 
 /* Where the two differ. Lists end with NULL. */
-struct dialect {
+struct engine_kind {
     const char *program;
     const char *const *variables;    /* Those that choose which engine the program talks to. */
     const char *const *create_flags; /* For `run` and `create`. */
@@ -20,8 +20,8 @@ struct dialect {
 };
 
 struct engine {
-    const struct dialect *dialect;
-    struct strings address; /* Each of the dialect's variables: NAME=VALUE, or NAME if unset. */
+    const struct engine_kind *engine_kind;
+    struct strings address; /* Each of the kind's variables: NAME=VALUE, or NAME if unset. */
 };
 
 /* The engine that this process's environment chooses for the backend of that name. */
@@ -63,3 +63,13 @@ int engine_stream(const struct engine *engine, const struct strings *words, stru
                   struct error *err);
 /* The errno for what the engine said, as for engine_call(). */
 int engine_classify(const char *said);
+
+/* The engine's own images. cubby reads and pulls them, and never alters or removes one. */
+
+/* Sets the record's image, image_id and variables, pulling the image if that is allowed.
+ * `has_volumes` says whether the engine will put volumes over some of its folders. */
+int images_choose(const struct box_order *order, struct record *record, bool *has_volumes,
+                  struct error *err);
+
+/* As in struct backend. The default comes first, pulled or not. */
+int images_list(const struct settings *settings, struct strings *names, struct error *err);

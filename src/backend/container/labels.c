@@ -80,7 +80,7 @@ static int list(const struct engine *engine, bool notes, const char *const *filt
                 struct strings *lines, struct error *err)
 {
     scoped_strings words = { 0 };
-    scoped_free char *label = xformat(engine->dialect->label_format, LABEL_RECORD);
+    scoped_free char *label = xformat(engine->engine_kind->label_format, LABEL_RECORD);
     words_add(&words, notes ? WORDS("volume", "ls") : WORDS("ps", "--all"));
     strings_adopt(
         &words,
@@ -131,7 +131,7 @@ static bool is_in_scope(const json_t *record, const char *scope)
     return its && text_equal(its, scope);
 }
 
-int labels_discover(const struct settings *settings, const char *id, json_t *sightings,
+int labels_discover(const struct settings *settings, const char *id, json_t *observations,
                     struct error *err)
 {
     scoped_engine engine = engine_current(settings->backend);
@@ -147,7 +147,7 @@ int labels_discover(const struct settings *settings, const char *id, json_t *sig
         if (!is_in_scope(record, scope) || (id && !text_equal(id, json_member_text(record, "id"))))
             continue;
         if (localise(record, options, address))
-            json_array_append(sightings, record);
+            json_array_append(observations, record);
         else if (id)
             return fail(err, EPERM,
                         "%s has a sandbox '%s' that was made with other --container-* settings; "

@@ -6,7 +6,7 @@
  * A sandbox that ends with one process (it has an owner) is not offered to others. */
 #pragma once
 
-#include "backend/container/site.h"
+#include "backend/container/plan.h"
 
 #define LABEL_SCOPE "cubby.scope"
 #define LABEL_ID "cubby.id"
@@ -27,7 +27,7 @@ json_t *labels_parse(const char *line, bool is_note, uint64_t *serial);
 int labels_remove_all(const struct site *site, struct error *err);
 
 /* As in struct backend. */
-int labels_discover(const struct settings *settings, const char *id, json_t *sightings,
+int labels_discover(const struct settings *settings, const char *id, json_t *observations,
                     struct error *err);
 int labels_lookup(const struct box_spec *spec, json_t **record, struct error *err);
 int labels_announce(const struct box_spec *spec, struct error *err);

@@ -1,16 +1,161 @@
 #include "backend/fly/api.h"
 
-#include "backend/backend.h"
-#include "backend/fly/pace.h"
-#include "backend/fly/token.h"
-#include "base/clock.h"
-#include "base/random.h"
+#include <sys/file.h>
 
+#include "backend/backend.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/random.h"
+#include "store/json.h"
+
+#define BOX_VERSION 1
+#define TOKEN_MAX (64 * KIB)
+#define SLOTS 4096
+#define BACKLOG_MAX_MS (10 * MINUTE_MS) /* Past it, the clock has been set back. */
 #define ATTEMPT_MAX_MS (75 * SECOND_MS)
 #define HELPER_GRACE_MS (5 * SECOND_MS)
 #define FIRST_PAUSE_MS 250
 #define PAUSE_MAX_MS (8 * SECOND_MS)
 #define ATTEMPTS_MAX 10
+
+json_t *fly_site_describe(const struct settings *settings, struct error *err)
+{
+    const struct fly_settings *fly = &settings->fly;
+    if (!fly->app) {
+        error_set(err, ENOTSUP,
+                  "the fly backend needs an app for its Machines; make one with `fly apps create "
+                  "NAME --network NAME`, and give --fly-app");
+        return NULL;
+    }
+    scoped_free char *pace_file = xformat("%s/fly-pace", settings->state_dir);
+    json_t *box =
+        json_pack("{si ss ss ss* ss ss ss* sI sb}", "version", BOX_VERSION, "api", fly->api, "app",
+                  fly->app, "token_file", fly->token_file, "program", fly->program, "pace_file",
+                  pace_file, "region", fly->region, "root_disk_gb",
+                  (json_int_t)(fly->rootfs_bytes / GIB), "send_guest", fly->send_guest);
+    if (box && (!fly->token_file || json_member_text(box, "token_file")))
+        return box;
+    json_decref(box);
+    error_set(err, EINVAL, "the paths in --state-dir and the --fly settings must be UTF-8");
+    return NULL;
+}
+
+int fly_site_open(struct fly_site *site, const json_t *box, uint64_t patience_ms, struct error *err)
+{
+    if (document_check(box, BOX_VERSION, "the Machine", err) < 0 && err->reason != REASON_DAMAGED)
+        return error_result(err);
+    *site = (struct fly_site){ .api = json_member_text(box, "api"),
+                               .app = json_member_text(box, "app"),
+                               .token_file = json_member_text(box, "token_file"),
+                               .program = json_member_text(box, "program"),
+                               .pace_file = json_member_text(box, "pace_file"),
+                               .deadline_ms = clock_now_ms() + patience_ms };
+    if (!site->api || !site->app || !site->program || !site->pace_file)
+        return fail(err, EBADMSG, "the sandbox's record is damaged at 'box'");
+    return 0;
+}
+
+uint64_t fly_site_time_left_ms(const struct fly_site *site)
+{
+    return site->deadline_ms - MIN(site->deadline_ms, clock_now_ms());
+}
+
+#define SPACES " \t\r\n"
+#define TELLING_LENGTH 8 /* So much of a token in a row is masked. */
+
+static bool is_macaroon(const char *piece)
+{
+    return text_starts(piece, "fm1r_") || text_starts(piece, "fm1a_") || text_starts(piece, "fm2_");
+}
+
+char *fly_token_parse(const char *text)
+{
+    scoped_strings words = { 0 }, pieces = { 0 }, macaroons = { 0 };
+    strings_split(&words, text, SPACES);
+    bool has_scheme = words.count == 2 && (strcasecmp(words.items[0], "FlyV1") == 0 ||
+                                           strcasecmp(words.items[0], "Bearer") == 0);
+    if (words.count != 1U + has_scheme || strlen(text) > TOKEN_MAX)
+        return NULL;
+    const char *token = words.items[has_scheme];
+    for (const char *at = token; *at; at++)
+        if (*at <= ' ' || *at > '~')
+            return NULL;
+    strings_split(&pieces, token, ",");
+    for (size_t i = 0; i < pieces.count; i++)
+        if (is_macaroon(pieces.items[i]))
+            strings_add(&macaroons, pieces.items[i]);
+    if (!macaroons.count)
+        return xformat("Bearer %s", token);
+    scoped_free char *joined = strings_join(&macaroons, ",");
+    return xformat("FlyV1 %s", joined);
+}
+
+char *fly_token_load(const char *file, struct error *err)
+{
+    scoped_buffer stored = { 0 };
+    if (file && file_read(AT_FDCWD, file, TOKEN_MAX, &stored) < 0) {
+        int code = errno;
+        error_set(err, ENOTSUP, "cannot read Fly's token from %.400s: %s", file, strerror(code));
+        return NULL;
+    }
+    const char *text = file ? buffer_text(&stored) : getenv(FLY_TOKEN_VARIABLE);
+    char *authorization = text ? fly_token_parse(text) : NULL;
+    if (!authorization)
+        error_set(err, ENOTSUP,
+                  "%.400s does not hold a Fly token; put what `fly tokens create deploy` prints "
+                  "in " FLY_TOKEN_VARIABLE " or in a --fly-token-file",
+                  file ? file : FLY_TOKEN_VARIABLE);
+    return authorization;
+}
+
+void fly_token_quote(const char *authorization, struct bytes said, struct error *err)
+{
+    const char *token = strchr(authorization, ' ') + 1;
+    size_t token_length = strlen(token), run = MIN(token_length, TELLING_LENGTH);
+    char masked[2 * KIB]; /* More than is quoted. */
+    size_t size = MIN(said.size, sizeof masked);
+    if (!size)
+        return;
+    const char *end = said.data + said.size - size;
+    memcpy(masked, end, size);
+    for (size_t i = 0; i + run <= size; i++)
+        if (memmem(token, token_length, end + i, run))
+            memset(masked + i, '*', run);
+    program_quote((struct bytes){ masked, size }, err);
+}
+
+/* The file is a table of times, each saying when an action's bucket will be full again. Keys that
+ * share a slot only wait longer, and any content is valid, so it needs no version. */
+
+static off_t slot_of(const char *key)
+{
+    uint32_t hash = 2166136261U; /* FNV-1a */
+    for (; *key; key++)
+        hash = (hash ^ (unsigned char)*key) * 16777619U;
+    return (off_t)(hash % SLOTS * sizeof(uint64_t));
+}
+
+/* Books a turn for the action that `key` names, and returns how long it is until then. A turn more
+ * than `patience_ms` away is not booked. If the file cannot be used, it is always now. */
+static uint64_t fly_pace_book(const char *file, const char *key, struct fly_rate rate,
+                              uint64_t patience_ms)
+{
+    uint64_t full_ms = 0;
+    scoped_fd fd = open(file, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0 || flock(fd, LOCK_EX) < 0)
+        return 0;
+    uint64_t now_ms = clock_wall_ms();
+    if (pread(fd, &full_ms, sizeof full_ms, slot_of(key)) != sizeof full_ms || full_ms < now_ms ||
+        full_ms > now_ms + BACKLOG_MAX_MS)
+        full_ms = now_ms;
+    full_ms += rate.interval_ms;
+    uint64_t wait_ms = full_ms - MIN(full_ms, now_ms + rate.burst * rate.interval_ms);
+    if (wait_ms <= patience_ms && pwrite(fd, &full_ms, sizeof full_ms, slot_of(key)) < 0)
+        wait_ms = 0;
+    flock(fd, LOCK_UN); /* Another thread's child may have a copy of the descriptor. */
+    return wait_ms;
+}
 
 /* A little slower than Fly allows, since requests do not all take as long to arrive. */
 static const struct fly_rate rate_usual = { 1100, 3 }, rate_get_machine = { 220, 10 };

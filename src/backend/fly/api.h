@@ -3,8 +3,26 @@
  * request must be one that can safely arrive twice. */
 #pragma once
 
-#include "backend/fly/site.h"
+#include <stdint.h>
+
 #include "link/message.h"
+#include "store/store.h"
+
+/* Where a sandbox's Machine is and how to reach it, as the record's `box` says. */
+
+/* The texts are borrowed from the `box`. */
+struct fly_site {
+    const char *api, *app, *token_file, *program, *pace_file;
+    uint64_t deadline_ms; /* Of whatever is being done, by clock_now_ms(). */
+};
+
+/* A new `box`, without a Machine's name or size. */
+json_t *fly_site_describe(const struct settings *settings, struct error *err);
+
+int fly_site_open(struct fly_site *site, const json_t *box, uint64_t patience_ms,
+                  struct error *err);
+
+uint64_t fly_site_time_left_ms(const struct fly_site *site);
 
 struct fly_request {
     const char *method;
@@ -32,3 +50,20 @@ struct fly_answer {
 
 /* Reads what the helper printed. `body` points into it, and the caller frees `json`. */
 struct fly_answer fly_answer_parse(struct bytes output);
+
+/* Fly's API token. It travels only in pipes and in flyctl's environment. */
+
+/* From the file, or with NULL from FLY_TOKEN_VARIABLE. Returns the value of an Authorization
+ * header, for the caller to free. */
+char *fly_token_load(const char *file, struct error *err);
+/* The same from the token's text. NULL if it cannot be one. */
+char *fly_token_parse(const char *text);
+
+/* As program_quote(), for words that may repeat any part of the token. */
+void fly_token_quote(const char *authorization, struct bytes said, struct error *err);
+
+/* Fly's rate limits, shared by every process that uses one state directory. */
+
+struct fly_rate {
+    uint64_t interval_ms, burst;
+};

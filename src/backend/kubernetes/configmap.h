@@ -1,4 +1,4 @@
-/* A sandbox's anchor: the ConfigMap that holds its id in the namespace, whether or not it runs.
+/* A sandbox's ConfigMap: the ConfigMap that holds its id in the namespace, whether or not it runs.
  * Its annotations are the record that every machine follows. */
 #pragma once
 
@@ -16,29 +16,34 @@
 #define FILE_LAST_POD "kube-pod"            /* The name of the pod that was last joined. */
 
 /* What the cluster has of one sandbox. Either may be NULL, and both belong to `list`. */
-struct sighting {
-    json_t *list, *anchor, *pod;
+struct observation {
+    json_t *list, *configmap, *pod;
 };
 
-void sighting_fini(struct sighting *sighting);
-#define scoped_sighting scoped(sighting_fini) struct sighting
+void observation_fini(struct observation *observation);
+#define scoped_observation scoped(observation_fini) struct observation
 
-/* `pod` is that of the anchor's generation. */
-int sighting_take(const struct record *record, struct sighting *sighting, struct error *err);
-/* Lists the pods and anchors that a --selector flag picks. */
-int sighting_list(const json_t *site, const char *selector, json_t **list, struct error *err);
-json_t *sighting_find_pod(const json_t *list, const json_t *anchor);
+/* `pod` is that of the ConfigMap's generation. */
+int observation_take(const struct record *record, struct observation *observation,
+                     struct error *err);
 
-const char *anchor_note(const json_t *anchor, const char *name);
-uint64_t anchor_generation(const json_t *anchor);
-/* The record that it carries, with a `box` made of `site` and the anchor's labels. One that is
+const char *configmap_note(const json_t *configmap, const char *name);
+uint64_t configmap_generation(const json_t *configmap);
+/* The record that it carries, with a `box` made of `site` and the ConfigMap's labels. One that is
  * damaged or too new is left for record_from_json() to refuse. */
-json_t *anchor_record(const json_t *anchor, const json_t *site);
+json_t *configmap_record(const json_t *configmap, const json_t *site);
 
 /* Whether its record and generation are as they were written through this sandbox folder. */
-bool anchor_changed_here(int dir_fd, const json_t *anchor);
+bool configmap_changed_here(int dir_fd, const json_t *configmap);
 
 /* As in struct backend. */
-int anchor_announce(const struct box_spec *spec, struct error *err);
-/* Deletes the anchor that has this instance label, and all that it owns. Does not wait. */
-int anchor_destroy(const json_t *site, const char *instance, struct error *err);
+int configmap_announce(const struct box_spec *spec, struct error *err);
+/* Deletes the ConfigMap that has this instance label, and all that it owns. Does not wait. */
+int configmap_destroy(const json_t *site, const char *instance, struct error *err);
+
+/* Which sandboxes the cluster has. Both functions are as in struct backend. */
+
+/* Also deletes the temporary ones that are over, whichever machine made them. */
+int discovery_discover(const struct settings *settings, const char *id, json_t *records,
+                       struct error *err);
+int discovery_lookup(const struct box_spec *spec, json_t **record, struct error *err);

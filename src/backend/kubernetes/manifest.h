@@ -1,6 +1,6 @@
 /* The objects that a sandbox has in the cluster.
  *
- *   ConfigMap cubby-ID-record             its anchor (anchor.h), which owns the others
+ *   ConfigMap cubby-ID-record             its record (configmap.h), which owns the others
  *   Pod cubby-INSTANCE-GENERATION         while it runs
  *   PersistentVolumeClaim, named alike    if it is persistent
  *
@@ -22,7 +22,7 @@ struct manifest_name {
 };
 
 uint64_t manifest_generation(const struct record *record);
-struct manifest_name manifest_anchor_name(const char *id);
+struct manifest_name manifest_configmap_name(const char *id);
 struct manifest_name manifest_pod_name(const struct record *record);
 /* The guest's path in the pod. It has the instance in it, so that no image can have a link or a
  * volume ready that puts another program there. */
@@ -33,6 +33,19 @@ struct manifest_name manifest_label(const char *id);
 struct manifest_name manifest_selector(const struct record *record, const char *more);
 
 /* With no contents yet. */
-json_t *manifest_anchor(const struct record *record);
-json_t *manifest_claim(const struct record *record, const json_t *anchor);
-json_t *manifest_pod(const struct record *record, const json_t *anchor, const char *guest_map);
+json_t *manifest_configmap(const struct record *record);
+json_t *manifest_claim(const struct record *record, const json_t *configmap);
+json_t *manifest_pod(const struct record *record, const json_t *configmap, const char *guest_map);
+
+/* The operator's pod template. It adds to a sandbox's pod, and cannot undo what isolates it. */
+
+/* NULL on failure. */
+json_t *template_read(const json_t *site, const char *path, struct error *err);
+
+/* How the guest gets into a pod of any image: as an executable file in a ConfigMap. The map is
+ * immutable and named after its contents, and all sandboxes of a namespace share it. */
+
+#define GUEST_MAP_KEY "guest"
+
+/* Makes the map if it is missing. Returns its name, for the caller to free, or NULL. */
+char *guest_map_provide(const json_t *site, struct error *err);

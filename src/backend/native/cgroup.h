@@ -26,6 +26,8 @@ void cgroup_fini(struct cgroup *cgroup);
 /* Waits briefly for the last processes to go. */
 void cgroup_remove(int dir_fd);
 
-/* This process's cgroup folder for a version 1 controller, or with NULL for version 2. NULL if the
- * host has no such hierarchy. The caller frees it. */
-char *cgroup_own_folder(const char *controller);
+/* Gets cubby a part of the version 2 hierarchy in which it may make cgroups with limits. */
+
+/* Once, in a front end. It may move this process, and so the keepers that it starts later. It
+ * waits at most five seconds for systemd. A failure is silent: each box reports what it got. */
+void cgroup_delegate(void);

@@ -3,11 +3,11 @@
 #include <dirent.h>
 
 #include "backend/native/show.h"
-#include "backend/native/survey.h"
+#include "backend/native/workspace.h"
 #include "base/file.h"
 #include "storage/project/credentials.h"
 #include "storage/project/hiding.h"
-#include "store/document.h"
+#include "store/json.h"
 
 #define LEVELS 3 /* Enough for ~/.config/gh and ~/code/app/.env. */
 #define HIDDEN_MAX 2000

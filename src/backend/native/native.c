@@ -1,22 +1,41 @@
-/* The native backend: Linux namespaces, an overlay root and a system call filter. */
-#include "backend/native/native.h"
-
+/* The native backend's box, for the files of this folder. */
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "backend/backend.h"
 #include "backend/nat.h"
-#include "backend/native/cgroup_delegate.h"
+#include "backend/native/cgroup.h"
 #include "backend/native/diagnose.h"
 #include "backend/native/grant_survey.h"
+#include "backend/native/launch.h"
 #include "backend/native/meter.h"
-#include "backend/native/survey.h"
+#include "backend/native/show.h"
+#include "backend/native/workspace.h"
 #include "base/file.h"
 #include "base/program.h"
 #include "link/protocol.h"
+#include "storage/image/image.h"
 #include "storage/layers/frozen.h"
 #include "storage/layers/layers.h"
+
+struct native_box {
+    struct box box;
+    const struct box_spec *spec;
+    struct image image;
+    struct cgroup cgroup;
+    struct launched guest;
+    struct rootfs *rootfs; /* While it starts. */
+    int link_fd;
+    /* Hold the overlays past the box's end. Unmounting one may sync the host's whole disk. */
+    int root_fd, workspace_fd;
+    struct meter *meter;
+    struct refresh refresh;
+    struct nat *nat;
+};
+
+/* The native backend: Linux namespaces, an overlay root and a system call filter. */
 
 static int native_nat(struct box *box, bool on, struct error *err)
 {

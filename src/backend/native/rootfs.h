@@ -2,7 +2,8 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/native/refresh.h"
+#include "backend/native/show.h"
+#include "store/record.h"
 
 struct rootfs;
 

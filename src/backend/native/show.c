@@ -3,10 +3,13 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
+#include "base/clock.h"
+#include "base/fd.h"
 #include "base/file.h"
 #include "confine/mounts.h"
 
 #define PIECES_MAX 4096
+#define EVERY_MS 250
 
 bool show_any_beneath(const struct strings *paths, const char *folder)
 {
@@ -149,4 +152,35 @@ int show_path(struct show *show, int source_fd, const char *real_path, int targe
             return fail(err, errno, "cannot mount an overlay of %s: %m", real_path);
     }
     return show_piecewise(show, source_fd, real_path, target_fd, err);
+}
+
+int refresh_offer(int socket_fd, int mount_fd)
+{
+    scoped_fd handle = (int)syscall(SYS_fspick, mount_fd, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH);
+    return handle < 0 || fd_send(socket_fd, bytes_of("."), &handle, 1) < 0 ? -1 : 0;
+}
+
+void refresh_collect(struct refresh *refresh, int socket_fd)
+{
+    for (int fd = -1; fd_receive(socket_fd, &(char){ 0 }, 1, &fd, 1) > 0 && fd >= 0;) {
+        refresh->fds = xrealloc(refresh->fds, refresh->count + 1, sizeof(int));
+        refresh->fds[refresh->count++] = fd_move(&fd);
+    }
+}
+
+void refresh_tick(struct refresh *refresh)
+{
+    if (!refresh->count || clock_now_ms() - refresh->last_ms < EVERY_MS)
+        return;
+    refresh->last_ms = clock_now_ms();
+    for (size_t i = 0; i < refresh->count; i++)
+        if (sys_fsconfig(refresh->fds[i], FSCONFIG_SET_FLAG, "ro", NULL) == 0)
+            sys_fsconfig(refresh->fds[i], FSCONFIG_CMD_RECONFIGURE, NULL, NULL);
+}
+
+void refresh_fini(struct refresh *refresh)
+{
+    for (size_t i = 0; i < refresh->count; i++)
+        close(refresh->fds[i]);
+    free(refresh->fds);
 }

@@ -9,6 +9,7 @@
 #include "backend/backend.h"
 #include "backend/native/show.h"
 #include "confine/mounts.h"
+#include "store/record.h"
 
 struct workspace;
 
@@ -22,3 +23,20 @@ int workspace_open_source(struct workspace *workspace, struct error *err);
 /* `written` has the upper layer and the frozen ones, which may be none. */
 int workspace_mount(const struct workspace *workspace, const struct overlay *written,
                     int scratch_fd, int root_fd, struct error *err);
+
+/* Finds what must be hidden in a project, each time that its sandbox starts. */
+
+struct survey {
+    struct strings hidden; /* From the top of the project. None is inside another. */
+    char *foreign;         /* The first entry seen whose owner or group the sandbox lacks. */
+};
+
+void survey_fini(struct survey *survey);
+#define scoped_survey scoped(survey_fini) struct survey
+
+/* A whiteout covers one spelling of a path's last name, and such a file system answers to all. */
+bool survey_ignores_case(int dir_fd, const char *name);
+
+/* The last survey is kept in the sandbox's folder, for front ends to report. */
+void survey_save(const struct survey *survey, int dir_fd);
+void survey_load(int dir_fd, struct strings *hidden, char **foreign);

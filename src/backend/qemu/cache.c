@@ -111,7 +111,7 @@ static size_t count_newer_booted(int folder, const struct strings *names, const 
     return count;
 }
 
-static bool is_rubbish(const struct store *store, int folder, const struct strings *names,
+static bool is_garbage(const struct store *store, int folder, const struct strings *names,
                        const char *name)
 {
     struct stat file;
@@ -133,7 +133,7 @@ void cache_sweep(const struct store *store)
     for (size_t i = 0; i < names.count; i++) {
         if (strstr(names.items[i], PARTIAL))
             remove_if_abandoned(folder, names.items[i]);
-        else if (is_rubbish(store, folder, &names, names.items[i]))
+        else if (is_garbage(store, folder, &names, names.items[i]))
             unlinkat(folder, names.items[i], 0);
     }
 }

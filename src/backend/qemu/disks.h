@@ -1,4 +1,4 @@
-/* A machine's disk: qcow2 layers, kept as native/layers.h keeps an overlay's, over a base.
+/* A machine's disk: qcow2 layers, kept as storage/layers keeps an overlay's, over a base.
  *
  *   sandboxes/ID/upper-XXXX/root    what the machine has written since its last snapshot
  *   frozen/NAME/files/root          the snapshots beneath that
@@ -7,6 +7,8 @@
  * Only a jailed QEMU reads a layer. It is told each one's format and what lies beneath it, so
  * nothing that is written in a layer can make it open another file. */
 #pragma once
+
+#include <stdint.h>
 
 #include "backend/backend.h"
 #include "backend/qemu/jail.h"
@@ -31,3 +33,17 @@ int disks_attach(struct jail *jail, const struct box_spec *spec, struct error *e
 void disks_attach_blank(struct jail *jail);
 
 layer_merger disks_merge;
+
+/* Writing an empty qcow2 image, which saves running qemu-img at every start. None is ever read. */
+
+/* An image as an ext4 file system in a file. */
+
+#define BASE_BLOCK_BYTES 4096
+
+struct base_disk {
+    uint64_t free_blocks;
+    char uuid[33]; /* Differs each time that it is made, as the places of its files may. */
+};
+
+/* The real path of mke2fs, for the caller to free. */
+char *base_disk_find_program(struct error *err);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/nat.h"
 #include "backend/qemu/jail.h"
+#include "backend/qemu/machine.h"
 
 struct hardware {
     char *kernel, *initrd; /* In the cache, from the state directory. */
@@ -23,3 +25,15 @@ int hardware_choose(struct hardware *hardware, const struct box_spec *spec, stru
 
 /* It refers to the block node DISK_NODE, and the character devices "orders" and "link". */
 void hardware_describe(const struct hardware *hardware, struct jail *jail);
+
+/* Network nat. QEMU's user networking turns the machine's packets into connections, and those leave
+ * QEMU's own network namespace through slirp4netns, which keeps them from the host's loopback.
+ * In other modes there is no card, and no way out of that namespace. */
+
+struct card {
+    struct nat *nat;
+    unsigned serial; /* A machine may never give a card back, so each has a name of its own. */
+};
+
+/* As nat_switch(). Taking the network away does not depend on the machine or on QEMU. */
+int card_switch(struct card *card, struct machine *machine, bool on, struct error *err);

@@ -1,11 +1,11 @@
-/*   caller                     usher                        inmate
+/*   caller                     launcher                     jailed process
  *   fork ────────────────────▶ enters the state directory,
  *   reads a pid ◀───────────── clones as a sibling, ends ─▶ waits
  *   writes the id maps, a byte ───────────────────────────▶ opens host paths as cubby's user,
  *                                                           becomes the sandbox's, mounts, confines
  *   reads to the end ◀───────────────────────────────────── exec, or a struct error
  *
- * The usher exists because the caller may have threads, and only fork() leaves malloc usable. */
+ * The launcher exists because the caller may have threads, and only fork() leaves malloc usable. */
 #include "backend/qemu/jail.h"
 
 #include <grp.h>
@@ -75,7 +75,7 @@ void jail_add_option(struct jail *jail, const char *option, const char *fmt, ...
     va_end(args);
 }
 
-/* In the inmate, which frees nothing: it is about to exec or exit. */
+/* In the jailed process, which frees nothing: it is about to exec or exit. */
 
 /* A program from outside the system's folders has its libraries and firmware beside its bin. */
 static void show_installation(struct jail *jail)
@@ -185,7 +185,7 @@ static void reset_signals(void)
     signal(SIGXFSZ, SIG_IGN); /* A write past the limit is then an error that the machine sees. */
 }
 
-static int become_inmate(struct jail *jail, int log_fd, int *status_fd, struct error *err)
+static int become_jailed(struct jail *jail, int log_fd, int *status_fd, struct error *err)
 {
     char go;
     if (read(*status_fd, &go, 1) != 1)
@@ -227,7 +227,7 @@ static int drop_groups(const struct jail *jail)
     return setgroups(keeps, &device.st_gid);
 }
 
-static _Noreturn void usher(struct jail jail, int log_fd, int status_fd)
+static _Noreturn void launcher(struct jail jail, int log_fd, int status_fd)
 {
     const unsigned long flags = CLONE_PARENT | CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID |
                                 CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
@@ -237,7 +237,7 @@ static _Noreturn void usher(struct jail jail, int log_fd, int status_fd)
         pid = (pid_t)syscall(SYS_clone, flags | SIGCHLD, NULL, NULL, NULL, NULL);
     if (pid == 0) {
         struct error err = { 0 };
-        become_inmate(&jail, log_fd, &status_fd, &err);
+        become_jailed(&jail, log_fd, &status_fd, &err);
         fd_write_all(status_fd, &err, sizeof err);
     } else {
         fd_write_all(status_fd, &(pid_t){ pid < 0 ? -errno : pid }, sizeof pid);
@@ -247,15 +247,15 @@ static _Noreturn void usher(struct jail jail, int log_fd, int status_fd)
 
 /* In the caller. */
 
-static int await_exec(const struct jail *jail, struct inmate *inmate, int fd, struct error *err)
+static int await_exec(const struct jail *jail, struct jailed *jailed, int fd, struct error *err)
 {
     pid_t pid = -EIO;
     struct error reported;
     if (fd_read_all(fd, &pid, sizeof pid) != sizeof pid || pid < 0)
         return fail(err, ENOTSUP, "cannot make a user namespace (%s); `cubby doctor` says why",
                     strerror(-pid));
-    inmate->pid = pid;
-    if ((inmate->ended_fd = (int)syscall(SYS_pidfd_open, pid, 0)) < 0)
+    jailed->pid = pid;
+    if ((jailed->ended_fd = (int)syscall(SYS_pidfd_open, pid, 0)) < 0)
         return fail(err, errno, "cannot watch a process: %m");
     if (idmap_apply(&jail->ids, pid, err) < 0)
         return error_result(err);
@@ -265,39 +265,39 @@ static int await_exec(const struct jail *jail, struct inmate *inmate, int fd, st
     return 0;
 }
 
-int jail_start(const struct jail *jail, struct inmate *inmate, struct error *err)
+int jail_start(const struct jail *jail, struct jailed *jailed, struct error *err)
 {
     scoped_fd ours = -1, theirs = -1;
     pid_t pid;
-    if ((inmate->log_fd = capture_open(INMATE_LOG_MAX)) < 0 ||
+    if ((jailed->log_fd = capture_open(JAILED_LOG_MAX)) < 0 ||
         fd_socket_pair(SOCK_STREAM, &ours, &theirs) < 0 || (pid = fork()) < 0)
         return fail(err, errno, "cannot start %.600s: %m", jail->argv.items[0]);
     if (pid == 0) {
         close(ours);
-        usher(*jail, inmate->log_fd, theirs);
+        launcher(*jail, jailed->log_fd, theirs);
     }
     fd_drop(&theirs);
     (void)TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
-    if (await_exec(jail, inmate, ours, err) == 0)
+    if (await_exec(jail, jailed, ours, err) == 0)
         return 0;
-    inmate_end(inmate);
+    jailed_end(jailed);
     return fail_context(err, "cannot confine %.200s", jail->argv.items[0]);
 }
 
-void inmate_end(struct inmate *inmate)
+void jailed_end(struct jailed *jailed)
 {
-    if (inmate->pid <= 0)
+    if (jailed->pid <= 0)
         return;
-    kill(inmate->pid, SIGKILL);
-    (void)TEMP_FAILURE_RETRY(waitpid(inmate->pid, &inmate->status, 0));
-    inmate->pid = 0;
+    kill(jailed->pid, SIGKILL);
+    (void)TEMP_FAILURE_RETRY(waitpid(jailed->pid, &jailed->status, 0));
+    jailed->pid = 0;
 }
 
-void inmate_fini(struct inmate *inmate)
+void jailed_fini(struct jailed *jailed)
 {
-    inmate_end(inmate);
-    fd_drop(&inmate->ended_fd);
-    fd_drop(&inmate->log_fd);
+    jailed_end(jailed);
+    fd_drop(&jailed->ended_fd);
+    fd_drop(&jailed->log_fd);
 }
 
 int jail_check_kvm(struct error *err)

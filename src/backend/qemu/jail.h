@@ -38,22 +38,22 @@ void jail_add(struct jail *jail, ...) __attribute__((sentinel));
 void jail_add_option(struct jail *jail, const char *option, const char *fmt, ...)
     __attribute__((format(printf, 3, 4)));
 
-struct inmate {
+struct jailed {
     pid_t pid;
     int ended_fd;
-    int log_fd; /* The first INMATE_LOG_MAX bytes of its output (backend/capture.h). */
+    int log_fd; /* The first JAILED_LOG_MAX bytes of its output (capture_open()). */
     int status; /* As from wait(), once it has been ended. */
 };
 
-#define INMATE_NONE ((struct inmate){ .ended_fd = -1, .log_fd = -1 })
-#define INMATE_LOG_MAX MIB
+#define JAILED_NONE ((struct jailed){ .ended_fd = -1, .log_fd = -1 })
+#define JAILED_LOG_MAX MIB
 
 /* The program dies with the calling thread. */
-int jail_start(const struct jail *jail, struct inmate *inmate, struct error *err);
+int jail_start(const struct jail *jail, struct jailed *jailed, struct error *err);
 /* Kills it if need be, and waits. */
-void inmate_end(struct inmate *inmate);
-void inmate_fini(struct inmate *inmate);
-#define scoped_inmate scoped(inmate_fini) struct inmate
+void jailed_end(struct jailed *jailed);
+void jailed_fini(struct jailed *jailed);
+#define scoped_jailed scoped(jailed_fini) struct jailed
 
 /* Fails unless a jailed program could use KVM. */
 int jail_check_kvm(struct error *err);

@@ -8,18 +8,58 @@
 #include <sys/wait.h>
 
 #include "backend/qemu/cache.h"
-#include "backend/qemu/console.h"
 #include "backend/qemu/disks.h"
 #include "backend/qemu/hardware.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/program.h"
 #include "base/random.h"
+#include "base/strings.h"
 
+#define LINE_MAX_BYTES 300
+#define FOUND_MAX_BYTES 160
 #define LOG_FILE CACHE_FOLDER "/boot.log"
 #define LOG_QUOTED_BYTES 450
 #define PANIC "Kernel panic - not syncing: "
 #define ENDING_MS 2000
+
+/* Only ASCII, so that any cut leaves valid text. */
+static void split_lines(const char *log, size_t size, struct strings *lines)
+{
+    scoped_free char *text = xalloc(size + 1);
+    for (size_t i = 0; i < size; i++) {
+        bool plain = (log[i] >= ' ' && log[i] <= '~') || log[i] == '\n' || log[i] == '\r';
+        text[i] = (char)(plain ? log[i] : log[i] == '\t' ? ' ' : '?');
+    }
+    strings_split(lines, text, "\r\n");
+    for (size_t i = 0; i < lines->count; i++)
+        lines->items[i][strnlen(lines->items[i], LINE_MAX_BYTES)] = '\0';
+}
+
+char *console_tail(const char *log, size_t size, size_t max_bytes)
+{
+    scoped_strings lines = { 0 };
+    split_lines(log, size, &lines);
+    size_t first = lines.count, length = 0;
+    while (first > 0 && (length += strlen(lines.items[first - 1]) + 1) <= max_bytes)
+        first--;
+    if (first == lines.count)
+        return xstrdup("");
+    return strings_join(&(struct strings){ lines.items + first, lines.count - first }, "\n");
+}
+
+char *console_find(const char *log, size_t size, const char *marker)
+{
+    scoped_strings lines = { 0 };
+    split_lines(log, size, &lines);
+    for (size_t i = lines.count; i-- > 0;) {
+        const char *found = strstr(lines.items[i], marker);
+        if (found)
+            return xformat("%.*s", FOUND_MAX_BYTES, found + strlen(marker));
+    }
+    return NULL;
+}
+
 #define WITH_EVENTS "{\"capabilities\":[{\"capability\":\"events\",\"state\":true}]}"
 
 struct boot {
@@ -183,7 +223,7 @@ static void quote_log(struct machine *machine, const struct store *store, struct
     else if (err->code == ECONNRESET)
         machine_explain(machine, err);
     capture_read(machine->qemu.process.log_fd, &log);
-    scoped_free char *whole = console_tail(log.data, log.length, INMATE_LOG_MAX);
+    scoped_free char *whole = console_tail(log.data, log.length, JAILED_LOG_MAX);
     scoped_free char *tail = console_tail(log.data, log.length, LOG_QUOTED_BYTES);
     if (*tail && file_write(store->fd, LOG_FILE, whole, strlen(whole), 0600) == 0)
         error_append(err, ". The boot log is in %.200s/" LOG_FILE ", and ends:\n%s", store->path,
@@ -212,10 +252,10 @@ static char *find_in_log(const struct machine *machine, const char *marker)
 
 void machine_explain(struct machine *machine, struct error *err)
 {
-    struct inmate *process = &machine->qemu.process;
+    struct jailed *process = &machine->qemu.process;
     if (process->ended_fd < 0 || fd_wait(process->ended_fd, POLLIN, ENDING_MS) <= 0)
         return;
-    inmate_end(process);
+    jailed_end(process);
     scoped_free char *panic = find_in_log(machine, PANIC);
     scoped_free char *last_words = find_in_log(machine, MACHINE_LAST_WORDS);
     if (WIFSIGNALED(process->status))

@@ -1,7 +1,9 @@
 /* A running virtual machine: QEMU, and the two ports to its init and its guest. */
 #pragma once
 
-#include "backend/qemu/launch.h"
+#include <stddef.h>
+
+#include "backend/qemu/qemu.h"
 #include "link/machine.h"
 
 struct machine {
@@ -23,3 +25,12 @@ void machine_explain(struct machine *machine, struct error *err);
 bool machine_ran_out_of_memory(const struct machine *machine);
 
 void machine_fini(struct machine *machine);
+
+/* Making a sentence of what a machine's console and QEMU wrote, which may be any bytes.
+ * The results are safe for a terminal, and the caller frees them. */
+
+/* The last lines that fit in `max_bytes`, without blank ones. */
+char *console_tail(const char *log, size_t size, size_t max_bytes);
+
+/* The start of what follows `marker` on the last line that has it, or NULL. */
+char *console_find(const char *log, size_t size, const char *marker);

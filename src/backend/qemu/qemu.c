@@ -1,7 +1,10 @@
 /* The qemu backend: each sandbox is a virtual machine with a kernel of its own. */
-#include "backend/qemu/base_disk.h"
+#include "backend/qemu/qemu.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
 #include "backend/qemu/cache.h"
-#include "backend/qemu/card.h"
 #include "backend/qemu/disks.h"
 #include "backend/qemu/hardware.h"
 #include "backend/qemu/kernel.h"
@@ -10,12 +13,73 @@
 #include "link/protocol.h"
 #include "storage/layers/frozen.h"
 #include "storage/layers/layers.h"
-#include "store/document.h"
+#include "store/json.h"
 
+#define PROGRAM "qemu-system-x86_64"
+#define QUIT_PATIENCE_MS (int)MINUTE_MS
 /* Of the record's `box`, and of the layers. */
 #define BOX_VERSION 1
 /* For a machine to write what it has cached. Front ends wait twice as long for a stop. */
 #define HALT_PATIENCE_MS (30 * SECOND_MS)
+
+void qemu_fini(struct qemu *qemu)
+{
+    jailed_fini(&qemu->process);
+    monitor_fini(&qemu->monitor);
+}
+
+/* The real path of QEMU, for the caller to free. `setting` may be NULL. */
+static char *launch_find_program(const char *setting, struct error *err)
+{
+#ifndef __x86_64__
+    error_set(err, ENOTSUP, "the qemu backend runs only on x86-64 hosts");
+    return NULL;
+#endif
+    char *path = setting ? realpath(setting, NULL) : jail_find_program(PROGRAM);
+    if (!path && setting)
+        error_set(err, ENOTSUP, "cannot use %.600s (--qemu-program): %s", setting, strerror(errno));
+    else if (!path)
+        error_set(err, ENOTSUP,
+                  "the qemu backend needs " PROGRAM "; install it (on Debian, qemu-system-x86), or "
+                  "set --qemu-program");
+    return path;
+}
+
+int launch_prepare(struct jail *jail, const struct box_spec *spec, struct error *err)
+{
+    const struct record *record = spec->record;
+    scoped_free char *program = launch_find_program(json_member_text(record->box, "program"), err);
+    if (!program)
+        return error_result(err);
+    jail->store = spec->store;
+    jail->ids = (struct idmap){ .uid = record->ids.uid, .gid = record->ids.gid };
+    jail_add(jail, program, "-nodefaults", "-no-user-config", "-display", "none", "-sandbox",
+             "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny", NULL);
+    return 0;
+}
+
+int launch_qemu(struct jail *jail, struct qemu *qemu, uint64_t deadline_ms, struct error *err)
+{
+    scoped_fd theirs = -1;
+    if (fd_socket_pair(SOCK_STREAM, &qemu->monitor.fd, &theirs) < 0)
+        return fail(err, errno, "cannot make a socket pair: %m");
+    jail_add_option(jail, "-chardev", "socket,id=monitor,fd=%d", jail_pass(jail, theirs));
+    jail_add(jail, "-mon", "chardev=monitor,mode=control", NULL);
+    qemu->monitor.deadline_ms = deadline_ms;
+    if (jail_start(jail, &qemu->process, err) < 0)
+        return error_result(err);
+    fd_drop(&theirs);
+    return monitor_call(&qemu->monitor, "qmp_capabilities", NULL, err);
+}
+
+int launch_quit(struct qemu *qemu, struct error *err)
+{
+    /* It may end before it has answered. */
+    monitor_call(&qemu->monitor, "quit", NULL, err);
+    fd_wait(qemu->process.ended_fd, POLLIN, QUIT_PATIENCE_MS);
+    jailed_end(&qemu->process);
+    return qemu->process.status == 0 ? 0 : fail(err, EIO, "QEMU did not end cleanly");
+}
 
 struct qemu_box {
     struct box box;
@@ -175,7 +239,7 @@ static unsigned qemu_stop(struct box *box)
     struct error ignored;
     nat_switch(&self->card.nat, 0, false, &ignored);
     machine_order(&self->machine, MACHINE_HALT, HALT_PATIENCE_MS, &ignored);
-    inmate_end(&self->machine.qemu.process);
+    jailed_end(&self->machine.qemu.process);
     return machine_ran_out_of_memory(&self->machine) ? LIMIT_MEMORY : LIMIT_NONE;
 }
 

@@ -7,7 +7,8 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/vmware/vmrun.h"
+#include "backend/vmware/power.h"
+#include "store/store.h"
 
 #define CLONES_BOX_VERSION 1
 
@@ -35,3 +36,23 @@ bool clones_settle(const struct box_spec *spec);
 void clones_tidy(const struct box_spec *spec);
 int clones_destroy(const struct box_spec *spec, struct error *err);
 void clones_sweep(const struct store *store);
+
+/* The clones and snapshots that cubby has made, and who needs them.
+ *
+ * Each has an entry, a small JSON file in the state directory's vmware/, written before the thing
+ * itself is made. A sandbox holds an entry by a hard link in its own folder, so the hold goes with
+ * the folder however that ends. An entry also holds its `parent`: a snapshot its clone, and a
+ * clone the snapshot that it is linked to. What nothing holds is garbage, and stays so. */
+
+#define LEDGER_FOLDER "vmware"
+/* Starts every entry's name. */
+#define LEDGER_PREFIX "cubby-"
+
+/* Waits for an entry's lock, which keeps ledger_collect() from it and from its snapshots. */
+int ledger_lock(int dir_fd, const char *name, struct error *err);
+
+/* Deletes the thing itself. `parent_goes` says that the parent is garbage too. */
+typedef int ledger_remover(const char *name, const json_t *entry, bool parent_goes,
+                           struct error *err);
+/* Removes garbage, children first. What cannot be removed is tried again next time. */
+void ledger_collect(const struct store *store, ledger_remover *remove);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/units.h"
-#include "store/audit_calls.h"
+#include "store/audit.h"
 
 #define LAST_DEFAULT 50
 #define LAST_MAX 1000000

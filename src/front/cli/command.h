@@ -42,7 +42,7 @@ struct command {
     }
 #define OPERANDS_UNLIMITED SIZE_MAX
 
-/* table.c: the command at `index`, or NULL past the last. */
+/* arguments.c: the command at `index`, or NULL past the last. */
 const struct command *command_at(size_t index);
 
 /* arguments.c */
@@ -63,7 +63,7 @@ const char *invocation_sandbox_id(struct invocation *invocation, size_t index);
 int invocation_create_sandbox(struct invocation *invocation, const struct sandbox_options *options,
                               struct sandbox *sandbox, struct error *err);
 
-/* mcp.c: what --profile and --tools choose. NULL on failure. */
+/* serve.c: what --profile and --tools choose. NULL on failure. */
 const struct toolset *invocation_toolset(const struct invocation *invocation,
                                          struct strings *only_tools, struct error *err);
 
@@ -74,10 +74,6 @@ const struct toolset *invocation_toolset(const struct invocation *invocation,
 void help_overview(void);
 void help_command(const struct command *command);
 void help_settings(void);
-/* "--name VALUE" */
-char *help_flag(const char *name, const char *placeholder);
-/* Its meaning and its default, for the caller to free. */
-char *help_setting(const struct setting *setting);
 /* reference.c: docs/reference.md */
 void reference_print(void);
 

@@ -16,7 +16,7 @@
 
 #define CANARY_VARIABLE "DOCTOR_CANARY"
 
-enum verdict { IN_FORCE, UNTRIED, BEST_EFFORT, MISSING, NOT_OFFERED, NOTE };
+enum standing { IN_FORCE, UNTRIED, BEST_EFFORT, MISSING, NOT_OFFERED, NOTE };
 
 struct doctor {
     const struct backend *backend;
@@ -73,7 +73,7 @@ static void doctor_fini(struct doctor *doctor)
     json_decref(doctor->checks);
 }
 
-static void record(struct doctor *doctor, const char *name, enum verdict verdict,
+static void record(struct doctor *doctor, const char *name, enum standing verdict,
                    const char *detail)
 {
     static const char *const words[] = { "in force", "set, not tried", "best effort",
@@ -206,7 +206,7 @@ static void choose_settings(struct settings *settings, const struct backend *bac
     strings_fini(&settings->read);
     strings_fini(&settings->projects);
     settings->memory = settings->max_memory =
-        (backend->carriage == CARRIAGE_DIRECT ? 64 : 256) * MIB;
+        (backend->transport == TRANSPORT_DIRECT ? 64 : 256) * MIB;
     settings->cpu_millis = 1000;
     settings->pids = 32;
     settings->max_sandboxes++;

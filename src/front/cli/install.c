@@ -6,7 +6,6 @@
 #include "base/file.h"
 #include "base/program.h"
 #include "front/install/clients.h"
-#include "front/install/save.h"
 
 #define CONFIG_MAX (256 * MIB)
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"

@@ -8,7 +8,7 @@
 #include "front/mcp/revision.h"
 #include "front/profiles/profile.h"
 #include "keeper/keeper.h"
-#include "store/audit_calls.h"
+#include "store/audit.h"
 
 /* Sets `*words` to how many arguments name the command. */
 static const struct command *find_command(int argc, char **argv, int *words)

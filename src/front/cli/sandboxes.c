@@ -1,11 +1,11 @@
 /* Commands that make, list and end sandboxes. */
-#include "front/cli/command.h"
-
 #include <stdio.h>
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "sandbox/grants.h"
+#include "front/cli/command.h"
+#include "sandbox/checkpoints.h"
+#include "sandbox/copy.h"
 #include "sandbox/project.h"
 
 int invocation_create_sandbox(struct invocation *invocation, const struct sandbox_options *options,
@@ -141,3 +141,97 @@ const struct command commands_sandboxes[] = {
     { 0 },
 };
 /* clang-format on */
+
+/* Commands that save a sandbox's files and go back to them. */
+
+static int act(struct invocation *invocation, enum checkpoint_action action, struct error *err)
+{
+    scoped(checkpoint_result_fini) struct checkpoint_result result = { 0 };
+    const char *id = invocation_sandbox_id(invocation, 0), *name = invocation->operands.items[1];
+    if (invocation_refuse_creation_flags(invocation, err) < 0 ||
+        checkpoint_act(&invocation->caller, id, action, name, &result, err) < 0)
+        return error_result(err);
+    json_put(invocation->audit, "checkpoint", json_text(name));
+    if (result.stopped)
+        print_notice("every process in '%s' was stopped; it starts again when next used", id);
+    return 0;
+}
+
+static int checkpoint(struct invocation *invocation, struct error *err)
+{
+    bool replace = invocation_option(invocation, "replace");
+    bool delete = invocation_option(invocation, "delete");
+    if (replace && delete)
+        return fail(err, EINVAL, "give --replace or --delete, not both");
+    return act(invocation,
+               delete    ? CHECKPOINT_DELETE
+               : replace ? CHECKPOINT_REPLACE
+                         : CHECKPOINT_ADD,
+               err);
+}
+
+static int restore(struct invocation *invocation, struct error *err)
+{
+    return act(invocation, CHECKPOINT_RESTORE, err);
+}
+
+/* clang-format off */
+const struct command commands_checkpoints[] = {
+    { "checkpoint", "[OPTIONS] ID NAME",
+      "Save a sandbox's files under a name. Its processes are stopped.",
+      (const struct option_row[]){
+          { "replace", NULL, "Overwrite a checkpoint of this name." },
+          { "delete", NULL, "Delete this checkpoint instead of saving one." },
+          { 0 } },
+      2, 2, .run = checkpoint },
+    { "restore", "ID NAME",
+      "Put a sandbox's files back as they were at a checkpoint. Its processes are stopped.",
+      NULL, 2, 2, .run = restore },
+    { 0 },
+};
+/* clang-format on */
+
+/* The id in "ID:PATH", or NULL for a host path. As with scp, "./a:b" is a host path. */
+static char *sandbox_of(const char *operand)
+{
+    size_t length = strcspn(operand, ":/");
+    return length && operand[length] == ':' ? xstrndup(operand, length) : NULL;
+}
+
+static int copy(struct invocation *invocation, struct error *err)
+{
+    const char *source = invocation->operands.items[0], *target = invocation->operands.items[1];
+    scoped_free char *from = sandbox_of(source), *to = sandbox_of(target);
+    if (!from == !to || !*source || !*target)
+        return fail(err, EINVAL,
+                    "exactly one side must be ID:PATH, as in `cubby cp data.csv "
+                    "work:data.csv`; write a host path that has a colon as ./a:b");
+    const char *id = from ? from : to, *inside = (from ? source : target) + strlen(id) + 1;
+    scoped(progress_bar_fini) struct progress_bar bar = { 0 };
+    struct caller caller = { &invocation->context, -1, progress_bar_draw, &bar };
+    scoped_sandbox sandbox = SANDBOX_CLOSED;
+    struct transfer_totals totals;
+    json_put(invocation->audit, "sandbox", json_format("%.*s", SANDBOX_ID_MAX, id));
+    if (!*inside)
+        inside = ".";
+    if (sandbox_open(&caller, id, &sandbox, err) < 0 ||
+        (from ? copy_out(&sandbox, inside, target, &totals, err)
+              : copy_in(&sandbox, source, inside, &totals, err)) < 0)
+        return error_result(err);
+    progress_bar_fini(&bar);
+    json_put_number(invocation->audit, "files", totals.files);
+    json_put_number(invocation->audit, "bytes", totals.bytes);
+    if (totals.skipped)
+        print_notice(
+            "skipped %ju: devices, FIFOs, sockets, links that point outside, or set-id bits",
+            (uintmax_t)totals.skipped);
+    return 0;
+}
+
+const struct command commands_copy[] = {
+    { "cp", "SOURCE DESTINATION",
+      "Copy a file or folder into or out of a sandbox. One side is ID:PATH. A folder's contents "
+      "land in the destination; a file goes inside a destination that is a folder.",
+      NULL, 2, 2, .run = copy },
+    { 0 },
+};

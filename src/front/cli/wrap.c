@@ -7,7 +7,7 @@
 #include "front/wrap/learn.h"
 #include "front/wrap/paths.h"
 #include "front/wrap/wrap.h"
-#include "store/audit_calls.h"
+#include "store/audit.h"
 #include "store/settings_path.h"
 
 #define EXIT_NOT_FOUND 127

@@ -4,8 +4,8 @@
 
 #include "base/loop.h"
 #include "front/http/library.h"
-#include "front/http/listener.h"
 #include "front/http/metrics.h"
+#include "front/http/server.h"
 #include "front/http/tls.h"
 #include "front/http/tokens.h"
 

@@ -4,6 +4,7 @@
 
 #include "front/http/peers.h"
 #include "front/http/server.h"
+#include "front/mcp/revision.h"
 
 /* NULL on failure. */
 struct posts *posts_new(const struct http_plan *plan, struct loop *loop, struct metrics *metrics,
@@ -22,3 +23,18 @@ size_t posts_count_calls(const struct posts *posts);
 
 /* Cancels every call, and tells its client that the server is stopping. */
 void posts_abandon(struct posts *posts);
+
+/* What HTTP adds to an MCP message: the headers that repeat it, and the status of its response. */
+
+/* MCP-Protocol-Version, Mcp-Method, Mcp-Name and Mcp-Session-Id. Any may be NULL. */
+struct envelope {
+    const char *version, *method, *name, *session_id;
+};
+
+bool envelope_is_modern(const struct envelope *envelope, const json_t *message);
+
+/* For a modern message: an error response, to send with status 400, or NULL if all is well. */
+json_t *envelope_check(const struct envelope *envelope, const json_t *message);
+
+/* The revision of a legacy message. */
+enum revision envelope_revision(const struct envelope *envelope);

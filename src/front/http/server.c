@@ -1,17 +1,142 @@
 #include "front/http/server.h"
 
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
+#include <strings.h>
 
 #include "base/clock.h"
-#include "front/http/guard.h"
+#include "base/fd.h"
+#include "base/strings.h"
 #include "front/http/posts.h"
-#include "front/mcp/process.h"
+#include "front/mcp/stdio.h"
 
 #define BUSY_TICK_MS 100
 #define IDLE_TICK_MS SECOND_MS
 #define DRAIN_TICK_MS 10
 #define CANCEL_GRACE_MS (2 * SECOND_MS)
 #define READING (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD)
+
+static bool is_word(const char *text, size_t length, const char *word)
+{
+    return strlen(word) == length && strncasecmp(text, word, length) == 0;
+}
+
+static bool is_listed(const char *text, size_t length, const struct strings *words)
+{
+    for (size_t i = 0; i < words->count; i++)
+        if (is_word(text, length, words->items[i]))
+            return true;
+    return false;
+}
+
+bool guard_allows_host(const char *host, const char *own_address, const struct strings *names)
+{
+    const char *bracket = *host == '[' ? strchr(host, ']') : NULL;
+    size_t length = bracket ? (size_t)(bracket + 1 - host) : strcspn(host, ":");
+    const char *port = host + length;
+    if (!length || (*port && (*port != ':' || port[1 + strspn(port + 1, "0123456789")])))
+        return false;
+    return is_word(host, length, "localhost") || is_word(host, length, "127.0.0.1") ||
+           is_word(host, length, "[::1]") || is_word(host, length, own_address) ||
+           is_listed(host, length, names) || strings_contain(names, "*");
+}
+
+bool guard_allows_origin(const char *origin, const char *host, const struct strings *origins)
+{
+    /* Either scheme, since a proxy may have taken the TLS off. */
+    bool web = text_starts(origin, "http://") || text_starts(origin, "https://");
+    return (web && strcasecmp(strchr(origin, '/') + 2, host) == 0) ||
+           is_listed(origin, strlen(origin), origins);
+}
+
+static bool is_media_type(const char *item, const char *type)
+{
+    item += strspn(item, " \t");
+    return is_word(item, strcspn(item, "; \t"), type);
+}
+
+bool guard_accepts(const char *accept, const char *type)
+{
+    scoped_strings items = { 0 };
+    scoped_free char *family = xformat("%.*s/*", (int)strcspn(type, "/"), type);
+    strings_split(&items, accept ? accept : "", ",");
+    for (size_t i = 0; i < items.count; i++)
+        if (is_media_type(items.items[i], type) || is_media_type(items.items[i], family) ||
+            is_media_type(items.items[i], "*/*"))
+            return true;
+    return !items.count;
+}
+
+bool guard_is_json(const char *content_type)
+{
+    return content_type && is_media_type(content_type, "application/json");
+}
+
+static int listen_on(const struct addrinfo *where)
+{
+    const int on = 1;
+    scoped_fd fd = socket(where->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) < 0 ||
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) < 0 ||
+        bind(fd, where->ai_addr, where->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0)
+        return -1;
+    return fd_move(&fd);
+}
+
+/* `address` is HOST:PORT, [IPV6]:PORT, or :PORT or PORT for loopback. Returns the socket, and the
+ * host as a URL would have it, for the caller to free. */
+static int listener_open(const char *address, char **host, struct error *err)
+{
+    const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : address;
+    scoped_free char *given = colon && colon > address
+                                  ? xstrndup(address, (size_t)(colon - address))
+                                  : xstrdup("127.0.0.1");
+    size_t length = strlen(given);
+    bool bracketed = *given == '[' && given[length - 1] == ']';
+    if (!*port || port[strspn(port, "0123456789")] || strtoul(port, NULL, 10) > UINT16_MAX ||
+        (!bracketed && strpbrk(given, ":/")))
+        return fail(err, EINVAL,
+                    "'%.100s' is not an address and port; write it like 127.0.0.1:8080 or "
+                    "[::1]:8080",
+                    address);
+    scoped_free char *name = bracketed ? xstrndup(given + 1, length - 2) : xstrdup(given);
+    const struct addrinfo hints = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+    struct addrinfo *found;
+    int failed =
+        getaddrinfo(text_equal(name, "localhost") ? "127.0.0.1" : name, port, &hints, &found);
+    if (failed)
+        return fail(err, EINVAL, "cannot listen on %.100s: %s", address, gai_strerror(failed));
+    int fd = listen_on(found), code = errno;
+    freeaddrinfo(found);
+    if (fd < 0)
+        return fail(err, code, "cannot listen on %.100s: %m; choose another address or port",
+                    address);
+    *host = take(given);
+    return fd;
+}
+
+struct socket_name socket_name(int fd)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_in four;
+        struct sockaddr_in6 six;
+    } own = { .six = { 0 } };
+    struct socket_name name = { 0 };
+    char bare[INET6_ADDRSTRLEN] = "";
+    if (getsockname(fd, &own.any, &(socklen_t){ sizeof own }) < 0)
+        return name;
+    name.port = ntohs(own.four.sin_port);
+    if (own.any.sa_family == AF_INET)
+        inet_ntop(AF_INET, &own.four.sin_addr, name.host, sizeof name.host);
+    else if (IN6_IS_ADDR_V4MAPPED(&own.six.sin6_addr))
+        inet_ntop(AF_INET, &own.six.sin6_addr.s6_addr[12], name.host, sizeof name.host);
+    else if (inet_ntop(AF_INET6, &own.six.sin6_addr, bare, sizeof bare))
+        snprintf(name.host, sizeof name.host, "[%s]", bare);
+    return name;
+}
 
 struct server {
     struct http_plan plan;

@@ -1,6 +1,10 @@
 /* MCP over Streamable HTTP, with /healthz and /metrics. */
 #pragma once
 
+#include <netinet/in.h>
+
+#include "base/error.h"
+#include "base/strings.h"
 #include "front/tools/toolset.h"
 
 struct http_plan {
@@ -19,3 +23,27 @@ struct http_plan {
 
 /* Serves until a signal asks it to stop, and then lets calls in progress finish. */
 int http_serve(const struct http_plan *plan, struct error *err);
+
+/* Judges the headers that keep web pages out, and those that say what a body is. */
+
+/* `host` is a Host header. `own_address` is where the request arrived, and loopback's names are
+ * always allowed. A port is ignored, since a proxy or a container may change it. */
+bool guard_allows_host(const char *host, const char *own_address, const struct strings *names);
+
+/* True for a page that came from `host` itself, or from one of `origins`. */
+bool guard_allows_origin(const char *origin, const char *host, const struct strings *origins);
+
+/* Whether an Accept header, which may be NULL, admits a media type. */
+bool guard_accepts(const char *accept, const char *type);
+
+/* Whether a Content-Type header, which may be NULL, names JSON. */
+bool guard_is_json(const char *content_type);
+
+/* The socket that the server listens on. */
+
+/* Our own end of a socket. */
+struct socket_name {
+    char host[INET6_ADDRSTRLEN + 2]; /* As a URL would have it. Empty if unknown. */
+    unsigned port;
+};
+struct socket_name socket_name(int fd);

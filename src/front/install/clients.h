@@ -1,6 +1,8 @@
 /* The MCP clients that `cubby install` knows, and where each keeps a user's servers. */
 #pragma once
 
+#include "base/buffer.h"
+#include "base/error.h"
 #include "front/install/edit.h"
 
 struct client {
@@ -17,3 +19,7 @@ const struct client *client_find(const char *name, struct error *err);
 /* The caller frees it. NULL with no home. */
 char *client_file(const struct client *client);
 json_t *client_entry(const struct client *client, const char *program, const struct strings *args);
+
+/* Replaces a file that belongs to another program, atomically, through any link to it, keeping its
+ * mode and owner. A new one is private, and its folders are made. */
+int config_save(const char *path, struct bytes text, struct error *err);

@@ -25,8 +25,3 @@ static inline size_t bom_length(struct bytes text)
 {
     return text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }
-
-/* Appends `text` with `addition` in place of the bytes from `start` to `end`. The addition
- * gets the file's kind of line end. */
-void edit_splice(struct bytes text, size_t start, size_t end, const char *addition,
-                 struct buffer *out);

@@ -46,3 +46,5 @@ bool session_tick(struct session *session);
 /* Lets calls finish for `grace_ms`, cancels the rest, and frees the session if they end in time.
  * False if threads are still using it, and the process should just exit. */
 bool session_close(struct session *session, uint64_t grace_ms);
+
+/* A toolset's resources, in each revision's shape. Each function returns a whole response. */

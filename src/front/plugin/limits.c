@@ -1,7 +1,7 @@
 /* LIMITS.md, for whoever decides whether to install the plugin. */
 #include "front/plugin/plugin.h"
 
-#include "front/plugin/markdown.h"
+#include "front/plugin/output.h"
 
 static void print_stop(const struct plugin *plugin, const char *key, const char *heading,
                        const char *otherwise, struct buffer *page)

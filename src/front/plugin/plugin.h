@@ -1,5 +1,6 @@
 /* From an MCP registry record to an Agent Plugin. The record is not trusted: its text reaches a
- * file only through JSON or markdown.h, and never names one. docs/plugins.md has the rules. */
+ * file only through JSON or the functions in output.h, and never names one. docs/plugins.md has the
+ * rules. */
 #pragma once
 
 #include "base/buffer.h"
@@ -72,7 +73,7 @@ char *input_resolve(struct wiring *wiring, const json_t *input, const char *plac
 /* jobs.c */
 int plugin_check_jobs(const json_t *jobs, struct error *err);
 
-/* probe.c: runs the server under `cubby wrap`. `variables` are names to pass to it. */
+/* inputs.c: runs the server under `cubby wrap`. `variables` are names to pass to it. */
 int plugin_probe(struct plugin *plugin, const struct strings *variables, struct error *err);
 
 /* These add to `files`. */

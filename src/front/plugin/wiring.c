@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#include "front/plugin/markdown.h"
+#include "front/plugin/output.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 

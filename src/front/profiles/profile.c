@@ -1,5 +1,19 @@
 #include "front/profiles/profile.h"
 
+#include <errno.h>
+#include <strings.h>
+
+#include "backend/backend.h"
+#include "base/units.h"
+#include "front/profiles/scripts.h"
+#include "sandbox/code/run.h"
+#include "storage/image/catalog.h"
+#include "storage/image/reference.h"
+#include "store/settings_path.h"
+
+#define DEBIAN_IMAGE "debian:bookworm-slim"
+#define SET_UP_TIMEOUT_MS (2 * MINUTE_MS)
+
 static const struct profile *find(const char *name)
 {
     static const struct profile *const profiles[] = { &profile_llm, &profile_code,
@@ -52,4 +66,176 @@ const struct toolset *profile_choose(const char *name, struct error *err)
                   "vm-sandbox",
                   name);
     return profile ? profile->toolset : NULL;
+}
+
+const char *variable_text(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+char *variable_path(const char *name)
+{
+    return variable_text(name)
+               ? settings_parse_path(variable_text(name), false, &(struct error){ 0 })
+               : NULL;
+}
+
+int variable_count(const char *name, uint64_t min, uint64_t max, uint64_t *out, struct error *err)
+{
+    const char *text = variable_text(name);
+    uint64_t number;
+    if (!text)
+        return 0;
+    if (strchr(text, '.') || !units_parse_decimal(text, 1, &number) || number < min || number > max)
+        return fail(err, EINVAL, "%s is '%.80s'; give a whole number from %ju to %ju", name, text,
+                    (uintmax_t)min, (uintmax_t)max);
+    *out = number;
+    return 0;
+}
+
+int variable_switch(const char *name, bool *out, struct error *err)
+{
+    static const char *const words[] = { "false", "true", "0", "1", "no", "yes", "off", "on" };
+    const char *text = variable_text(name);
+    for (size_t i = 0; text && i < COUNT_OF(words); i++)
+        if (strcasecmp(text, words[i]) == 0) {
+            *out = i % 2;
+            return 0;
+        }
+    return text ? fail(err, EINVAL, "%s is '%.80s'; give true or false", name, text) : 0;
+}
+
+int variable_assign(struct settings *settings, const char *setting, const char *value,
+                    const char *source, struct error *err)
+{
+    if (!value)
+        return 0;
+    const struct setting *row = setting_find(setting);
+    if (!row)
+        return fail(err, ENOTSUP, "%s needs --%s, which this cubby lacks", source, setting);
+    const char *earlier = settings_source(settings, setting);
+    /* An engine's options add up, but two lists of what is allowed would each widen the other. */
+    bool adds_up = row->separators && text_starts(setting, "container-");
+    if (earlier && text_starts(earlier, "--") && !text_equal(earlier, source) && !adds_up)
+        return fail(err, EINVAL, "%s and %s set the same thing; keep one", earlier, source);
+    return settings_set_from(settings, row, value, source, err);
+}
+
+static int apply_alias(struct settings *settings, const struct alias *alias, struct error *err)
+{
+    uint64_t number;
+    const char *text = variable_text(alias->variable);
+    if (!text)
+        return 0;
+    if (alias->unit && variable_count(alias->variable, alias->min, alias->max, &number, err) < 0)
+        return error_result(err);
+    scoped_free char *value = xformat("%s%s", text, alias->unit ? alias->unit : "");
+    return variable_assign(settings, alias->setting, value, alias->variable, err);
+}
+
+int variable_apply_aliases(struct settings *settings, const struct alias *aliases,
+                           struct error *err)
+{
+    for (; aliases->variable; aliases++)
+        if (apply_alias(settings, aliases, err) < 0)
+            return error_result(err);
+    return 0;
+}
+
+void default_number(struct settings *settings, const char *setting, uint64_t value)
+{
+    if (!settings_source(settings, setting))
+        *(uint64_t *)((char *)settings + setting_find(setting)->offset) = value;
+}
+
+void default_network_on(struct settings *settings)
+{
+    default_number(settings, "network", MIN(NETWORK_WEB, settings->max_network));
+}
+
+static struct backend_traits traits_of(const struct settings *settings)
+{
+    const struct backend *backend = backend_find(settings->backend, &(struct error){ 0 });
+    return backend ? backend->traits : (struct backend_traits){ 0 };
+}
+
+bool backend_is_engine(const struct settings *settings)
+{
+    return traits_of(settings).container;
+}
+
+bool backend_pulls_images(const struct settings *settings)
+{
+    return traits_of(settings).pulls_images;
+}
+
+static bool is_present(const struct store *store, const char *name)
+{
+    struct error ignored;
+    scoped_reference reference = { 0 };
+    scoped_free char *id = NULL;
+    return reference_parse(&reference, name, &ignored) == 0 &&
+           catalog_find(store, reference.name, &id, &ignored) == 0;
+}
+
+const char *images_first_present(const struct call *call, const char *const *names)
+{
+    const struct settings *settings = call->settings;
+    struct error ignored; /* Making the sandbox meets the same failure, and reports it. */
+    const struct store *store = context_store(call->caller->context, &ignored);
+    const struct backend *backend = backend_find(settings->backend, &ignored);
+    if (!store || !backend || backend->images || backend_pulls_images(settings) ||
+        settings_source(settings, "image"))
+        return NULL;
+    while (*names && !is_present(store, *names))
+        names++;
+    return *names;
+}
+
+void images_default(struct settings *settings, const char *name)
+{
+    if (!backend_pulls_images(settings) || settings_source(settings, "image"))
+        return;
+    free(settings->image);
+    settings->image = xstrdup(name);
+}
+
+void debian_default_image(struct settings *settings)
+{
+    images_default(settings, DEBIAN_IMAGE);
+}
+
+const char *debian_choose(const struct call *call)
+{
+    return images_first_present(call,
+                                (const char *const[]){ "debian-sandbox", DEBIAN_IMAGE,
+                                                       "debian:bookworm", "debian:12", NULL });
+}
+
+void debian_note(struct call *call, const struct sandbox *sandbox)
+{
+    if (text_equal(sandbox->record.image, IMAGE_HOST) && !settings_source(call->settings, "image"))
+        call_add_note(call,
+                      "This runs on the host's own programs, where apt-get cannot install "
+                      "anything. For Debian, ask the user to run `cubby image pull " DEBIAN_IMAGE
+                      "` once; what is created after that uses it.");
+}
+
+int debian_set_up(struct sandbox *sandbox, const char *home, struct error *err)
+{
+    scoped_strings args = { 0 }, env = { 0 };
+    scoped_outcome outcome = { 0 };
+    code_script_job(script_debian_sandbox_sh, "--no-packages", &args, &env);
+    strings_add(&args, home);
+    const struct job_request request = { .args = &args,
+                                         .env = &env,
+                                         .timeout_ms = SET_UP_TIMEOUT_MS };
+    const struct output_view view = { .wait_ms = 2 * SET_UP_TIMEOUT_MS, .max_bytes = 500 };
+    if (jobs_run(sandbox, &request, &view, &outcome, err) < 0)
+        return error_result(err);
+    if (outcome.status != JOB_EXITED || outcome.exit_code)
+        return fail(err, ENOTSUP, "cannot set up %s and sudo in the image '%.200s': %s", home,
+                    sandbox->record.image, buffer_text(&outcome.streams[STREAM_ERR].text));
+    return 0;
 }

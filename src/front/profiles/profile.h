@@ -4,7 +4,10 @@
  * Its hooks run in the order given, before there are threads. */
 #pragma once
 
+#include "base/clock.h"
+#include "front/tools/tool.h"
 #include "front/tools/toolset.h"
+#include "store/settings.h"
 
 /* How the ids begin of sandboxes that are one profile's own, and that no other offers. */
 #define CODE_SANDBOX_PREFIX "code-session-"   /* The rest is a hash of the session's id. */
@@ -39,3 +42,60 @@ int profile_load_settings(const struct profile *profile, struct settings *settin
 
 /* The toolset of the profile with this name, or cubby's own for NULL. NULL on failure. */
 const struct toolset *profile_choose(const char *name, struct error *err);
+
+/* Reading other servers' variables, and making cubby's settings of them. */
+
+/* What stands for a time limit that the other server does not have. */
+#define NO_LIMIT_MS (365 * DAY_MS)
+
+/* NULL if it is unset or empty. */
+const char *variable_text(const char *name);
+/* The same as an absolute path, for the caller to free. */
+char *variable_path(const char *name);
+/* Both leave `*out` alone if the variable is unset. */
+int variable_count(const char *name, uint64_t min, uint64_t max, uint64_t *out, struct error *err);
+int variable_switch(const char *name, bool *out, struct error *err);
+
+/* Gives the setting a value that came from `source`, unless `value` is NULL. It fails if a flag of
+ * cubby's has set it too, since one of the two would be ignored. */
+int variable_assign(struct settings *settings, const char *setting, const char *value,
+                    const char *source, struct error *err);
+
+/* A variable that is one of cubby's settings under another name. */
+struct alias {
+    const char *variable, *setting;
+    const char *unit; /* If set, the value is a whole number of these, from `min` to `max`. */
+    uint64_t min, max;
+};
+
+/* `aliases` end at a NULL variable. */
+int variable_apply_aliases(struct settings *settings, const struct alias *aliases,
+                           struct error *err);
+
+/* After settings_load(), for settings that nobody gave. */
+void default_number(struct settings *settings, const char *setting, uint64_t value);
+/* web, or as much as the operator allows. */
+void default_network_on(struct settings *settings);
+
+/* True for docker and podman, which have settings of their own to translate to. */
+bool backend_is_engine(const struct settings *settings);
+/* True for a backend that pulls images from registries by itself, and has no host image. */
+bool backend_pulls_images(const struct settings *settings);
+
+/* The images that the other servers promise, where the operator has named none. */
+
+/* The first of `names`, which end at NULL, that is among cubby's own images. NULL means the
+ * settings' image: there is none, or the operator chose one, or the backend has its own. */
+const char *images_first_present(const struct call *call, const char *const *names);
+
+/* Debian, for the computer and vm-sandbox profiles. */
+
+void debian_default_image(struct settings *settings);
+const char *debian_choose(const struct call *call);
+/* For a new sandbox: says how to get Debian, if it had to do without. */
+void debian_note(struct call *call, const struct sandbox *sandbox);
+/* Makes the home folder, and puts in the stand-in for sudo. */
+int debian_set_up(struct sandbox *sandbox, const char *home, struct error *err);
+
+/* Makes `name` the default for a backend that pulls images. */
+void images_default(struct settings *settings, const char *name);

@@ -5,7 +5,7 @@
 #include "base/base64.h"
 #include "base/clock.h"
 #include "sandbox/ticket.h"
-#include "store/audit_calls.h"
+#include "store/audit.h"
 
 int call_open_sandbox(struct call *call, struct sandbox *sandbox, struct error *err)
 {

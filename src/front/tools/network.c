@@ -1,7 +1,7 @@
 /* Tools that change what a sandbox can reach, and what can reach it. */
 #include "front/tools/tool.h"
 
-#include "link/protocol_net.h"
+#include "link/protocol.h"
 #include "sandbox/network.h"
 
 static int change_network(struct call *call, struct error *err)

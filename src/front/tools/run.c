@@ -3,10 +3,9 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "link/artifact.h"
-#include "sandbox/code/plots.h"
-#include "sandbox/grants.h"
-#include "sandbox/room.h"
-#include "sandbox/spare.h"
+#include "sandbox/code/run.h"
+#include "sandbox/one_off.h"
+#include "sandbox/project.h"
 
 /* The official clients drop the connection at a line of 10 MiB. */
 #define ENCODED_OUTPUT_MAX (8 * MIB)

@@ -92,7 +92,7 @@ char *arg_path(const json_t *args, const char *name);
 json_t *arguments_check(const struct param *params, const json_t *given, struct error *err);
 /* The same, with the manners of `struct dialect`. */
 json_t *arguments_dialect_check(const struct param *params, const json_t *given, struct error *err);
-/* schema.c */
+/* toolset.c */
 json_t *arguments_schema(const struct param *params);
 /* With the defaults, the lengths and the nulls that a Python server publishes. */
 json_t *arguments_dialect_schema(const struct param *params);

@@ -26,6 +26,3 @@ const struct tool *toolset_at(const struct toolset *toolset, size_t index);
 size_t toolset_count(const struct toolset *toolset);
 /* NULL if it has none of that name. */
 const struct tool *toolset_find(const struct toolset *toolset, const char *name);
-
-/* instructions.c: those of toolset_cubby. */
-char *tools_instructions(const struct settings *settings);

@@ -6,9 +6,9 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/utf8.h"
+#include "front/wrap/client.h"
 #include "front/wrap/denials.h"
 #include "front/wrap/paths.h"
-#include "front/wrap/pins.h"
 #include "policy/host.h"
 #include "sandbox/jobs.h"
 

@@ -5,9 +5,9 @@
 
 #include "base/clock.h"
 #include "front/wrap/paths.h"
-#include "front/wrap/say.h"
+#include "front/wrap/server.h"
 #include "policy/policy.h"
-#include "sandbox/findings.h"
+#include "sandbox/outcome.h"
 #include "store/audit.h"
 
 #define DENIALS_MAX 500

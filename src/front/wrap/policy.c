@@ -7,9 +7,9 @@
 
 #include "base/utf8.h"
 #include "policy/host.h"
-#include "store/ini_file.h"
 #include "store/settings_network.h"
 #include "store/settings_path.h"
+#include "store/text_file.h"
 
 #define LIST_MAX 200
 #define VALUE_MAX (64 * KIB)

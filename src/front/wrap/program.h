@@ -4,6 +4,8 @@
  * can only lead to a known interpreter and its libraries, not to a file of its choosing. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/error.h"
 #include "base/strings.h"
 
@@ -29,3 +31,5 @@ char *wrap_program_add(struct wrap_program *program, const char *name, struct er
  * the box runs, and `portable` is `command` as it would work from any folder. */
 int wrap_program_add_command(struct wrap_program *program, const struct strings *command,
                              struct strings *inside, struct strings *portable, struct error *err);
+
+/* Finds a program as the user's shell would. */

@@ -2,13 +2,12 @@
 
 #include "base/clock.h"
 #include "base/signal_watch.h"
-#include "front/mcp/id_scanner.h"
 #include "front/mcp/session.h"
-#include "front/wrap/pins.h"
-#include "front/wrap/say.h"
-#include "front/wrap/secrets.h"
+#include "front/mcp/stdio.h"
+#include "front/wrap/client.h"
+#include "front/wrap/server.h"
 #include "front/wrap/session.h"
-#include "store/audit_calls.h"
+#include "store/audit.h"
 
 #define READ_BLOCK (64 * KIB)
 #define PENDING_MAX 4096

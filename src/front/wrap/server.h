@@ -76,3 +76,25 @@ struct wrap_digest {
     char text[17];
 };
 struct wrap_digest wrap_digest(const struct strings *list);
+
+/* Text for the person, who reads it in a terminal or in their client's log. */
+
+/* One line of "cubby: ..." on standard error, with control characters as escapes. */
+void wrap_say(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
+
+/* `word` as a shell would need it, for a flag that is meant to be pasted. The caller frees it. */
+char *wrap_quote(const char *word);
+
+/* The variables that a wrapped server is passed. Their values exist only in memory. */
+
+/* Adds NAME=VALUE for each that the policy names. One that is unset or empty is a failure. */
+int wrap_secrets_gather(const struct wrap_policy *policy, struct strings *variables,
+                        struct error *err);
+
+/* Whether `text` holds the value of one of the `variables`, but for those in the policy file. */
+bool wrap_secrets_within(const struct wrap_policy *policy, const struct strings *variables,
+                         const char *text);
+/* Replaces such values with "[secret]" in every string of `json`. Keys are left, since two that
+ * became one would hide a member. */
+void wrap_secrets_remove(const struct wrap_policy *policy, const struct strings *variables,
+                         json_t *json);

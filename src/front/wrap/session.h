@@ -4,16 +4,45 @@
 
 #include <poll.h>
 
-#include "front/wrap/rpc.h"
+#include "base/buffer.h"
 #include "front/wrap/server.h"
-#include "sandbox/attached.h"
+#include "policy/host.h"
+#include "sandbox/jobs.h"
+#include "store/json.h"
+
+/* Telling MCP's messages from other lines, without changing either. */
+
+#define RPC_LINE_MAX (32 * MIB)
+
+/* A JSON-RPC message or a batch of them, or NULL for anything else. What JavaScript writes and
+ * Jansson refuses, such as half of a surrogate pair, is read as U+FFFD. With `strict`, it refuses
+ * what would let another reader find other tools in the line, such as a repeated key.
+ * Of a line with too many values to parse it gives the outer levels only, or with `strict` NULL. */
+json_t *rpc_parse(struct bytes line, bool strict);
+
+/* A batch's messages, or else the one. NULL past the last. */
+json_t *rpc_at(json_t *parsed, size_t index);
+
+/* Gathers a stream into lines. */
+struct rpc_lines {
+    struct buffer data;
+    size_t searched; /* That much of it has no newline. */
+    size_t given;    /* The length of the line last returned. */
+};
+
+/* The next line, with its newline, valid until the next call or addition. At the `end` of the
+ * stream the rest counts as one. */
+bool rpc_next_line(struct rpc_lines *lines, bool end, struct bytes *line);
+
+/* A request's id as a key, equal for ids that JSON takes as equal. The caller frees it. */
+char *rpc_id_key(const json_t *id);
 
 struct wrap_session {
     struct wrap_server *server;
     /* `line` is as the server wrote it. */
     int (*on_message)(void *user, json_t *parsed, struct bytes line, struct error *err);
     void *user;
-    bool outline_suffices; /* For a message that is too large to parse whole (rpc.h). */
+    bool outline_suffices; /* For a message that is too large to parse whole (rpc_parse()). */
     bool ended;
     int exit_code;
 

@@ -1,14 +1,12 @@
 #include "front/wrap/wrap.h"
 
 #include "front/wrap/check.h"
+#include "front/wrap/client.h"
 #include "front/wrap/learn.h"
 #include "front/wrap/package.h"
 #include "front/wrap/paths.h"
-#include "front/wrap/pins.h"
-#include "front/wrap/readme.h"
 #include "front/wrap/relay.h"
-#include "front/wrap/say.h"
-#include "front/wrap/secrets.h"
+#include "front/wrap/server.h"
 
 #define REPORT_VERSION 1
 

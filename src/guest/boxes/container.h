@@ -20,3 +20,9 @@
 #define CONTAINER_SETUP_CAPS CAP_BIT(DAC_OVERRIDE)
 /* The first byte on stdout, once the container has been found fit. The link follows it. */
 #define CONTAINER_GREETING '\006'
+
+/* Keeps the guest able to fork when a workload has filled the cgroup's process limit, in a box
+ * where RLIMIT_NPROC does not bind because commands run as the kernel's own root. */
+
+/* The box's limit should be this much over the sandbox's. */
+#define SPARE_SLOTS 16

@@ -43,8 +43,8 @@ static int put_number(int root_fd, const char *path, uint64_t value)
     return file_put(root_fd, path, text);
 }
 
-int tenant_enter_cgroup(const struct tenant_limits *limits, struct tenant_cgroup *out,
-                        struct error *err)
+int in_machine_enter_cgroup(const struct in_machine_limits *limits, struct in_machine_cgroup *out,
+                            struct error *err)
 {
     const uint64_t memory_bytes = limits->memory_bytes;
     scoped_fd root_fd = folder_open(AT_FDCWD, "/sys/fs/cgroup");
@@ -65,12 +65,12 @@ int tenant_enter_cgroup(const struct tenant_limits *limits, struct tenant_cgroup
         put_number(root_fd, layout->pids, limits->pids) < 0 ||
         file_put(root_fd, layout->own, "0") < 0 ||
         (out->oom_fd = openat(root_fd, layout->kills, O_RDONLY | O_CLOEXEC)) < 0 ||
-        (out->door_fd = openat(root_fd, layout->door, O_PATH | O_CLOEXEC)) < 0)
+        (out->entry_fd = openat(root_fd, layout->door, O_PATH | O_CLOEXEC)) < 0)
         return fail(err, errno, "cannot limit memory and processes: %m");
     return 0;
 }
 
-int tenant_protect_kernel(struct error *err)
+int in_machine_protect_kernel(struct error *err)
 {
     /* Root needs no capability to write to these. */
     static const char *const paths[] = { "/proc/sys", "/proc/sysrq-trigger",

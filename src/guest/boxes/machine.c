@@ -5,6 +5,8 @@
  * Init stays in the initramfs with every capability, to set up a network card and to put the disk
  * in order at the end. The guest is process 1 of a namespace of its own, so that it and its
  * workloads see what they would in any other box. */
+#include "guest/boxes/machine.h"
+
 #include <arpa/inet.h>
 #include <linux/random.h>
 #include <net/if.h>
@@ -18,20 +20,127 @@
 #include <sys/reboot.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <termios.h>
 #include <time.h>
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "guest/boxes/machine_mounts.h"
 #include "guest/boxes/names.h"
 #include "guest/modes.h"
 
+#define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+/* Freed blocks go back to the host, and the tables that are holes in its file stay so. */
+#define DISK_OPTIONS "discard,noinit_itable,commit=1"
 #define CARD "eth0"
 #define DEVICE_PATIENCE_MS (20 * SECOND_MS)
 #define DEVICE_POLL_MS 5
 #define FILES_MAX (512 * KIB)
+
+/* Not the disk, the ports or the console. */
+static const struct {
+    const char *path;
+    unsigned major, minor;
+} devices[] = {
+    { "/dev/null", 1, 3 },   { "/dev/zero", 1, 5 },    { "/dev/full", 1, 7 },
+    { "/dev/random", 1, 8 }, { "/dev/urandom", 1, 9 }, { "/dev/tty", 5, 0 },
+};
+
+static const struct {
+    const char *path, *target;
+} links[] = {
+    { "/dev/fd", "/proc/self/fd" },       { "/dev/stdin", "/proc/self/fd/0" },
+    { "/dev/stdout", "/proc/self/fd/1" }, { "/dev/stderr", "/proc/self/fd/2" },
+    { "/dev/ptmx", "pts/ptmx" },
+};
+
+static int mount_on(const char *path, const char *type, unsigned long flags, const char *options,
+                    struct error *err)
+{
+    mkdir(path, 0755);
+    if (mount(type, path, type, flags, options) < 0)
+        return fail(err, errno, "cannot mount %s on %s: %m", type, path);
+    return 0;
+}
+
+/* Init's own view, which stays in the initramfs. */
+static int machine_mount_kernel(struct error *err)
+{
+    if (mount_on("/dev", "devtmpfs", 0, NULL, err) < 0 ||
+        mount_on("/proc", "proc", INERT, NULL, err) < 0 ||
+        mount_on("/sys", "sysfs", INERT, NULL, err) < 0)
+        return error_result(err);
+    /* Every command moves to a cgroup, which is quick with this option, from Linux 6.0. */
+    if (mount_on("/cgroup", "cgroup2", INERT, "favordynmods", err) < 0)
+        return mount_on("/cgroup", "cgroup2", INERT, NULL, err);
+    return 0;
+}
+
+/* At MACHINE_ROOT. */
+static int machine_mount_disk(const struct machine_plan *plan, struct error *err)
+{
+    scoped_free char *withheld = xformat("%ju", (uintmax_t)plan->withheld_blocks);
+    /* The first option is from Linux 5.13. */
+    if (mount(MACHINE_DISK, MACHINE_ROOT, "ext4", MS_NODEV,
+              "no_prefetch_block_bitmaps," DISK_OPTIONS) < 0 &&
+        mount(MACHINE_DISK, MACHINE_ROOT, "ext4", MS_NODEV, DISK_OPTIONS) < 0)
+        return fail(err, errno, "cannot mount the machine's disk: %m");
+    /* Unlike the usual reserved blocks, these are kept from root too. */
+    if (file_put(AT_FDCWD, "/sys/fs/ext4/vda/reserved_clusters", withheld) < 0)
+        return fail(err, errno, "cannot limit the disk: %m");
+    return 0;
+}
+
+static int furnish_dev(uint64_t memory_bytes, struct error *err)
+{
+    /* Shared memory belongs to no process, so no kill frees it: leave room for the programs. */
+    scoped_free char *shared =
+        xformat("mode=1777,size=%ju,nr_inodes=%ju", (uintmax_t)(memory_bytes / 2),
+                (uintmax_t)(memory_bytes / (16 * KIB)));
+    if (mount_on("/dev", "tmpfs", MS_NOSUID, "mode=755,size=64k,nr_inodes=256", err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < COUNT_OF(devices); i++)
+        if (mknod(devices[i].path, S_IFCHR | 0666, makedev(devices[i].major, devices[i].minor)) < 0)
+            return fail(err, errno, "cannot make %s: %m", devices[i].path);
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        if (symlink(links[i].target, links[i].path) < 0)
+            return fail(err, errno, "cannot make %s: %m", links[i].path);
+    if (mount_on("/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, shared, err) < 0)
+        return error_result(err);
+    return mount_on("/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=666,mode=620,max=256",
+                    err);
+}
+
+static int show_cgroup_entry(int entry_fd, struct error *err)
+{
+    if (mount_on("/sys/fs/cgroup", "tmpfs", INERT, "mode=755,size=4k", err) < 0)
+        return error_result(err);
+    if (mknod(MACHINE_CGROUP_ENTRY, S_IFREG, 0) < 0 ||
+        mount(fd_path(entry_fd, NULL).text, MACHINE_CGROUP_ENTRY, NULL, MS_BIND, NULL) < 0)
+        return fail(err, errno, "cannot show the workloads' cgroup: %m");
+    return 0;
+}
+
+/* In the guest, which has its own processes and mounts: makes the disk the root. */
+static int machine_enter_disk(const struct machine_plan *plan, struct error *err)
+{
+    scoped_fd entry_fd = open(MACHINE_CGROUP "/workloads/cgroup.procs", O_PATH | O_CLOEXEC);
+    umask(0);
+    if (chdir(MACHINE_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 ||
+        chdir("/") < 0)
+        return fail(err, errno, "cannot switch to the machine's disk: %m");
+    return machine_furnish_root(plan->memory_bytes, entry_fd, err);
+}
+
+int machine_furnish_root(uint64_t memory_bytes, int entry_fd, struct error *err)
+{
+    if (mount_on("/proc", "proc", INERT, "hidepid=ptraceable", err) < 0 ||
+        mount_on("/sys", "sysfs", INERT | MS_RDONLY, NULL, err) < 0 ||
+        show_cgroup_entry(entry_fd, err) < 0)
+        return error_result(err);
+    return furnish_dev(memory_bytes, err);
+}
 
 static const struct {
     const char *path, *value; /* With no value, a folder to make. */
@@ -154,7 +263,7 @@ static int become_guest(const struct init *init, const struct machine_plan *plan
     const struct serving serving = {
         .link_fd = init->link_fd,
         .oom_fd = open(MACHINE_CGROUP "/memory.events", O_RDONLY | O_CLOEXEC),
-        .cgroup = MACHINE_CGROUP_DOOR,
+        .cgroup = MACHINE_CGROUP_ENTRY,
     };
     scoped_fd null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
     if (serving.oom_fd < 0 || file_put(AT_FDCWD, MACHINE_CGROUP "/guest/cgroup.procs", "0") < 0)

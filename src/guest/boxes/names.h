@@ -1,7 +1,7 @@
 /* What a box calls itself, and where it looks names up. Backends and the guest must agree. */
 #pragma once
 
-#include "link/protocol_net.h"
+#include "link/protocol.h"
 
 #define BOX_HOSTNAME "sandbox"
 #define BOX_HOST_ADDRESS "127.0.1.1"

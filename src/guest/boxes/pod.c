@@ -3,21 +3,80 @@
  *   pod EXPIRY   process 1: takes the pod's network away, then serves whoever attaches
  *   pod halt     through `kubectl exec`: ends every process but the guest
  *   pod sever    the same way: drops every keeper's stream */
+#include <linux/rtnetlink.h>
+#include <net/if.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/utsname.h>
 
 #include "base/capability.h"
+#include "base/error.h"
+#include "base/fd.h"
 #include "base/file.h"
 #include "guest/boxes/names.h"
-#include "guest/boxes/pod_network.h"
 #include "guest/keepers.h"
 #include "guest/workload.h"
 
 #define HALT_TRIES 1000
 #define HALT_PAUSE_MS 10
 #define HOSTS BOX_HOSTS_LOCAL BOX_HOSTS_OWN
+
+/* What `ip link delete` does. The kernel has acted by the time that send() returns. */
+static void delete_interface(unsigned index)
+{
+    struct {
+        struct nlmsghdr header;
+        struct ifinfomsg link;
+    } request = { { sizeof request, RTM_DELLINK, NLM_F_REQUEST }, { .ifi_index = (int)index } };
+    scoped_fd fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    send(fd, &request, sizeof request, 0);
+}
+
+/* Hardware, and the tunnel devices that the kernel gives every namespace, can only be turned off.
+ */
+static int visit(int fd, const struct if_nameindex *interface, bool change, struct error *err)
+{
+    struct ifreq request = { 0 };
+    strncpy(request.ifr_name, interface->if_name, IFNAMSIZ - 1);
+    if (ioctl(fd, SIOCGIFFLAGS, &request) < 0)
+        return errno == ENODEV ? 0 : fail(err, errno, "cannot inspect %s: %m", request.ifr_name);
+    if (request.ifr_flags & IFF_LOOPBACK)
+        return 0;
+    if (!change)
+        return request.ifr_flags & IFF_UP
+                   ? fail(err, EPERM, "%s is still up; the pod needs NET_ADMIN", request.ifr_name)
+                   : 0;
+    request.ifr_flags &= ~IFF_UP;
+    ioctl(fd, SIOCSIFFLAGS, &request);
+    delete_interface(interface->if_index);
+    return 0;
+}
+
+static int visit_all(bool change, struct error *err)
+{
+    scoped_fd fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct if_nameindex *all = fd < 0 ? NULL : if_nameindex();
+    if (!all)
+        return fail(err, errno, "cannot list the interfaces: %m");
+    int result = 0;
+    for (const struct if_nameindex *at = all; at->if_index && result == 0; at++)
+        result = visit(fd, at, change, err);
+    if_freenameindex(all);
+    return result;
+}
+
+/* Leaves this network namespace with nothing but loopback that can carry a packet, and checks that.
+ * Only NET_ADMIN could undo it, which no workload has. */
+static int pod_network_remove(struct error *err)
+{
+    if (visit_all(true, err) < 0 || visit_all(false, err) < 0)
+        return fail_context(err, "cannot take the pod's network away");
+    return 0;
+}
 
 static int termination_fd = -1;
 

@@ -1,10 +1,10 @@
 /* The guest in a VM that has booted its own system, speaking over the first serial port.
  *
- *   starter ╌╌ warden ── guest ── workloads
+ *   starter ╌╌ monitor ── guest ── workloads
  *
  * The starter is what VMware Tools runs; it ends once the guest has reported on a pipe. The guest
- * is process 1 of a namespace of its own. The warden stays outside, keeps the disks up to date, and
- * powers the VM off when the guest ends, as that does when it has had no keeper for a while. */
+ * is process 1 of a namespace of its own. The monitor stays outside, keeps the disks up to date,
+ * and powers the VM off when the guest ends, as that does when it has had no keeper for a while. */
 #include "guest/boxes/serial.h"
 
 #include <poll.h>
@@ -19,7 +19,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "guest/boxes/in_machine.h"
-#include "guest/boxes/machine_mounts.h"
+#include "guest/boxes/machine.h"
 #include "guest/boxes/names.h"
 #include "guest/keepers.h"
 
@@ -27,7 +27,7 @@
 #define ORPHAN_MS (2 * MINUTE_MS)
 
 struct plan {
-    struct tenant_limits limits;
+    struct in_machine_limits limits;
     bool online;
 };
 
@@ -52,20 +52,20 @@ static int open_port(struct error *err)
 /* Returns the counter of kills for memory. */
 static int set_apart(const struct plan *plan, struct error *err)
 {
-    struct tenant_cgroup cgroup;
+    struct in_machine_cgroup cgroup;
     if (unshare(CLONE_NEWNS | CLONE_NEWUTS | (plan->online ? 0 : CLONE_NEWNET)) < 0 ||
         mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
         sethostname(BOX_HOSTNAME, strlen(BOX_HOSTNAME)) < 0)
         return fail(err, errno, "cannot make namespaces: %m");
-    if (tenant_enter_cgroup(&plan->limits, &cgroup, err) < 0)
+    if (in_machine_enter_cgroup(&plan->limits, &cgroup, err) < 0)
         return error_result(err);
-    scoped_fd door_fd = cgroup.door_fd;
+    scoped_fd entry_fd = cgroup.entry_fd;
     box_furnish();
     /* The kernel does not mount a file system straight over itself. */
     if (mount("tmpfs", "/sys", "tmpfs", 0, "size=4k") < 0)
         return fail(err, errno, "cannot cover /sys: %m");
-    if (machine_furnish_root(plan->limits.memory_bytes, door_fd, err) < 0 ||
-        tenant_protect_kernel(err) < 0 || box_drop_privileges(err) < 0)
+    if (machine_furnish_root(plan->limits.memory_bytes, entry_fd, err) < 0 ||
+        in_machine_protect_kernel(err) < 0 || box_drop_privileges(err) < 0)
         return error_result(err);
     clearenv();
     return cgroup.oom_fd;
@@ -80,7 +80,7 @@ static void report(const struct error *err)
 static int begin(struct guest *guest, struct error *err)
 {
     (void)err;
-    keepers_take_carrier(guest, port_fd, port_fd, -1, true);
+    keepers_take_framer(guest, port_fd, port_fd, -1, true);
     report(&(struct error){ 0 });
     return 0;
 }
@@ -95,7 +95,7 @@ static _Noreturn void become_guest(const struct plan *plan)
     }
     guest_serve(&(struct serving){ .link_fd = -1,
                                    .oom_fd = oom_fd,
-                                   .cgroup = MACHINE_CGROUP_DOOR,
+                                   .cgroup = MACHINE_CGROUP_ENTRY,
                                    .expiry = { .orphan_ms = ORPHAN_MS },
                                    .begin = begin });
     _exit(report_fd < 0 ? EXIT_SUCCESS : EXIT_FAILURE);
@@ -136,7 +136,7 @@ static void watch_over(pid_t guest, const sigset_t *signals)
         reboot(RB_POWER_OFF);
 }
 
-static _Noreturn void become_warden(const struct plan *plan)
+static _Noreturn void become_monitor(const struct plan *plan)
 {
     struct error err;
     sigset_t signals;
@@ -165,14 +165,14 @@ static _Noreturn void become_warden(const struct plan *plan)
 static int start(const struct plan *plan, struct error *err)
 {
     scoped_fd reader = -1;
-    pid_t warden;
+    pid_t monitor;
     if (open_port(err) < 0)
         return error_result(err);
     signal(SIGCHLD, SIG_DFL);
-    if (fd_pipe(&reader, &report_fd) < 0 || (warden = fork()) < 0)
+    if (fd_pipe(&reader, &report_fd) < 0 || (monitor = fork()) < 0)
         return fail(err, errno, "cannot start: %m");
-    if (warden == 0)
-        become_warden(plan);
+    if (monitor == 0)
+        become_monitor(plan);
     fd_drop(&report_fd);
     if (fd_read_all(reader, err, sizeof *err) != sizeof *err)
         return fail(err, EIO, "it ended while starting");

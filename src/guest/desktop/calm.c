@@ -63,7 +63,7 @@ struct activity calm_look(int proc_fd, pid_t program)
             continue;
         *strrchr(name, ')') = '\0';
         bool manages = text_index(window_managers, name) >= 0;
-        bool reads = manages || pid == program || text_equal(name, USHER_NAME);
+        bool reads = manages || pid == program || text_equal(name, X11_RELAY_NAME);
         /* The others may wake as often as they like, for an animation or a timer. */
         if ((reads || program == ANY_PROGRAM || text_index(display_servers, name) >= 0) &&
             has_running_thread(proc_fd, pids.items[i], reads ? &activity.naps : NULL)) {

@@ -1,15 +1,98 @@
-#include "guest/desktop/parts.h"
+#include "guest/desktop/desktop.h"
 
+#include <poll.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "base/fd.h"
+#include "guest/desktop/parts.h"
 #include "guest/workload.h"
 #include "link/relay.h"
 #include "link/wire.h"
 
+#define HELLO_PATIENCE_MS 2000
+#define PASSED_FDS_MAX 253 /* The kernel's limit for one message. */
 #define EARLY_PROGRAMS_MAX 64
 #define KEYMAP_TASK_SECONDS 60
+
+/* A program whose connection started the display is connected to the guest's socket, not to Xvnc,
+ * and a connection cannot be moved. So a process passes its bytes and descriptors on. */
+
+static void close_passed(struct msghdr *message)
+{
+    const struct cmsghdr *passed = CMSG_FIRSTHDR(message);
+    for (size_t at = 0; passed && CMSG_LEN(at) < passed->cmsg_len; at += sizeof(int)) {
+        int fd;
+        memcpy(&fd, CMSG_DATA(passed) + at, sizeof fd);
+        close(fd);
+    }
+}
+
+static bool pass_on(int from, int to)
+{
+    static char block[256 * KIB];
+    union {
+        struct cmsghdr aligned;
+        char bytes[CMSG_SPACE(PASSED_FDS_MAX * sizeof(int))];
+    } control;
+    struct iovec data = { block, sizeof block };
+    struct msghdr message = {
+        .msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control
+    };
+    ssize_t got = recvmsg(from, &message, 0);
+    if (got <= 0)
+        return false;
+    data.iov_len = (size_t)got;
+    ssize_t sent = sendmsg(to, &message, MSG_NOSIGNAL);
+    close_passed(&message);
+    return sent >= 0 && fd_write_all(to, block + sent, (size_t)(got - sent)) == 0;
+}
+
+/* Blocking writes cannot deadlock: the server never waits to write, and libxcb reads as it writes.
+ */
+static _Noreturn void run_x11_relay(int client, pid_t guest)
+{
+    prctl(PR_SET_NAME, X11_RELAY_NAME);
+    int server = fd_close_others(&client, 1) < 0 ? -1 : socket_dial(X_SOCKET, 0, guest);
+    struct pollfd ends[] = { { client, POLLIN }, { server, POLLIN } };
+    while (server >= 0 && (poll(ends, COUNT_OF(ends), -1) >= 0 || errno == EINTR))
+        if ((ends[0].revents && !pass_on(client, server)) ||
+            (ends[1].revents && !pass_on(server, client)))
+            break;
+    _exit(0);
+}
+
+void x11_relay_admit_all(int listener)
+{
+    pid_t guest = getppid();
+    /* From here on a new client is refused, and tries the file. None is lost in between. */
+    shutdown(listener, SHUT_RD);
+    for (int client; (client = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; close(client))
+        if (fork() == 0)
+            run_x11_relay(client, guest);
+}
+
+/* X libraries print the reason on the program's stderr. */
+static void refuse(int client, const char *reason)
+{
+    uint8_t hello[1024], reply[8 + 256] = { 0 };
+    if (fd_wait(client, POLLIN, HELLO_PATIENCE_MS) <= 0 || read(client, hello, sizeof hello) <= 0)
+        return;
+    size_t length = strnlen(reason, UINT8_MAX), words = howmany(length, 4);
+    size_t low_byte = hello[0] == 'l' ? 0 : 1;
+    reply[1] = (uint8_t)length;
+    reply[2 + low_byte] = 11;
+    reply[6 + low_byte] = (uint8_t)words;
+    memcpy(reply + 8, reason, length);
+    fd_write_all(client, reply, 8 + words * 4);
+}
+
+void x11_relay_refuse_all(int listener, const char *reason)
+{
+    for (int client; (client = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; close(client))
+        refuse(client, reason);
+}
 
 /* A DESKTOP_CONNECT that waits for the display. */
 struct viewer {
@@ -20,7 +103,7 @@ struct viewer {
 struct desktop {
     struct guest *guest;
     struct display_plan plan;
-    int listener; /* Until the display is up. Watched while there is no steward. */
+    int listener; /* Until the display is up. Watched while there is no manager. */
     int news_fd;  /* While there is one. */
     struct watch *listener_watch, *news_watch;
     struct error news;
@@ -72,10 +155,10 @@ static void answer_viewers(struct desktop *desktop)
     LIST_INIT(&desktop->viewers);
 }
 
-/* There is no steward any more, so the next need tries afresh. */
+/* There is no manager any more, so the next need tries afresh. */
 static void start_over(struct desktop *desktop)
 {
-    /* Unless the steward has answered them, programs that wait would call for another at once. */
+    /* Unless the manager has answered them, programs that wait would call for another at once. */
     if (!desktop->news.code) {
         fd_drop(&desktop->listener);
         error_set(&desktop->news, EBUSY,
@@ -106,14 +189,14 @@ static void on_news(void *user, unsigned events)
     }
 }
 
-static void start_steward(struct desktop *desktop)
+static void start_display_manager(struct desktop *desktop)
 {
     scoped_fd theirs = -1;
     desktop->news = (struct error){ 0 };
     watch_free(take(desktop->listener_watch));
     pid_t pid = fd_socket_pair(SOCK_SEQPACKET, &desktop->news_fd, &theirs) < 0 ? -1 : fork();
     if (pid == 0)
-        steward_run(&desktop->plan, &desktop->guest->config, desktop->listener, theirs);
+        display_manager_run(&desktop->plan, &desktop->guest->config, desktop->listener, theirs);
     if (pid < 0)
         start_over(desktop);
     else
@@ -124,7 +207,7 @@ static void start_steward(struct desktop *desktop)
 static void on_program(void *user, unsigned events)
 {
     (void)events;
-    start_steward(user);
+    start_display_manager(user);
 }
 
 void desktop_offer(struct guest *guest, const struct message *request)
@@ -139,7 +222,7 @@ void desktop_offer(struct guest *guest, const struct message *request)
     await_programs(desktop);
 }
 
-/* It keeps the guest's rights, without which /proc hides the ushers. It writes no file. */
+/* It keeps the guest's rights, without which /proc hides the relays. It writes no file. */
 static _Noreturn void run_keymap_task(const struct message *request, int fd)
 {
     struct wire wire;
@@ -185,6 +268,6 @@ int desktop_request(struct guest *guest, struct channel *channel, const struct m
     viewer->channel = channel;
     LIST_INSERT_HEAD(&desktop->viewers, viewer, entry);
     if (desktop->news_fd < 0)
-        start_steward(desktop);
+        start_display_manager(desktop);
     return 0;
 }

@@ -14,7 +14,7 @@
 
 #define LOG X_FOLDER "/cubby.log"
 /* Another number for the same display. Programs wait for the manager, so it must not queue. */
-#define SIDE_DOOR "4242"
+#define SIDE_DISPLAY "4242"
 #define LOG_SHOWN 600
 #define LOOK_EVERY_MS 5
 #define MANAGER_PATIENCE_MS (40 * SECOND_MS)
@@ -33,8 +33,8 @@ static const char script[] =
     " -nolisten tcp -nolisten local -ac -r -s 0 -desktop cubby -Log '*:stderr:0'"
     " -rfbport -1 -rfbunixpath " RFB_SOCKET " -SecurityTypes None -AlwaysShared -UseBlacklist=0"
     " -SendCutText=0 -AcceptCutText=0 3>&1 >" LOG " 2>&1 |\n"
-    "{ read -r number && [ \"$3\" ] && ln -sf X0 " X_FOLDER "/X" SIDE_DOOR " && DISPLAY=:" SIDE_DOOR
-    " exec \"$3\"; }\n";
+    "{ read -r number && [ \"$3\" ] && ln -sf X0 " X_FOLDER "/X" SIDE_DISPLAY
+    " && DISPLAY=:" SIDE_DISPLAY " exec \"$3\"; }\n";
 
 static const char *find_first(const char *const *programs, const struct strings *env)
 {
@@ -135,7 +135,7 @@ static void await_manager(const struct x11 *x11)
 static int start(const struct display_plan *plan, const struct guest_config *config,
                  struct x11 *x11, struct error *err)
 {
-    /* Only an earlier steward may have been killed. */
+    /* Only an earlier manager may have been killed. */
     scoped_fd survivor = socket_dial(X_SOCKET, SOCK_NONBLOCK, getppid());
     const char *manager = find_first(window_managers, &plan->env);
     scoped_fd report_fd = survivor < 0 ? launch(plan, config, manager, err) : -1;
@@ -154,8 +154,8 @@ static int start(const struct display_plan *plan, const struct guest_config *con
     return 0;
 }
 
-void steward_run(const struct display_plan *plan, const struct guest_config *config, int listener,
-                 int news_fd)
+void display_manager_run(const struct display_plan *plan, const struct guest_config *config,
+                         int listener, int news_fd)
 {
     struct error news = { 0 };
     struct x11 x11 = { .fd = -1 };
@@ -163,14 +163,14 @@ void steward_run(const struct display_plan *plan, const struct guest_config *con
         listener = workload_null();
     if (fd_arrange((const int[]){ workload_null(), 1, 2, listener, news_fd }, NEWS_FD + 1) < 0)
         _exit(1);
-    prctl(PR_SET_NAME, "cubby-steward");
+    prctl(PR_SET_NAME, "cubby-display");
     bool started = start(plan, config, &x11, &news) == 0;
     signal(SIGCHLD, SIG_IGN);
     if (started) {
-        usher_admit_all(LISTENER_FD);
+        x11_relay_admit_all(LISTENER_FD);
     } else {
         scoped_free char *reason = xformat("cubby: %s", news.text);
-        usher_refuse_all(LISTENER_FD, reason);
+        x11_relay_refuse_all(LISTENER_FD, reason);
     }
     close(LISTENER_FD);
     fd_write_all(NEWS_FD, &news, sizeof news);

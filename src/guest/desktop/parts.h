@@ -6,25 +6,25 @@
 #define X_FOLDER "/tmp/.X11-unix"
 #define X_SOCKET X_FOLDER "/X0"
 #define RFB_SOCKET X_FOLDER "/cubby-rfb"
-#define USHER_NAME "cubby-usher"
+#define X11_RELAY_NAME "cubby-x11-relay"
 
 struct display_plan {
     char *size;
     struct strings env;
 };
 
-/* steward.c. Sends one struct error on `news_fd`, and ends when the display does. If its code is 0
+/* display.c. Sends one struct error on `news_fd`, and ends when the display does. If its code is 0
  * the display is up, the text is a note or empty, and `listener` takes no more connections. */
-_Noreturn void steward_run(const struct display_plan *plan, const struct guest_config *config,
-                           int listener, int news_fd);
+_Noreturn void display_manager_run(const struct display_plan *plan,
+                                   const struct guest_config *config, int listener, int news_fd);
 /* In order of preference, ending with NULL. */
 extern const char *const display_servers[];
 extern const char *const window_managers[];
 
-/* usher.c. For every program that waits on `listener`: joins it to the display, or tells it why
+/* desktop.c. For every program that waits on `listener`: joins it to the display, or tells it why
  * there is none. */
-void usher_admit_all(int listener);
-void usher_refuse_all(int listener, const char *reason);
+void x11_relay_admit_all(int listener);
+void x11_relay_refuse_all(int listener, const char *reason);
 
 /* calm.c. What `program`, and all else that keys pass through, is doing. */
 enum { NO_PROGRAM = -1, ANY_PROGRAM = 0 };

@@ -1,8 +1,233 @@
-#include "guest/net/parts.h"
+#include "guest/net/net.h"
 
 #include <errno.h>
+#include <linux/rtnetlink.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
 
+#include "base/fd.h"
+#include "base/file.h"
+#include "guest/census.h"
+#include "guest/job.h"
 #include "guest/keepers.h"
+#include "guest/net/parts.h"
+#include "link/relay.h"
+
+#define LOOPBACK_INDEX 1
+#define TABLE_MAX (16 * MIB)
+#define COLUMNS_BEFORE_INODE 6 /* After the two addresses. */
+
+/* What `ip address add OWN/32 dev lo` and `ip route add local default dev lo` do. */
+
+struct attribute {
+    struct rtattr header;
+    uint32_t value;
+};
+
+static struct attribute attribute(unsigned short type, uint32_t value)
+{
+    return (struct attribute){ { sizeof(struct attribute), type }, value };
+}
+
+/* The kernel has answered by the time that send() returns. */
+static int ask_kernel(struct nlmsghdr *request, size_t size, bool adding)
+{
+    struct {
+        struct nlmsghdr header;
+        struct nlmsgerr result;
+    } reply;
+    request->nlmsg_len = (uint32_t)size;
+    request->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | (adding ? NLM_F_CREATE | NLM_F_REPLACE : 0);
+    scoped_fd fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
+    if (fd < 0 || send(fd, request, size, 0) < 0 || recv(fd, &reply, sizeof reply, 0) < 0)
+        return -1;
+    errno = -reply.result.error;
+    return errno ? -1 : 0;
+}
+
+/* With only 127.0.0.1, getaddrinfo() may decide that there is no IPv4 and ask nobody. */
+static int switch_address(bool on)
+{
+    struct {
+        struct nlmsghdr header;
+        struct ifaddrmsg address;
+        struct attribute local;
+    } request = {
+        { .nlmsg_type = on ? RTM_NEWADDR : RTM_DELADDR },
+        { .ifa_family = AF_INET, .ifa_prefixlen = 32, .ifa_index = LOOPBACK_INDEX },
+        attribute(IFA_LOCAL, htonl(OWN_ADDRESS)),
+    };
+    return ask_kernel(&request.header, sizeof request, on);
+}
+
+static int switch_route(bool on)
+{
+    struct {
+        struct nlmsghdr header;
+        struct rtmsg route;
+        struct attribute device, source;
+    } request = {
+        { .nlmsg_type = on ? RTM_NEWROUTE : RTM_DELROUTE },
+        { .rtm_family = AF_INET,
+          .rtm_table = RT_TABLE_LOCAL,
+          .rtm_protocol = RTPROT_STATIC,
+          .rtm_scope = RT_SCOPE_HOST,
+          .rtm_type = RTN_LOCAL },
+        attribute(RTA_OIF, LOOPBACK_INDEX),
+        attribute(RTA_PREFSRC, htonl(OWN_ADDRESS)),
+    };
+    return ask_kernel(&request.header, sizeof request, on);
+}
+
+/* Makes every address local, or undoes that. */
+static int route_switch(bool on, struct error *err)
+{
+    if (on ? switch_address(true) < 0 || switch_route(true) < 0
+           : switch_route(false) < 0 || switch_address(false) < 0)
+        return fail(err, errno, "cannot change the sandbox's routes: %m");
+    return 0;
+}
+
+/* Which job made a connection: from its addresses to its socket, and from that to a process. */
+
+/* As /proc/net/tcp and tcp6 print one. A dual-stack client's addresses are mapped. */
+static void print_endpoint(struct buffer *out, const struct sockaddr_in *endpoint, bool mapped)
+{
+    if (mapped)
+        buffer_printf(out, "%016X%08X", 0, htonl(0xffff));
+    buffer_printf(out, "%08X:%04X ", endpoint->sin_addr.s_addr, ntohs(endpoint->sin_port));
+}
+
+/* 0 if there is none. */
+static unsigned long find_inode(const struct sockaddr_in *client, const struct sockaddr_in *server,
+                                bool mapped)
+{
+    scoped_buffer table = { 0 }, key = { 0 };
+    buffer_append_text(&key, " ");
+    print_endpoint(&key, client, mapped);
+    print_endpoint(&key, server, mapped);
+    if (file_read(AT_FDCWD, mapped ? "/proc/self/net/tcp6" : "/proc/self/net/tcp", TABLE_MAX,
+                  &table) < 0)
+        return 0;
+    const char *at = strstr(buffer_text(&table), buffer_text(&key));
+    if (!at)
+        return 0;
+    at += key.length;
+    for (int column = 0; column < COLUMNS_BEFORE_INODE; column++) {
+        at += strspn(at, " ");
+        at += strcspn(at, " ");
+    }
+    return strtoul(at, NULL, 10);
+}
+
+static bool holds_socket(pid_t pid, const char *link)
+{
+    scoped_free char *path = xformat("/proc/%d/fd", pid);
+    scoped_fd folder = folder_open(AT_FDCWD, path);
+    scoped_strings names = { 0 };
+    folder_list(folder, &names);
+    for (size_t i = names.count; i > 0; i--) { /* A new socket tends to have a high number. */
+        scoped_free char *target = file_read_link(folder, names.items[i - 1]);
+        if (target && text_equal(target, link))
+            return true;
+    }
+    return false;
+}
+
+const char *socket_find_job(const struct net *net, const struct sockaddr_in *client,
+                            const struct sockaddr_in *server)
+{
+    unsigned long inode;
+    if (!net->granted_jobs.count || !((inode = find_inode(client, server, false)) ||
+                                      (inode = find_inode(client, server, true))))
+        return NULL;
+    scoped_free char *link = xformat("socket:[%lu]", inode);
+    scoped_census census = { 0 };
+    census_take(&census);
+    for (size_t i = 0; i < net->granted_jobs.count; i++) {
+        const struct job *job = job_find(net->guest, net->granted_jobs.items[i]);
+        if (!job || job->status != JOB_RUNNING || job->reaper <= 0)
+            continue;
+        for (size_t j = 0; j < census.count; j++)
+            if (census.processes[j].reaper == job->reaper &&
+                holds_socket(census.processes[j].pid, link))
+                return job->id;
+    }
+    return NULL;
+}
+
+/* Connections to a published port. A server may listen on either loopback address. */
+
+struct visit {
+    struct channel *channel;
+    unsigned port;
+    int fd;
+    struct watch *watch;
+    bool tried_v4, tried_v6;
+};
+
+static void visit_free(struct visit *visit)
+{
+    watch_free(visit->watch);
+    fd_drop(&visit->fd);
+    channel_close(visit->channel);
+    free(visit);
+}
+
+static void try_next(struct visit *visit);
+
+static void on_connected(void *user, unsigned events)
+{
+    (void)events;
+    struct visit *visit = user;
+    int error = 0;
+    getsockopt(visit->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof error });
+    watch_free(take(visit->watch));
+    if (error) {
+        try_next(visit);
+        return;
+    }
+    setsockopt(visit->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    relay_new(take(visit->channel), fd_move(&visit->fd),
+              (struct relay_options){ .half_close = true });
+    visit_free(visit);
+}
+
+static bool start_connecting(struct visit *visit, const void *address, socklen_t size)
+{
+    fd_replace(&visit->fd, socket(((const struct sockaddr *)address)->sa_family,
+                                  SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (visit->fd < 0 || (connect(visit->fd, address, size) < 0 && errno != EINPROGRESS))
+        return false;
+    visit->watch = watch_new(link_loop(channel_link(visit->channel)), visit->fd, WATCH_WRITE,
+                             on_connected, visit);
+    return true;
+}
+
+static void try_next(struct visit *visit)
+{
+    struct sockaddr_in v4 = ipv4_endpoint(INADDR_LOOPBACK, visit->port);
+    struct sockaddr_in6 v6 = { .sin6_family = AF_INET6,
+                               .sin6_port = v4.sin_port,
+                               .sin6_addr = IN6ADDR_LOOPBACK_INIT };
+    bool first = !visit->tried_v4;
+    visit->tried_v4 = true;
+    if (first && start_connecting(visit, &v4, sizeof v4))
+        return;
+    first = !visit->tried_v6;
+    visit->tried_v6 = true;
+    if (!first || !start_connecting(visit, &v6, sizeof v6))
+        visit_free(visit);
+}
+
+/* Joins a channel to a port of the sandbox. Takes the channel. */
+static void inbound_open(struct net *net, struct channel *channel, unsigned port)
+{
+    struct visit *visit = xalloc(sizeof *visit);
+    /* The tunnel's own listener must not be what a visitor reaches. */
+    *visit = (struct visit){ channel, port, -1, .tried_v4 = tunnel_holds_port(net, port) };
+    try_next(visit);
+}
 
 struct net *net_new(struct guest *guest)
 {

@@ -9,7 +9,7 @@ struct net *net_new(struct guest *guest);
 /* Sets up what the fields of a NET_CONFIGURE describe. A GUEST_CONTROL has them too. */
 int net_configure(struct net *net, const struct message *config, struct error *err);
 
-/* Serves the requests of link/protocol_net.h. */
+/* Serves the requests of link/protocol.h. */
 request_handler net_request;
 
 /* Rises whenever a workload asks for a name or a connection. */

@@ -8,7 +8,7 @@
 #include <netinet/in.h>
 
 #include "guest/net/net.h"
-#include "link/protocol_net.h"
+#include "link/protocol.h"
 
 /* Of 198.18.0.0/15, which no real host has. The first is the sandbox's own. */
 #define OWN_ADDRESS 0xc6120001U
@@ -39,23 +39,13 @@ static inline struct sockaddr_in ipv4_endpoint(uint32_t address, unsigned port)
                                  .sin_addr = { htonl(address) } };
 }
 
-/* route.c: makes every address local, or undoes that. */
-int route_switch(bool on, struct error *err);
-
-/* stub.c */
+/* tunnel.c */
 void stub_open(struct net *net);
-/* The name that was given this address, or NULL. */
-const char *stub_name_at(const struct net *net, uint32_t address);
 
 /* tunnel.c: listens on just these ports, and for proxy requests if there are any. */
 void tunnel_set_ports(struct net *net, const struct strings *ports);
-/* Tries again for the ports that a workload had. */
-void tunnel_listen(struct net *net);
 bool tunnel_holds_port(const struct net *net, unsigned port);
 
-/* owner.c: the granted job that holds the other end of an accepted connection, or NULL. */
-const char *owner_find_job(const struct net *net, const struct sockaddr_in *client,
-                           const struct sockaddr_in *server);
-
-/* inbound.c: joins a channel to a port of the sandbox. Takes the channel. */
-void inbound_open(struct net *net, struct channel *channel, unsigned port);
+/* The granted job that holds the other end of an accepted connection, or NULL. */
+const char *socket_find_job(const struct net *net, const struct sockaddr_in *client,
+                            const struct sockaddr_in *server);

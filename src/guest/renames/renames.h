@@ -1,7 +1,7 @@
 /* Lets workloads rename folders that lie in an overlay's lower layers.
  *
  * An overlay mounted in a user namespace refuses that with EXDEV. So a job's renames wait while its
- * reaper looks at them, lifts such a folder into the upper layer (lift.h), and lets the call go on.
+ * reaper looks at them, lifts such a folder into the upper layer, and lets the call go on.
  * The kernel still carries out and judges every call: this is never a security decision. */
 #pragma once
 
@@ -10,5 +10,4 @@
 /* In a reaper, for a rename that waits for it (notify_listen_to_job()). */
 void renames_look_at(const struct seccomp_notif *call);
 
-/* The listener's own renameat2(), which does not wait. */
-int renames_direct(int from_fd, const char *from, int to_fd, const char *to, unsigned flags);
+/* Rebuilds a folder of an overlay wholly in the upper layer, where it can be renamed. */

@@ -1,19 +1,178 @@
 #include "guest/trace/trace.h"
 
+#include <arpa/inet.h>
+#include <limits.h>
+#include <linux/filter.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/file.h"
 #include "guest/modes.h"
 #include "guest/notify.h"
 #include "link/message.h"
+
+/* The system calls that name a path, and what each means to do with it. */
+
+enum purpose {
+    LOOK,
+    OPEN /* The flags follow the path. */,
+    CHANGE,
+    ENTRY,
+    MAKE_FOLDER,
+    SOCKET,
+    CONNECT
+};
+
+/* A call with two paths has two rows. With `at`, a folder's descriptor comes before the path. */
+static const struct call {
+    int number;
+    enum purpose purpose;
+    int path;
+    bool at;
+} calls[] = {
+    { SYS_openat, OPEN, 1, true },
+    { SYS_newfstatat, LOOK, 1, true },
+    { SYS_statx, LOOK, 1, true },
+    { SYS_faccessat, LOOK, 1, true },
+    { SYS_faccessat2, LOOK, 1, true },
+    { SYS_readlinkat, LOOK, 1, true },
+    { SYS_execve, LOOK, 0 },
+    { SYS_chdir, LOOK, 0 },
+    { SYS_truncate, CHANGE, 0 },
+    { SYS_fchmodat, CHANGE, 1, true },
+    { SYS_mkdirat, MAKE_FOLDER, 1, true },
+    { SYS_unlinkat, ENTRY, 1, true },
+    { SYS_symlinkat, ENTRY, 2, true },
+    { SYS_linkat, ENTRY, 3, true },
+    { SYS_renameat2, ENTRY, 1, true },
+    { SYS_renameat2, ENTRY, 3, true },
+    { SYS_socket, SOCKET },
+    { SYS_connect, CONNECT },
+#ifdef SYS_renameat
+    { SYS_renameat, ENTRY, 1, true },
+    { SYS_renameat, ENTRY, 3, true },
+#endif
+#ifdef SYS_open
+    { SYS_open, OPEN, 0 },
+    { SYS_stat, LOOK, 0 },
+    { SYS_lstat, LOOK, 0 },
+    { SYS_access, LOOK, 0 },
+    { SYS_readlink, LOOK, 0 },
+    { SYS_creat, ENTRY, 0 },
+    { SYS_chmod, CHANGE, 0 },
+    { SYS_mkdir, MAKE_FOLDER, 0 },
+    { SYS_rmdir, ENTRY, 0 },
+    { SYS_unlink, ENTRY, 0 },
+    { SYS_symlink, ENTRY, 1 },
+    { SYS_link, ENTRY, 1 },
+    { SYS_rename, ENTRY, 0 },
+    { SYS_rename, ENTRY, 1 },
+#endif
+};
+
+int trace_listen(void)
+{
+    /* No check of the architecture: the box's own filter refuses every other one. */
+    enum { COUNT = COUNT_OF(calls) };
+    struct sock_filter rules[COUNT + 3] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        [COUNT + 1] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        [COUNT + 2] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+    };
+    for (unsigned i = 0; i < COUNT; i++)
+        rules[i + 1] = (struct sock_filter)BPF_JUMP(
+            BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)calls[i].number, (uint8_t)(COUNT - i), 0);
+    return notify_listen(&(struct sock_fprog){ COUNT_OF(rules), rules });
+}
+
+/* NULL if it is empty, or the caller's memory is closed to us. */
+static char *read_path(const struct seccomp_notif *call, const struct call *row)
+{
+    char path[PATH_MAX];
+    pid_t pid = (pid_t)call->pid;
+    if (!notify_read_path(pid, call->data.args[row->path], path))
+        return NULL;
+    if (*path == '/')
+        return xstrdup(path);
+    int dir_fd = row->at ? (int)call->data.args[row->path - 1] : AT_FDCWD;
+    scoped_free char *link =
+        dir_fd == AT_FDCWD ? xformat("/proc/%d/cwd", pid) : xformat("/proc/%d/fd/%d", pid, dir_fd);
+    scoped_free char *folder = file_read_link(AT_FDCWD, link);
+    return folder && *folder == '/' ? xformat("%s/%s", folder, path) : NULL;
+}
+
+/* 0 if there is nothing to say. */
+static enum trace_use use_of(enum purpose purpose, int flags, const char *path)
+{
+    struct stat found;
+    bool exists = stat(path, &found) == 0;
+    if (purpose == OPEN && !exists && flags & O_CREAT)
+        return TRACE_ENTRY;
+    if (purpose == CHANGE || (purpose == OPEN && (flags & O_ACCMODE) != O_RDONLY))
+        return TRACE_CHANGE;
+    if (purpose == ENTRY || (purpose == MAKE_FOLDER && !exists))
+        return TRACE_ENTRY;
+    if (!exists)
+        return TRACE_MISSING;
+    bool hollow = S_ISDIR(found.st_mode) || (S_ISREG(found.st_mode) && !found.st_size) ||
+                  (S_ISCHR(found.st_mode) && !found.st_rdev); /* What covers a credential. */
+    return purpose == OPEN && !(flags & O_PATH) && hollow ? TRACE_HOLLOW : 0;
+}
+
+static void examine_path(const struct seccomp_notif *call, const struct call *row,
+                         const struct trace_reporter *reporter)
+{
+    scoped_free char *path = read_path(call, row);
+    if (!path || text_starts(path, "/proc/") || text_starts(path, "/dev/"))
+        return;
+    enum trace_use use = use_of(row->purpose, (int)call->data.args[row->path + 1], path);
+    if (use)
+        reporter->path(reporter->user, use, path);
+}
+
+/* The keeper never hears of a connection to an address with no route, or to a port of the box's own
+ * loopback on which nothing listens. Neither test here sends anything. */
+static void examine_connect(const struct seccomp_notif *call, const struct trace_reporter *reporter)
+{
+    struct sockaddr_in to;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is the caller's address. */
+    const struct iovec theirs = { (void *)(uintptr_t)call->data.args[1], sizeof to };
+    if (process_vm_readv((pid_t)call->pid, &(struct iovec){ &to, sizeof to }, 1, &theirs, 1, 0) !=
+            sizeof to ||
+        to.sin_family != AF_INET || !to.sin_port)
+        return;
+    bool own = to.sin_addr.s_addr == htonl(INADDR_LOOPBACK);
+    scoped_fd fd = socket(AF_INET, (own ? SOCK_STREAM : SOCK_DGRAM) | SOCK_CLOEXEC, 0);
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+    if (own ? bind(fd, (struct sockaddr *)&to, sizeof to) == 0
+            : connect(fd, (struct sockaddr *)&to, sizeof to) < 0 && errno == ENETUNREACH)
+        reporter->dead_end(reporter->user, inet_ntoa(to.sin_addr), ntohs(to.sin_port));
+}
+
+static void trace_examine(const struct seccomp_notif *call, const struct trace_reporter *reporter)
+{
+    int family = (int)call->data.args[0];
+    for (const struct call *row = calls; row < calls + COUNT_OF(calls); row++) {
+        if (row->number != call->data.nr)
+            continue;
+        if (row->purpose == CONNECT)
+            examine_connect(call, reporter);
+        else if (row->purpose != SOCKET)
+            examine_path(call, row, reporter);
+        else if (family == AF_INET || family == AF_INET6)
+            reporter->network(reporter->user);
+    }
+}
 
 #ifndef SECCOMP_IOCTL_NOTIF_SET_FLAGS
 #define SECCOMP_IOCTL_NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)

@@ -21,5 +21,3 @@ struct trace_reporter {
     void (*dead_end)(void *user, const char *address, unsigned port);
     void *user;
 };
-
-void trace_examine(const struct seccomp_notif *call, const struct trace_reporter *reporter);

@@ -15,7 +15,7 @@
 #include "base/clock.h"
 #include "keeper/egress/dial.h"
 #include "keeper/egress/egress.h"
-#include "link/protocol_net.h"
+#include "link/protocol.h"
 
 #define HANDSHAKE_MS (30 * SECOND_MS) /* For a client's hello, or one request's head. */
 
@@ -68,7 +68,3 @@ void forward_advance(struct connection *connection);
 void forward_connected(struct connection *connection, const struct dial_result *result);
 bool forward_awaits_head(const struct forward *forward);
 void forward_free(struct forward *forward);
-
-/* rebuff.c: a refusal in the protocol that the client's first bytes suggest. */
-void rebuff_write(struct buffer *out, struct bytes first, const struct endpoint *target,
-                  const struct ruling *ruling);

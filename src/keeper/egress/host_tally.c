@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "link/protocol_watch.h"
+#include "link/protocol.h"
 
 struct row {
     struct endpoint target;

@@ -2,7 +2,7 @@
  * language's registry. */
 #pragma once
 
-#include "sandbox/code/language.h"
+#include "sandbox/code/run.h"
 
 #define LIBRARIES_MAX 100
 

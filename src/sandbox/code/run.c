@@ -1,6 +1,124 @@
 #include "sandbox/code/run.h"
 
+#include <ctype.h>
+
+#include "base/clock.h"
 #include "sandbox/code/scripts.h"
+#include "sandbox/files.h"
+#include "storage/image/image.h"
+
+#define PROBE_TIMEOUT_MS (20 * SECOND_MS)
+
+static const struct registry pip = { "pip", "pandas or requests>=2.31",
+                                     "pypi.org files.pythonhosted.org",
+                                     "PIP_INDEX_URL PIP_EXTRA_INDEX_URL", "._-[],<>=!~*+ " };
+static const struct registry npm = { "npm", "lodash or @scope/name@2", "registry.npmjs.org",
+                                     "NPM_CONFIG_REGISTRY npm_config_registry", "._-@/^~<>=*+" };
+static const struct registry maven = { "maven",
+                                       "com.google.code.gson:gson:2.11.0",
+                                       "repo.maven.apache.org",
+                                       "CUBBY_MAVEN_URL",
+                                       "._-:+",
+                                       script_mavenfetch_java };
+static const struct registry apt = {
+    "apt", "libfmt-dev",
+    "deb.debian.org security.debian.org archive.ubuntu.com security.ubuntu.com ports.ubuntu.com",
+    "CUBBY_APT_SOURCE", ".-+:=~"
+};
+/* Not storage.googleapis.com, where the proxy keeps large modules: anybody can upload there. */
+static const struct registry go = { "go", "github.com/google/uuid@v1.6.0",
+                                    "proxy.golang.org sum.golang.org", "GOPROXY", "._-/@~+" };
+static const struct registry gem = { "gem", "rake or rake:13.2.1",
+                                     "rubygems.org index.rubygems.org", "CUBBY_GEM_URL",
+                                     "._-:~<>=" };
+static const struct registry cran = { "cran", "jsonlite", "cloud.r-project.org", "CUBBY_CRAN_URL",
+                                      "." };
+
+const struct language languages[] = {
+    { "python", "py python3 py3", "python3", "--version", "python3 python3-pip", "-c",
+      "import os; exec(compile(os.environ.pop('CUBBY_RUNNER'), '<cubby>', 'exec'), {})",
+      script_runner_py, script_plots_py, &pip },
+    { "javascript", "js node nodejs node.js", "node", "--version", "nodejs npm", "-e",
+      "eval(process.env.CUBBY_RUNNER)", script_runner_js, .registry = &npm },
+    { "java", "", "javac", "-version", "default-jdk-headless", .registry = &maven },
+    { "cpp", "c++ cxx cc", "c++", "--version", "g++", .registry = &apt },
+    { "go", "golang", "go", "version", "golang-go", .registry = &go },
+    { "ruby", "rb", "ruby", "--version", "ruby", .registry = &gem },
+    { "r", "rscript rlang", "Rscript", "--version", "r-base-core", .runner = script_runner_r,
+      .registry = &cran },
+    { "c", "", "cc", "--version", "gcc libc6-dev", .registry = &apt },
+    { "bash", "sh shell", "bash", "--version", "bash" },
+    { 0 },
+};
+
+const struct language *language_find(const char *name, struct error *err)
+{
+    scoped_strings known = { 0 };
+    for (const struct language *language = languages; language->name; language++) {
+        scoped_strings spellings = { 0 };
+        strings_add(&spellings, language->name);
+        strings_split(&spellings, language->aliases, " ");
+        for (size_t i = 0; i < spellings.count; i++)
+            if (strcasecmp(name, spellings.items[i]) == 0)
+                return language;
+        strings_add(&known, language->name);
+    }
+    scoped_free char *list = strings_join(&known, ", ");
+    error_set(err, EINVAL, "language is '%.40s'; use one of %s. For any other, use sandbox_run",
+              name, list);
+    return NULL;
+}
+
+int language_explain_missing(const struct language *language, const struct sandbox *sandbox,
+                             struct error *err)
+{
+    if (err->code != ENOPKG)
+        return error_result(err);
+    const char *image = sandbox->record.image;
+    if (text_equal(image, IMAGE_HOST))
+        return fail(err, ENOTSUP,
+                    "the host image has no %s, so it cannot run %s. Ask the operator to run `sudo "
+                    "apt-get install %s` on the host (or its system's equivalent), or use another "
+                    "image from sandbox_images",
+                    language->program, language->name, language->debian_packages);
+    return fail(err, ENOTSUP,
+                "image '%.200s' has no %s, so it cannot run %s. In a sandbox with network web, run "
+                "`apt-get update && apt-get install -y %s` (or the image's equivalent), or use "
+                "another image from sandbox_images",
+                image, language->program, language->name, language->debian_packages);
+}
+
+/* The first number with a dot in it, as in "go version go1.22.1 linux/amd64". */
+static char *find_version(const char *text)
+{
+    for (const char *at = text; *at; at++) {
+        size_t digits = strspn(at, "0123456789");
+        if (digits && at[digits] == '.' && isdigit((unsigned char)at[digits + 1]))
+            return xstrndup(at, MIN(strspn(at, "0123456789."), 32));
+    }
+    return NULL;
+}
+
+int language_probe(const struct language *language, struct sandbox *sandbox, char **version,
+                   struct error *err)
+{
+    scoped_strings args = { 0 };
+    scoped_outcome outcome = { 0 };
+    strings_add(&args, language->program);
+    strings_add(&args, language->version_option);
+    const struct job_request request = { .args = &args,
+                                         .requires = language->program,
+                                         .timeout_ms = PROBE_TIMEOUT_MS };
+    const struct output_view view = { .wait_ms = 2 * PROBE_TIMEOUT_MS, .max_bytes = 4 * KIB };
+    if (jobs_run(sandbox, &request, &view, &outcome, err) < 0)
+        return err->code == ENOPKG ? 0 : error_result(err);
+    if (outcome.status != JOB_EXITED || outcome.exit_code)
+        return 0;
+    *version = find_version(buffer_text(&outcome.streams[STREAM_OUT].text));
+    if (!*version)
+        *version = find_version(buffer_text(&outcome.streams[STREAM_ERR].text));
+    return 1;
+}
 
 int code_run(struct sandbox *sandbox, const struct code_request *request,
              const struct output_view *view, struct outcome *outcome, struct error *err)
@@ -53,4 +171,33 @@ void code_script_job(const char *script, const char *action, struct strings *arg
     strings_add(args, "eval \"unset CUBBY_SCRIPT; $CUBBY_SCRIPT\"");
     strings_add(args, "cubby");
     strings_add(args, action);
+}
+
+bool plots_is_whole_png(const struct buffer *data)
+{
+    return data->length > 32 && memcmp(data->data, "\x89PNG\r\n\x1a\n", 8) == 0 &&
+           memcmp(data->data + data->length - 8, "IEND", 4) == 0;
+}
+
+void plots_fetch(struct sandbox *sandbox, const struct strings *paths,
+                 void (*show)(void *user, struct bytes png), void *user, struct strings *notes)
+{
+    size_t shown = 0, room = PLOTS_BYTES_MAX;
+    for (size_t i = 0; i < paths->count && shown < PLOTS_MAX && room; i++) {
+        scoped(file_part_fini) struct file_part part = { 0 };
+        struct error ignored;
+        if (files_read(sandbox, paths->items[i], 0, room, &part, &ignored) < 0 || part.truncated ||
+            part.data.length > room || !plots_is_whole_png(&part.data))
+            continue;
+        show(user, (struct bytes){ part.data.data, part.data.length });
+        room -= part.data.length;
+        shown++;
+    }
+    if (shown < paths->count)
+        strings_adopt(notes,
+                      xformat("%zu of %zu plots are not shown: a result holds at most %d whole "
+                              "PNGs and %ju KiB. Read the others with sandbox_read_file, at their "
+                              "paths in artifacts.",
+                              paths->count - shown, paths->count, PLOTS_MAX,
+                              (uintmax_t)(PLOTS_BYTES_MAX / KIB)));
 }

@@ -6,7 +6,6 @@
 #include <inttypes.h>
 
 #include "sandbox/desktop/keys.h"
-#include "sandbox/desktop/turn.h"
 #include "sandbox/desktop/viewer.h"
 
 #define HOVER_MS 15 /* Programs expect the pointer to arrive before it is pressed. */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/utf8.h"
-#include "sandbox/desktop/password.h"
+#include "sandbox/desktop/viewer.h"
 
 #define REASON_MAX 200
 #define SKIPPED_MAX (16 * MIB)

@@ -8,7 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "link/protocol_desktop.h"
+#include "link/protocol.h"
 
 #define RFB_PIXEL 4 /* Bytes: blue, green, red and one that means nothing. */
 #define RFB_STEP_MAX (DESKTOP_SIDE_MAX * RFB_PIXEL)

@@ -1,18 +1,120 @@
 #include "sandbox/desktop/viewer.h"
 
+#include <dlfcn.h>
+#include <errno.h>
+#include <openssl/evp.h>
 #include <poll.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/utf8.h"
 #include "sandbox/screen.h"
 
-#define PATIENCE_MS (30 * SECOND_MS)
+#define LOCK_FILE "input.lock"
+#define PATIENCE_MS (2 * MINUTE_MS)
+#define RETRY_MS 5
+#define VIEWER_PATIENCE_MS (30 * SECOND_MS)
 #define BLOCK (256 * KIB)
 #define NOTE_MAX 500
 #define CONNECTS_MAX 5
 #define RECONNECT_MS 100
+
+#ifdef OPENSSL_SHLIB_VERSION
+#define PASSWORD_LIBRARY "libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION)
+#else
+#define PASSWORD_LIBRARY "libcrypto.so." SHLIB_VERSION_NUMBER
+#endif
+#define KEY_SIZE 8
+
+#define FUNCTIONS(X)                                                                               \
+    X(EVP_CIPHER_CTX_new)                                                                          \
+    X(EVP_CIPHER_CTX_free) X(EVP_des_ede3_ecb) X(EVP_EncryptInit_ex) X(EVP_EncryptUpdate)
+
+static struct {
+#define DECLARE(name) __typeof__(name) *(name);
+    FUNCTIONS(DECLARE)
+    bool loaded;
+} crypto;
+
+static void load(void)
+{
+    void *handle = dlopen(PASSWORD_LIBRARY, RTLD_NOW);
+#define FIND(name) &&(crypto.name = (__typeof__(crypto.name))dlsym(handle, #name))
+    crypto.loaded = handle FUNCTIONS(FIND);
+}
+
+static uint8_t reverse_bits(uint8_t byte)
+{
+    uint8_t reversed = 0;
+    for (int bit = 0; bit < 8; bit++)
+        reversed = (uint8_t)(reversed << 1 | (byte >> bit & 1));
+    return reversed;
+}
+
+int password_respond(const char *password, const uint8_t *challenge, uint8_t *response,
+                     struct error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    if (!crypto.loaded)
+        return fail(err, ENOTSUP,
+                    "the display's password needs " PASSWORD_LIBRARY "; install OpenSSL");
+    /* Triple DES with one key three times is DES, which OpenSSL 3 keeps in an optional module. */
+    uint8_t keys[3][KEY_SIZE] = { 0 };
+    for (size_t i = 0; i < strnlen(password, KEY_SIZE); i++)
+        keys[0][i] = keys[1][i] = keys[2][i] = reverse_bits((uint8_t)password[i]);
+    int size = 0;
+    EVP_CIPHER_CTX *cipher = crypto.EVP_CIPHER_CTX_new();
+    if (cipher &&
+        crypto.EVP_EncryptInit_ex(cipher, crypto.EVP_des_ede3_ecb(), NULL, (uint8_t *)keys, NULL))
+        crypto.EVP_EncryptUpdate(cipher, response, &size, challenge, PASSWORD_CHALLENGE);
+    crypto.EVP_CIPHER_CTX_free(cipher);
+    explicit_bzero(keys, sizeof keys);
+    if (size != PASSWORD_CHALLENGE)
+        return fail(err, ENOTSUP, "the display's password needs DES, which this OpenSSL refuses");
+    return 0;
+}
+
+int turn_take(const struct sandbox *sandbox, struct error *err)
+{
+    uint64_t deadline_ms = clock_now_ms() + PATIENCE_MS;
+    scoped_fd fd = openat(sandbox->dir_fd, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    while (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0) {
+        if (errno != EWOULDBLOCK)
+            return fail(err, errno, "cannot lock the sandbox's mouse and keyboard: %m");
+        if (fd_wait(sandbox->caller->cancel_fd, POLLIN, RETRY_MS) > 0)
+            return fail_cancelled(err);
+        if (clock_now_ms() > deadline_ms)
+            return fail(err, EBUSY, "another call is using the mouse and keyboard; try again");
+    }
+    return fd_move(&fd);
+}
+
+void turn_end(int *fd)
+{
+    if (*fd < 0)
+        return;
+    futimens(*fd, NULL);
+    flock(*fd, LOCK_UN); /* A keeper that was forked meanwhile may share the descriptor. */
+    fd_drop(fd);
+}
+
+uint64_t turn_ended_ms_ago(const struct sandbox *sandbox)
+{
+    struct stat lock;
+    if (fstatat(sandbox->dir_fd, LOCK_FILE, &lock, 0) < 0)
+        return UINT64_MAX;
+    uint64_t now_ms = clock_wall_ms();
+    uint64_t ended_ms =
+        (uint64_t)lock.st_mtim.tv_sec * SECOND_MS + (uint64_t)lock.st_mtim.tv_nsec / 1000000;
+    return now_ms - MIN(now_ms, ended_ms);
+}
 
 void viewer_fini(struct viewer *viewer)
 {
@@ -76,8 +178,8 @@ static int exchange_by(struct viewer *viewer, uint64_t deadline_ms, struct error
 
 static int shake_hands(struct viewer *viewer, struct error *err)
 {
-    uint64_t deadline_ms = clock_now_ms() + PATIENCE_MS;
-    viewer->wire.patience_ms = PATIENCE_MS;
+    uint64_t deadline_ms = clock_now_ms() + VIEWER_PATIENCE_MS;
+    viewer->wire.patience_ms = VIEWER_PATIENCE_MS;
     int result = parse_input(viewer, err);
     while (result >= 0 && !viewer->rfb.ready)
         result = exchange_by(viewer, deadline_ms, err);
@@ -87,7 +189,7 @@ static int shake_hands(struct viewer *viewer, struct error *err)
 int viewer_open_screen(struct viewer *viewer, const struct box_screen *screen, int cancel_fd,
                        struct error *err)
 {
-    wire_init(&viewer->wire, screen->fd, cancel_fd, PATIENCE_MS);
+    wire_init(&viewer->wire, screen->fd, cancel_fd, VIEWER_PATIENCE_MS);
     if (fd_set_nonblocking(screen->fd) < 0)
         return fail(err, errno, "cannot use the display's connection: %m");
     viewer->hypervisor = true;
@@ -146,7 +248,7 @@ int viewer_open(struct viewer *viewer, struct sandbox *sandbox, struct error *er
 static int fetch(struct viewer *viewer, struct rfb_area area, struct error *err)
 {
     struct rfb *rfb = &viewer->rfb;
-    uint64_t deadline_ms = clock_now_ms() + PATIENCE_MS;
+    uint64_t deadline_ms = clock_now_ms() + VIEWER_PATIENCE_MS;
     uint64_t wanted = rfb->painted + (uint64_t)area.width * area.height;
     /* A server may answer in parts, or first with no pixels at all. Each answer ends a request. */
     for (uint64_t asked_at = UINT64_MAX; rfb->painted < wanted || rfb->updating;) {
@@ -205,7 +307,7 @@ int viewer_await_change(struct viewer *viewer, uint64_t until_ms, struct error *
         /* An update that has begun is always finished, or the frame would be torn. */
         int result = exchange(viewer, until_ms, err);
         while (result >= 0 && rfb->updating)
-            result = exchange_by(viewer, until_ms + PATIENCE_MS, err);
+            result = exchange_by(viewer, until_ms + VIEWER_PATIENCE_MS, err);
         if (result < 0 || rfb->painted > painted)
             return result < 0 ? result : 1;
         if (rfb->updates > updates && viewer_watch(viewer, err) < 0)

@@ -1,6 +1,9 @@
 /* One connection to a sandbox's display. Every wait has a deadline and can be cancelled. */
 #pragma once
 
+#include <stdint.h>
+
+#include "base/error.h"
 #include "sandbox/desktop/rfb.h"
 #include "sandbox/sandbox.h"
 
@@ -35,3 +38,22 @@ int viewer_capture(struct viewer *viewer, struct error *err);
 /* After that: asks for the next change, and then waits for it: 1 if it came before `until_ms`. */
 int viewer_watch(struct viewer *viewer, struct error *err);
 int viewer_await_change(struct viewer *viewer, uint64_t until_ms, struct error *err);
+
+/* VNC's password check, which a hypervisor's display asks for. */
+
+#define PASSWORD_CHALLENGE 16
+
+/* Both arrays have PASSWORD_CHALLENGE bytes. The protocol uses only eight of the password's. */
+int password_respond(const char *password, const uint8_t *challenge, uint8_t *response,
+                     struct error *err);
+
+/* Calls take turns at a sandbox's mouse and keyboard, whichever process they are in, so that no
+ * text gets mixed with another. The lock file's time also tells when the last input ended. */
+
+/* Waits, and returns a descriptor for turn_end(). */
+int turn_take(const struct sandbox *sandbox, struct error *err);
+/* Copes with a negative one. */
+void turn_end(int *fd);
+
+/* UINT64_MAX if there has been no input. */
+uint64_t turn_ended_ms_ago(const struct sandbox *sandbox);

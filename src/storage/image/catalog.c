@@ -9,7 +9,7 @@
 #include "base/random.h"
 #include "storage/image/reference.h"
 #include "storage/image/skeleton.h"
-#include "store/document.h"
+#include "store/json.h"
 
 #define IMAGES "images"
 #define IMAGE_SUFFIX ".image"

@@ -27,11 +27,11 @@ char *stack_join(const char *real_folder, const char *name)
     return xformat("%s%s%s", real_folder, *real_folder ? "/" : "", name);
 }
 
-enum sighting { PRESENT, HIDDEN, NOT_MENTIONED };
+enum observation { PRESENT, HIDDEN, NOT_MENTIONED };
 
-static enum sighting look_in_layer(int root_fd, const struct strings *parts, struct stat *found)
+static enum observation look_in_layer(int root_fd, const struct strings *parts, struct stat *found)
 {
-    enum sighting missing = NOT_MENTIONED;
+    enum observation missing = NOT_MENTIONED;
     scoped_fd held = -1;
     int dir_fd = root_fd;
     for (size_t i = 0; i < parts->count; i++) {
@@ -53,9 +53,9 @@ int stack_find(const struct stack *stack, const char *real_path, struct stat *fo
     scoped_strings parts = { 0 };
     strings_split(&parts, real_path, "/");
     for (size_t i = 0; i < stack->count; i++) {
-        enum sighting sighting = look_in_layer(stack->fds[i], &parts, found);
-        if (sighting != NOT_MENTIONED)
-            return sighting == PRESENT ? (int)i : -1;
+        enum observation observation = look_in_layer(stack->fds[i], &parts, found);
+        if (observation != NOT_MENTIONED)
+            return observation == PRESENT ? (int)i : -1;
     }
     return -1;
 }

@@ -41,3 +41,5 @@ int layers_destroy(const struct box_spec *spec, struct error *err);
  * directory. */
 int layers_list_frozen(const struct box_spec *spec, const char *part, struct strings *paths,
                        struct error *err);
+
+/* Makes one overlay layer that means the same as several, out of hard links to their files. */

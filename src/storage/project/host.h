@@ -1,7 +1,7 @@
 /* Reading the host's copy of a project. No path here follows a link or leaves the project. */
 #pragma once
 
-#include "storage/project/version.h"
+#include "storage/project/changes.h"
 
 int host_open_project(const char *project, struct error *err);
 

@@ -4,7 +4,7 @@
 
 #include "confine/helper.h"
 #include "storage/layers/layers.h"
-#include "storage/project/version.h"
+#include "storage/project/changes.h"
 
 #define REVIEW_ENTRIES_MAX 200000
 

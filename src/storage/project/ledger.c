@@ -1,7 +1,7 @@
 #include "storage/project/ledger.h"
 
 #include "base/file.h"
-#include "store/document.h"
+#include "store/json.h"
 
 #define LEDGER_MAX GIB
 

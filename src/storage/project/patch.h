@@ -2,6 +2,10 @@
  * its time, since the bytes are the sandbox's. */
 #pragma once
 
+#include <stdbool.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
 #include "confine/idmap.h"
 #include "storage/project/changes.h"
 
@@ -24,3 +28,19 @@ struct patch_request {
 
 /* Adds the paths that it leaves out to `left_out`. */
 int patch_write(const struct patch_request *request, struct strings *left_out, struct error *err);
+
+/* What review needs of libgit2. It is loaded on first use, since linking it would slow every start
+ * of cubby. Unlike git, it runs no hook, filter or monitor that a repository names. */
+
+/* The index of the host repository that holds a folder, read on first use. */
+struct tracked {
+    char *folder; /* Absolute, and owned. */
+    enum { TRACKED_UNREAD, TRACKED_NOTHING, TRACKED_LISTED, TRACKED_UNKNOWN } state;
+    char *top;
+    struct git_index *index;
+};
+
+void tracked_fini(struct tracked *tracked);
+
+/* Whether git tracks the absolute `path` or anything in it. True if that cannot be found out. */
+bool tracked_holds(struct tracked *tracked, const char *path);

@@ -1,14 +1,13 @@
 #include "storage/project/scan.h"
 
 #include "base/clock.h"
-#include "storage/project/branches.h"
 #include "storage/project/caution.h"
-#include "storage/project/git.h"
 #include "storage/project/hiding.h"
 #include "storage/project/host.h"
 #include "storage/project/ignore.h"
 #include "storage/project/layer_reader.h"
 #include "storage/project/ledger.h"
+#include "storage/project/patch.h"
 
 #define DEPTH_MAX 100
 #define PATH_LENGTH_MAX 3000
@@ -425,4 +424,16 @@ int scan_changes(const struct box_spec *spec, const struct scan_options *options
     add_cautions(spec->record->project, changes);
     changes_sort(changes);
     return 0;
+}
+
+int review_has_unapplied(const struct box_spec *spec, struct error *err)
+{
+    scoped_changes changes = CHANGES_EMPTY;
+    if (!spec->record->project)
+        return 0;
+    if (scan_changes(spec, &(struct scan_options){ .first_only = true }, &changes, err) < 0)
+        return error_result(err);
+    /* These cannot be applied, but may well be work. */
+    return changes.count || changes.omitted[OMITTED_OVERSIZE].count ||
+           changes.omitted[OMITTED_HIDDEN].count || changes.omitted[OMITTED_COMMITS].count;
 }

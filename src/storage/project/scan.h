@@ -17,3 +17,7 @@ int scan_check_project(const struct record *record, struct error *err);
 /* The caller holds the sandbox's lock. The sandbox may be running. */
 int scan_changes(const struct box_spec *spec, const struct scan_options *options,
                  struct changes *changes, struct error *err);
+
+/* 1 if the sandbox has changes to its project that the host lacks, and 0 if it has none or no
+ * project. A caller that is about to delete the sandbox treats a failure as 1. */
+int review_has_unapplied(const struct box_spec *spec, struct error *err);

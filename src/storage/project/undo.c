@@ -7,9 +7,9 @@
 #include <sys/file.h>
 
 #include "base/clock.h"
+#include "storage/project/apply.h"
 #include "storage/project/host.h"
 #include "storage/project/ledger.h"
-#include "storage/project/writer.h"
 
 #define KEPT_MS (30 * DAY_MS)
 #define OFFSET_DIGITS 20

@@ -1,7 +1,7 @@
 /* The code-sandbox profile: offline JavaScript in a small workspace, behind a secret session id. */
 #pragma once
 
-#include "front/profiles/lock.h"
+#include "front/profiles/state.h"
 #include "front/tools/tool.h"
 #include "sandbox/files.h"
 
@@ -10,7 +10,7 @@
 #define WORKSPACE_BYTES_MAX (64 * MIB)
 #define WORKSPACE_FILE_MAX (2 * MIB)
 
-/* The errno that stands for each of the error codes. answer.c has their names. */
+/* The errno that stands for each of the error codes. profile.c has their names. */
 enum {
     CODE_INVALID_SESSION = EIDRM,
     CODE_SESSION_EXPIRED = EKEYEXPIRED,
@@ -39,7 +39,7 @@ struct code_settings {
 
 extern struct code_settings code_settings;
 
-/* answer.c */
+/* profile.c */
 extern const struct dialect code_dialect;
 
 /* paths.c: the path within the workspace, for the caller to free. NULL on failure. */
@@ -64,8 +64,6 @@ void visit_fini(struct visit *visit);
 int visit_begin(struct call *call, struct visit *visit, struct error *err);
 /* From now on, gives up unless `bytes` of files have been moved in good time. */
 void visit_expect_transfer(struct visit *visit, uint64_t bytes);
-/* Destroys the session of a visit that went wrong. */
-void visit_abandon(struct visit *visit);
 
 /* The first 16 digits of the id's SHA-256. The caller frees it. */
 char *code_session_hash(struct bytes id);

@@ -18,12 +18,4 @@ int computer_take_flags(struct strings *args, struct error *err);
 int computer_translate(struct settings *settings, struct strings *options, struct error *err);
 int computer_complete(struct settings *settings, struct error *err);
 
-/* computers.c */
-
-char *computer_queue(const json_t *args, const struct caller *caller);
-int computer_exec(struct call *call, struct error *err);
-int computer_create(struct call *call, struct error *err);
-int computer_list(struct call *call, struct error *err);
-int computer_restart(struct call *call, struct error *err);
-int computer_factory_reset(struct call *call, struct error *err);
-int computer_delete(struct call *call, struct error *err);
+/* profile.c */

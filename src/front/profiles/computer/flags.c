@@ -3,8 +3,7 @@
 
 #include "base/random.h"
 #include "base/units.h"
-#include "front/profiles/images.h"
-#include "front/profiles/variables.h"
+#include "front/profiles/profile.h"
 
 #define OUTPUT_LIMIT_MAX (16 * MIB)
 

@@ -1,16 +1,158 @@
-#include "front/profiles/llm/llm.h"
+#include <strings.h>
 
+#include "base/base64.h"
 #include "base/clock.h"
+#include "base/utf8.h"
 #include "front/profiles/command.h"
-#include "front/profiles/llm/template.h"
+#include "front/profiles/llm/libraries.h"
+#include "front/profiles/llm/llm.h"
+#include "front/profiles/profile.h"
+#include "link/artifact.h"
 #include "link/restrict.h"
 #include "policy/host.h"
 #include "sandbox/code/run.h"
-#include "sandbox/spare.h"
+#include "sandbox/files.h"
+#include "sandbox/one_off.h"
 
-/* What plots.c leaves, less the escapes' second escapes. */
+#define IMAGE(tag) "ghcr.io/vndee/sandbox-" tag "-bullseye"
+/* Of the 10 MiB that clients take in a message. */
+#define PLOTS_ROOM (6 * MIB + 512 * KIB)
+/* What the plots leave, less the escapes' second escapes. */
 #define OUTPUT_ROOM (2 * MIB + 512 * KIB)
 #define PROBE_TIMEOUT_MS MINUTE_MS
+
+/* clang-format off */
+const struct llm_language llm_languages[] = {
+    { "python", "pip", IMAGE("python-311"),
+      "from importlib.util import find_spec\n"
+      "modules = {'pillow': 'PIL', 'scikit-learn': 'sklearn', 'scikit-image': 'skimage'}\n"
+      "for name in 'numpy pandas matplotlib pillow seaborn scikit-learn scipy scikit-image plotly'.split():\n"
+      "    if find_spec(modules.get(name, name)): print(name)\n",
+      { "Data analysis and plots", "General scripting" }, true,
+      { "Average", "Prints the mean of a list.",
+        "import statistics\nprint(statistics.mean([1, 2, 6]))\n" } },
+    { "java", "Maven", IMAGE("java-11"), NULL, { "Algorithms", "Trying out JVM libraries" }, false,
+      { "Sum", "Adds up a range.",
+        "public class Main {\n    public static void main(String[] args) {\n"
+        "        System.out.println(java.util.stream.IntStream.range(0, 3).sum());\n    }\n}\n" } },
+    { "javascript", "npm", IMAGE("node-22"), NULL, { "Reshaping JSON", "Trying out npm packages" }, false,
+      { "Sum", "Adds up a list.", "console.log([1, 2].reduce((a, b) => a + b));\n" } },
+    { "cpp", "System packages", IMAGE("cpp-11"),
+      "#include <iostream>\nint main() { std::cout << \"STL\\n\"; }\n",
+      { "Algorithms", "Heavy computation" }, false,
+      { "Greatest common divisor", "Uses the standard library.",
+        "#include <iostream>\n#include <numeric>\nint main() { std::cout << std::gcd(6, 9) << '\\n'; }\n" } },
+    { "go", "go mod", IMAGE("go-123"), NULL, { "Concurrent programs", "Trying out Go modules" }, false,
+      { "Channel", "Receives a value from a goroutine.",
+        "package main\n\nimport \"fmt\"\n\nfunc main() {\n\tc := make(chan int)\n"
+        "\tgo func() { c <- 3 }()\n\tfmt.Println(<-c)\n}\n" } },
+    { "ruby", "gem", IMAGE("ruby-302"), NULL, { "Text processing", "General scripting" }, false,
+      { "Words", "Counts words.", "puts 'one two three'.split.size\n" } },
+    { "r", "CRAN", IMAGE("r-451"), "writeLines(sort(unique(.packages(all.available = TRUE))))\n",
+      { "Statistics", "Plots" }, true,
+      { "Median", "Prints the median of a vector.", "cat(median(c(1, 3, 9)), '\\n', sep = '')\n" } },
+    { 0 },
+};
+/* clang-format on */
+
+/* In any letter case. NULL on failure. */
+static const struct llm_language *llm_find_language(const char *name, struct error *err)
+{
+    for (const struct llm_language *language = llm_languages; language->name; language++)
+        if (strcasecmp(language->name, name) == 0)
+            return language;
+    error_set(err, EINVAL, "Unsupported language '%.40s'; use one of", name);
+    for (const struct llm_language *language = llm_languages; language->name; language++)
+        error_append(err, "%s %s", language == llm_languages ? "" : ",", language->name);
+    return NULL;
+}
+
+json_t *llm_describe_language(const struct llm_language *language)
+{
+    return json_pack("{s:s, s:s, s:[], s:[s, s], s:b, s:[{s:s, s:s, s:s}]}", "version",
+                     "that of the sandbox's image", "package_manager", language->package_manager,
+                     "preinstalled_libraries", "use_cases", language->use_cases[0],
+                     language->use_cases[1], "visualization_support", language->plots, "examples",
+                     "title", language->example.title, "description", language->example.description,
+                     "code", language->example.code);
+}
+
+const char *llm_image(const struct call *call, const struct llm_language *language)
+{
+    if (backend_pulls_images(call->settings) && !settings_source(call->settings, "image"))
+        return language->image;
+    return images_first_present(call, (const char *const[]){ "languages", NULL });
+}
+
+static int read_whole(struct sandbox *sandbox, const char *path, size_t max_bytes,
+                      struct buffer *data)
+{
+    for (bool more = true; more;) {
+        scoped(file_part_fini) struct file_part part = { 0 };
+        if (files_read(sandbox, path, data->length, FILE_READ_MAX, &part, &(struct error){ 0 }) <
+                0 ||
+            MAX(part.size, data->length + part.data.length) > max_bytes)
+            return -1;
+        buffer_append(data, part.data.data, part.data.length);
+        more = part.truncated && part.data.length;
+    }
+    return 0;
+}
+
+/* Only what models can see goes as an image. NULL for a file that is broken. */
+static json_t *make_block(const char *path, const char *type, struct buffer *data)
+{
+    scoped_buffer encoded = { 0 };
+    bool text = text_equal(type, "text/html") || text_equal(type, "image/svg+xml");
+    if (!data->length || (text_equal(type, "image/png") && !plots_is_whole_png(data)))
+        return NULL;
+    if (text)
+        utf8_append_repaired(&encoded, data->data, data->length);
+    else
+        base64_encode(&encoded, data->data, data->length);
+    json_t *body = json_stringn_nocheck(encoded.data, encoded.length);
+    if (!text && text_starts(type, "image/"))
+        return json_pack("{s:s, s:o, s:s}", "type", "image", "data", body, "mimeType", type);
+    return json_pack("{s:s, s:{s:o, s:s, s:o}}", "type", "resource", "resource", "uri",
+                     json_format("sandbox://plots/plot%s", strrchr(path, '.')), "mimeType", type,
+                     text ? "text" : "blob", body);
+}
+
+static bool add_plot(struct sandbox *sandbox, const char *path, json_t *blocks, size_t *room)
+{
+    scoped_buffer data = { 0 };
+    const char *type = artifact_mime_type(path);
+    if (text_equal(type, ARTIFACT_UNKNOWN) || read_whole(sandbox, path, *room, &data) < 0)
+        return false;
+    scoped_json *block = make_block(path, type, &data);
+    if (!block)
+        return false;
+    /* Images are repeated in the structured result. */
+    size_t cost =
+        json_dumpb(block, NULL, 0, JSON_COMPACT) * (json_object_get(block, "data") ? 2 : 1);
+    if (cost > *room)
+        return false;
+    *room -= cost;
+    json_array_append(blocks, block);
+    return true;
+}
+
+/* Adds the blocks of every plot that fits, and returns how many did not. */
+static size_t llm_fetch_plots(struct sandbox *sandbox, const struct outcome *outcome,
+                              json_t *blocks)
+{
+    size_t room = PLOTS_ROOM, left_out = 0;
+    for (size_t i = 0; i < outcome->plots.count; i++)
+        left_out += !add_plot(sandbox, outcome->plots.items[i], blocks, &room);
+    for (size_t i = 0; i < outcome->artifacts.count; i++) {
+        const char *path = outcome->artifacts.items[i];
+        /* A figure that the code saved itself was captured too. */
+        bool repeat = outcome->plots.count && path_beneath(path, WORKSPACE) &&
+                      !text_equal(artifact_mime_type(path), "text/html");
+        left_out += !repeat && !add_plot(sandbox, path, blocks, &room);
+    }
+    return left_out;
+}
 
 /* Ends the sandbox however the call ends. */
 static void discard(struct sandbox *sandbox)

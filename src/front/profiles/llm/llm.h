@@ -2,7 +2,7 @@
 #pragma once
 
 #include "front/tools/toolset.h"
-#include "sandbox/code/language.h"
+#include "sandbox/code/run.h"
 
 /* settings.c */
 
@@ -14,10 +14,7 @@ struct llm_settings {
 
 extern struct llm_settings llm_settings;
 
-int llm_translate(struct settings *settings, struct strings *options, struct error *err);
-int llm_complete(struct settings *settings, struct error *err);
-
-/* languages.c */
+/* execute.c */
 
 struct llm_language {
     const char *name, *package_manager;
@@ -32,8 +29,6 @@ struct llm_language {
 
 extern const struct llm_language llm_languages[]; /* Ends at a NULL name. */
 
-/* In any letter case. NULL on failure. */
-const struct llm_language *llm_find_language(const char *name, struct error *err);
 /* What can be said without a sandbox. */
 json_t *llm_describe_language(const struct llm_language *language);
 /* For sandbox_options: NULL means the settings' image. */
@@ -46,9 +41,6 @@ const char *llm_image(const struct call *call, const struct llm_language *langua
 int llm_prepare(struct call *call, const struct llm_language *language,
                 const struct strings *libraries, struct sandbox *sandbox, struct outcome *outcome,
                 struct error *err);
-
-/* plots.c: adds the blocks of every plot that fits, and returns how many did not. */
-size_t llm_fetch_plots(struct sandbox *sandbox, const struct outcome *outcome, json_t *blocks);
 
 /* execute.c. The result gets "text", the JSON of the last block, and "plots", those before it. */
 int llm_execute(struct call *call, struct error *err);

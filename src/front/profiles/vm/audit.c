@@ -5,8 +5,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "front/profiles/lock.h"
-#include "front/profiles/memo.h"
+#include "front/profiles/state.h"
 #include "store/audit.h"
 
 #define CURSOR_MEMO "vm-sandbox-cursor.json"

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "front/profiles/images.h"
-#include "front/profiles/lock.h"
+#include "front/profiles/profile.h"
+#include "front/profiles/state.h"
 #include "sandbox/checkpoints.h"
 
 #define VM_CHECKPOINTS_MAX 5

@@ -1,7 +1,7 @@
 /* The vm-sandbox profile: sandboxes that outlive the server, with jobs, copies and a screen. */
 #pragma once
 
-#include "front/profiles/reply.h"
+#include "front/profiles/command.h"
 #include "front/tools/toolset.h"
 
 /* settings.c */
@@ -15,9 +15,6 @@ struct vm_settings {
 };
 
 extern struct vm_settings vm_settings;
-
-int vm_translate(struct settings *settings, struct strings *options, struct error *err);
-int vm_complete(struct settings *settings, struct error *err);
 
 /* audit.c. A handler's `facts` are the outcome fields of its record. */
 extern const struct dialect vm_dialect;

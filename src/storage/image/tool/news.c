@@ -1,6 +1,6 @@
 #include "storage/image/tool/news.h"
 
-#include "storage/image/fetch.h"
+#include "storage/image/image.h"
 
 void news_progress(const char *text, uint64_t done, uint64_t total)
 {

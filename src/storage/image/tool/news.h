@@ -1,4 +1,4 @@
-/* What cubby-image tells the cubby that started it (storage/image/fetch.h). */
+/* What cubby-image tells the cubby that started it (storage/image/image.h). */
 #pragma once
 
 #include <stdint.h>

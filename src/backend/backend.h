@@ -29,6 +29,8 @@ struct box {
     struct box_report report;
     struct disk_space reported_space; /* The guest's latest word, if it `reports_space`. */
     uint64_t reported_written_bytes;
+    uint64_t
+        admitted_bytes; /* What the file tools have asked room for, which no report need follow. */
 };
 
 struct box_usage {

@@ -128,6 +128,7 @@ static void answer(struct limit_watch *watch)
         message_add_number(&message, FIELD_RESERVE, watch->breached_reserve);
     }
     packet_send(watch->plan.worker_fd, &message, -1);
+    watch->plan.box->admitted_bytes += watch->wanted_bytes;
     watch->asked = false;
     watch->wanted_bytes = 0;
 }

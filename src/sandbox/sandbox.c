@@ -135,9 +135,12 @@ int sandbox_open_for(const struct caller *caller, const char *id, enum operation
     if (!(sandbox->store = context_store(caller->context, err)) ||
         discover_one(caller, id, err) < 0 ||
         (sandbox->dir_fd = store_find_visible(sandbox->store, id, caller->tenant, err)) < 0 ||
-        admit(sandbox, id, operation, err) < 0)
+        admit(sandbox, id, operation, err) < 0 ||
+        (lock && lock_and_admit(sandbox, id, operation, err) < 0)) {
+        sandbox_fini(sandbox);
         return error_result(err);
-    return lock ? lock_and_admit(sandbox, id, operation, err) : 0;
+    }
+    return 0;
 }
 
 int sandbox_open(const struct caller *caller, const char *id, struct sandbox *sandbox,

@@ -1,6 +1,6 @@
 /* Measures what a container has written, where its engine has no quota. The guest's reports of free
- * space say when to count, and the engine counts. It leaves volumes out, so those are counted
- * inside. */
+ * space say when to count, and the engine counts. It leaves out volumes and deleted files, so those
+ * are counted inside. */
 #include <ctype.h>
 #include <poll.h>
 #include <signal.h>
@@ -22,7 +22,7 @@ struct disk_count {
     struct program program;
     int fd; /* Its output, while it runs. */
     struct buffer output;
-    bool at_volumes; /* The count is at its second step. */
+    bool inside; /* The count is at its second step. */
     uint64_t bytes;
     bool complete;
 };
@@ -51,16 +51,16 @@ static void disk_count_fini(struct disk_count *count)
     buffer_fini(&count->output);
 }
 
-static void begin_step(struct disk_count *count, bool at_volumes)
+static void begin_step(struct disk_count *count, bool inside)
 {
     scoped_strings words = { 0 };
     const char *container = count->site->plan.container, *guest = CONTAINER_GUEST;
-    if (at_volumes)
+    if (inside)
         words_add(&words, WORDS("exec", container, guest, "container", "count"));
     else
         words_add(&words,
                   WORDS("container", "inspect", "--size", "--format={{json .SizeRw}}", container));
-    count->at_volumes = at_volumes;
+    count->inside = inside;
     count->fd = engine_stream(&count->site->engine, &words, &count->program, &(struct error){ 0 });
 }
 
@@ -93,7 +93,7 @@ static void disk_count_read(struct disk_count *count, const struct disk_signs *s
         gauge->before_count = now;
     if (gauge->counting && is_over(count)) {
         end_step(count);
-        if (!count->at_volumes && count->site->plan.has_volumes)
+        if (!count->inside)
             begin_step(count, true);
         else
             disk_gauge_end_count(gauge, &now, count->bytes, count->complete);
@@ -189,7 +189,8 @@ static void container_measure(struct box *box, uint64_t wanted_bytes, struct box
 {
     if (box->report.reports_space)
         disk_count_read(&((struct container_box *)box)->disk,
-                        &(struct disk_signs){ box->reported_space, box->reported_written_bytes },
+                        &(struct disk_signs){ box->reported_space,
+                                              box->reported_written_bytes + box->admitted_bytes },
                         wanted_bytes, usage);
 }
 

@@ -3,6 +3,7 @@
 #include "guest/boxes/container.h"
 
 #include <ifaddrs.h>
+#include <linux/magic.h>
 #include <net/if.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -10,6 +11,7 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/statvfs.h>
+#include <sys/vfs.h>
 
 #include "base/capability.h"
 #include "base/clock.h"
@@ -186,12 +188,42 @@ static int count_entry(void *user, const struct tree_entry *entry, struct error 
     return TREE_CONTINUE;
 }
 
-/* Prints the bytes in the writable volumes. Both engines keep a volume in a folder named _data. */
-static int count_volumes(void)
+/* Files that have no name and that a process other than the guest holds open. */
+static uint64_t count_deleted(void)
+{
+    uint64_t bytes = 0;
+    scoped_strings seen = { 0 }, pids = { 0 };
+    scoped_fd proc_fd = folder_open(AT_FDCWD, "/proc");
+    folder_list(proc_fd, &pids);
+    for (size_t i = 0; i < pids.count; i++) {
+        scoped_strings numbers = { 0 };
+        scoped_free char *folder = xformat("%s/fd", pids.items[i]);
+        scoped_fd fd = strtol(pids.items[i], NULL, 10) > 1 ? folder_open(proc_fd, folder) : -1;
+        folder_list(fd, &numbers);
+        for (size_t j = 0; j < numbers.count; j++) {
+            struct stat file;
+            struct statfs disk;
+            if (fstatat(fd, numbers.items[j], &file, 0) < 0 || file.st_nlink || !file.st_blocks ||
+                statfs(fd_path(fd, numbers.items[j]).text, &disk) < 0 || disk.f_type == TMPFS_MAGIC)
+                continue;
+            scoped_free char *key =
+                xformat("%ju %ju", (uintmax_t)file.st_dev, (uintmax_t)file.st_ino);
+            if (!strings_contain(&seen, key)) {
+                strings_add(&seen, key);
+                bytes += (uint64_t)file.st_blocks * 512;
+            }
+        }
+    }
+    return bytes;
+}
+
+/* Prints those and the bytes in the writable volumes. Both engines keep a volume in a folder named
+ * _data. */
+static int count_unseen(void)
 {
     scoped_buffer table = { 0 };
     scoped_strings lines = { 0 };
-    uint64_t bytes = 0;
+    uint64_t bytes = count_deleted();
     const struct tree_visitor visitor = { .enter = count_entry, .user = &bytes, .lenient = true };
     file_read(AT_FDCWD, "/proc/self/mountinfo", MIB, &table);
     strings_split(&lines, buffer_text(&table), "\n");
@@ -212,7 +244,7 @@ int mode_container(int argc, char **argv)
     if (argc == 4 && text_equal(argv[0], "serve") && getpid() == 1)
         return serve(argv[1], strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10));
     if (argc == 1 && text_equal(argv[0], "count"))
-        return count_volumes();
+        return count_unseen();
     if (argc != 3 || !text_equal(argv[0], "install"))
         error_set(&err, EINVAL, "it must be the first process of a container that cubby made");
     else if (rename(argv[1], argv[2]) < 0)

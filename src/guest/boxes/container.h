@@ -3,7 +3,7 @@
  *   cubby-guest container install COPY PATH
  *       renames COPY, which is itself, to PATH
  *   cubby-guest container count
- *       prints how many bytes the writable volumes hold
+ *       prints how many bytes the writable volumes and deleted, open files hold
  *   cubby-guest container serve EXPIRY CAPABILITIES DISK_BYTES
  *       is a container's first process. Commands get the CAPABILITIES bits. DISK_BYTES, unless it
  *       is 0, is the quota that the root must be seen to have. */

@@ -25,8 +25,6 @@ void clock_sleep_ms(unsigned ms)
     nanosleep(&(struct timespec){ .tv_sec = ms / 1000, .tv_nsec = ms % 1000 * 1000000L }, NULL);
 }
 
-/* Apart from clock.c, since the calendar would add a tenth to the size of the guest. */
-
 struct clock_text clock_text(uint64_t wall_ms)
 {
     struct clock_text out;

@@ -1,4 +1,4 @@
-/* The supervisor starts and stops one box, and reads nothing that the box wrote.
+/* The supervisor starts and stops one box, and reads nothing that the guest sends.
  *
  *   front ends ── "orders" ──▶ supervisor ─┬─ box      through the backend
  *                                  ▲       │   ▲
@@ -35,6 +35,21 @@
 #include "store/audit.h"
 #include "store/losses.h"
 #include "store/store.h"
+
+struct log_budget {
+    uint64_t paid_until_ms, omitted;
+};
+
+/* Zero to begin with. */
+struct network_log {
+    struct log_budget reached, others;
+};
+
+struct loss_log {
+    const struct box_spec *spec;
+    uint64_t always; /* What any stop of this box loses. */
+    int fd;
+};
 
 /* A connection costs a sandbox nothing, so a flood of them could push everything else out of the
  * log. After a burst, one is written for each interval and the rest are counted. Those that reached

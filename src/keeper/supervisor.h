@@ -23,22 +23,3 @@ void supervisor_run(const struct supervision *task);
 
 /* Lets go of the front end's terminal, folder and signal settings. */
 void supervisor_detach(void);
-
-/* What the supervisor does for the worker's network, because the worker is confined. */
-
-struct log_budget {
-    uint64_t paid_until_ms, omitted;
-};
-
-/* Zero to begin with. */
-struct network_log {
-    struct log_budget reached, others;
-};
-
-/* The supervisor's record of what ends in its box, for the next call to report (store/losses.h). */
-
-struct loss_log {
-    const struct box_spec *spec;
-    uint64_t always; /* What any stop of this box loses. */
-    int fd;
-};

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <sys/prctl.h>
+#include <sys/queue.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -16,6 +17,7 @@
 #include "confine/filter.h"
 #include "confine/landlock.h"
 #include "keeper/deadlines.h"
+#include "keeper/egress/egress.h"
 #include "keeper/egress/evdns_library.h"
 #include "keeper/egress/host_tally.h"
 #include "keeper/published.h"
@@ -24,12 +26,53 @@
 #include "keeper/sockets.h"
 #include "link/protocol.h"
 #include "link/relay.h"
+#include "store/record.h"
 
 #define REQUEST_MAX (512 * KIB)
 #define ACTIVE_EVERY_MS 250
 #define CONFIGURE_MS (30 * SECOND_MS)
 #define GRANT_SLACK_MS MINUTE_MS
 #define GRANT_UNTIMED_MS HOUR_MS
+
+struct worker {
+    const struct record *record; /* As it was at the start. */
+    struct loop *loop;
+    struct link *link;
+    struct reconnector *reconnector; /* NULL if the link has one stream for good. */
+    int reconnector_fd;
+    uint64_t keepers; /* As the guest counts them. */
+    struct channel *control;
+    struct deadlines *deadlines;
+    struct timer *idle;
+    struct watch *requests_watch;
+    int requests_fd, supervisor_fd;
+    LIST_HEAD(, client) measuring;
+    uint64_t serial, active_sent_ms;
+    size_t clients;
+    bool leaving; /* It has been idle for too long. */
+    bool ready, jobs_running;
+    uint64_t live, guest; /* FIELD_LIVE and FIELD_GUEST, as last reported. */
+    uint64_t worked_ms;   /* When a job or a background process last did something. */
+
+    struct egress *egress;
+    struct refusals *refusals;
+    struct host_tally *hosts;
+    struct published *published;
+    struct client *switching; /* Whose KEEPER_NETWORK is under way. */
+    uint64_t mode;
+};
+
+/* A front end's connection. */
+struct client {
+    LIST_ENTRY(client) entry; /* While waiting for a measurement. */
+    struct worker *worker;
+    int fd;
+    struct watch *watch;
+    struct buffer bytes;
+    struct message request; /* In `bytes`, once it is whole. */
+    bool counted;           /* In `clients`. One that only watches is not. */
+    uint64_t serial;
+};
 
 static void tell_supervisor(const struct worker *worker, uint8_t type)
 {

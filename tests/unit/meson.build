@@ -5,6 +5,8 @@ if cmocka.found()
   foreach source : found.stdout().split()
     name = source.split('.')[0]
     extra = name == 'test_output' ? files('../../src/guest/output.c') : []
-    test(name, executable(name, source, extra, dependencies: [host, cmocka]), timeout: 300)
+    fakes = name == 'test_lifetimes' ? ['-Wl,--wrap=backend_find'] : []
+    test(name, executable(name, source, extra, dependencies: [host, cmocka], link_args: fakes),
+      timeout: 300)
   endforeach
 endif

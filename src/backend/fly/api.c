@@ -19,6 +19,11 @@
 #define PAUSE_MAX_MS (8 * SECOND_MS)
 #define ATTEMPTS_MAX 10
 
+/* Fly's rate limits are shared by every process that uses one state directory. */
+struct fly_rate {
+    uint64_t interval_ms, burst;
+};
+
 json_t *fly_site_describe(const struct settings *settings, struct error *err)
 {
     const struct fly_settings *fly = &settings->fly;

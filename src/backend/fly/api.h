@@ -61,9 +61,3 @@ char *fly_token_parse(const char *text);
 
 /* As program_quote(), for words that may repeat any part of the token. */
 void fly_token_quote(const char *authorization, struct bytes said, struct error *err);
-
-/* Fly's rate limits, shared by every process that uses one state directory. */
-
-struct fly_rate {
-    uint64_t interval_ms, burst;
-};

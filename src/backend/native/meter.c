@@ -24,6 +24,12 @@
 #define UNNAMED_EVERY_MS 400
 #define FROZEN_PER_COUNT 64
 
+/* Adds up the space of files, each once however many names or descriptors it has. */
+struct file_tally {
+    void *seen;
+    uint64_t bytes;
+};
+
 static int compare_inodes(const void *a, const void *b)
 {
     return (*(const ino_t *)a > *(const ino_t *)b) - (*(const ino_t *)a < *(const ino_t *)b);

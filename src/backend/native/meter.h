@@ -41,9 +41,3 @@ uint64_t host_memory_in_use(void);
 
 /* All that the box has sent to disk since it started. */
 uint64_t workloads_written_bytes(const struct workloads *workloads);
-
-/* Adds up the space of files, each once however many names or descriptors it has. */
-struct file_tally {
-    void *seen;
-    uint64_t bytes;
-};

@@ -36,6 +36,11 @@
 #define OVERHEAD_BYTES (256 * MIB)
 #define MERGE_PATIENCE_MS (8 * MINUTE_MS)
 
+struct base_disk {
+    uint64_t free_blocks;
+    char uuid[33]; /* Differs each time that it is made, as the places of its files may. */
+};
+
 /* Version 3, as in QEMU's docs/interop/qcow2: a cluster each for the header, the reference count
  * table and its one block, and then a first-level table of zeros. */
 

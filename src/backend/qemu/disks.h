@@ -40,10 +40,5 @@ layer_merger disks_merge;
 
 #define BASE_BLOCK_BYTES 4096
 
-struct base_disk {
-    uint64_t free_blocks;
-    char uuid[33]; /* Differs each time that it is made, as the places of its files may. */
-};
-
 /* The real path of mke2fs, for the caller to free. */
 char *base_disk_find_program(struct error *err);

@@ -21,6 +21,13 @@
 #include "guest/notify.h"
 #include "link/message.h"
 
+struct trace_reporter {
+    void (*path)(void *user, enum trace_use use, const char *path);
+    void (*network)(void *user);
+    void (*dead_end)(void *user, const char *address, unsigned port);
+    void *user;
+};
+
 /* The system calls that name a path, and what each means to do with it. */
 
 enum purpose {

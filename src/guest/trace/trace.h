@@ -14,10 +14,3 @@
 
 /* Has this process's calls reported from now on, to the descriptor returned. -1 on failure. */
 int trace_listen(void);
-
-struct trace_reporter {
-    void (*path)(void *user, enum trace_use use, const char *path);
-    void (*network)(void *user);
-    void (*dead_end)(void *user, const char *address, unsigned port);
-    void *user;
-};

@@ -167,7 +167,7 @@ int document_save(const struct document_format *format, int dir_fd, const char *
                   json_t *document, bool durable, struct error *err)
 {
     json_put_number(document, "version", (uint64_t)format->version);
-    scoped_free char *text = json_dumps(document, JSON_INDENT(1));
+    scoped_free char *text = json_dumps(document, format->indented ? JSON_INDENT(1) : JSON_COMPACT);
     if (!text || file_replace(dir_fd, name, text, strlen(text), durable) < 0)
         return fail(err, errno, "cannot write %.600s: %m", format->what);
     return 0;

@@ -53,6 +53,7 @@ struct document_format {
     int version;
     size_t max_bytes;
     const char *what; /* For errors, as in "the sandbox's record". */
+    bool indented;
 };
 
 /* ENOTSUP if it is newer than `version`, and REASON_DAMAGED if it has no version. */

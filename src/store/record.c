@@ -18,7 +18,7 @@ enum member_type {
     MEMBER_OPTIONAL_OBJECT
 };
 
-static const struct document_format format = { RECORD_VERSION, RECORD_MAX, "its record" };
+static const struct document_format format = { RECORD_VERSION, RECORD_MAX, "its record", true };
 
 #define AT(member) offsetof(struct record, member)
 

@@ -132,7 +132,7 @@ void plan_renew(struct record *record, const char *base)
     json_object_set_new(record->box, "base", base ? json_string(base) : json_null());
 }
 
-static const struct document_format format = { 1, 4 * MIB, "its " SITE_FILE };
+static const struct document_format format = { 1, 4 * MIB, "its " SITE_FILE, true };
 
 static int load(struct site *site, struct error *err)
 {

@@ -191,7 +191,7 @@ static const struct ecosystem {
 /* Behind a proxy that inspects TLS, nothing installs without these. They name public files. */
 static const char *const trust_variables[] = { "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE" };
 
-static const struct document_format pin_format = { PIN_VERSION, MIB, "the package's pin" };
+static const struct document_format pin_format = { PIN_VERSION, MIB, "the package's pin", true };
 
 struct package {
     struct wrap_server *server;

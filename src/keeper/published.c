@@ -130,16 +130,15 @@ static void on_relay_done(void *user, struct relay_totals totals)
     count_visitors(published, published->visitors - 1);
 }
 
-static bool is_own_process(const struct port_listener *port_listener,
-                           const struct sockaddr_in *peer)
+static bool is_own_process(const struct port_listener *listener, const struct sockaddr_in *peer)
 {
-    const struct sockaddr_in ours = { AF_INET, htons(port_listener->host_port),
-                                      port_listener->published->address };
-    uid_t owner;
+    const struct sockaddr_in ours = { AF_INET, htons(listener->host_port),
+                                      listener->published->address };
+    uid_t owner = (uid_t)-1;
     int result = socket_owner(peer, &ours, &owner);
     /* Windows connects through a relay that is root's or, with mirrored networking, from no socket
      * of this kernel. */
-    if (port_listener->published->wsl && (result == -ENOENT || (result == 0 && owner == 0)))
+    if (listener->published->wsl && (result == -ENOENT || (result == 0 && owner == 0)))
         return true;
     return result == 0 && owner == geteuid();
 }
@@ -169,14 +168,14 @@ static bool names_own_host(void *user, int fd)
 static void on_visitor(void *user, unsigned events)
 {
     (void)events;
-    const struct port_listener *port_listener = user;
-    struct published *published = port_listener->published;
+    const struct port_listener *listener = user;
+    struct published *published = listener->published;
     struct sockaddr_in peer = { 0 };
-    scoped_fd fd = accept4(port_listener->fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof peer },
+    scoped_fd fd = accept4(listener->fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof peer },
                            SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0)
         return;
-    if (!is_own_process(port_listener, &peer)) {
+    if (!is_own_process(listener, &peer)) {
         /* A reset, so that the client reports an error and not an empty answer. */
         setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
         return;
@@ -186,7 +185,7 @@ static void on_visitor(void *user, unsigned events)
         return;
     scoped_buffer request = { 0 };
     message_begin(&request, NET_INBOUND);
-    message_add_number(&request, FIELD_PORT, port_listener->port);
+    message_add_number(&request, FIELD_PORT, listener->port);
     channel_send(channel, &request);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     relay_new(channel, fd_move(&fd),
@@ -217,12 +216,10 @@ int published_add(struct published *published, uint16_t port, struct error *err)
                     "the host's kernel does not tell who connects to a port (%s), so other users "
                     "could not be kept out; the operator can try `modprobe tcp_diag`",
                     strerror(-result));
-    struct port_listener *port_listener =
-        &published->port_listeners[published->port_listener_count++];
-    *port_listener =
+    struct port_listener *listener = &published->port_listeners[published->port_listener_count++];
+    *listener =
         (struct port_listener){ published, fd_move(&fd), NULL, port, ntohs(address.sin_port) };
-    port_listener->watch =
-        watch_new(link_loop(published->link), port_listener->fd, 0, on_visitor, port_listener);
+    listener->watch = watch_new(link_loop(published->link), listener->fd, 0, on_visitor, listener);
     count_visitors(published, published->visitors);
-    return port_listener->host_port;
+    return listener->host_port;
 }

@@ -13,7 +13,8 @@ static void run_outcome(struct bytes input)
     struct context context = { .settings = &settings };
     struct sandbox sandbox = { .caller = &(struct caller){ &context, -1 },
                                .dir_fd = -1,
-                               .record = { .id = "box", .backend = "native" } };
+                               .record = { .id = "box", .backend = "native" },
+                               .backend = &backend_native };
     struct message message;
     if (message_parse(input.data, input.size, &message) <= 0)
         return;

@@ -120,10 +120,10 @@ static void run_survey(struct bytes input)
     int dir_fd = scratch_store()->fd;
     scoped_survey survey = { 0 }, again = { 0 };
     fuzz_put("survey.json", input);
-    survey_load(&survey, dir_fd);
+    survey_load(dir_fd, &survey.hidden, &survey.foreign);
     unlinkat(dir_fd, "survey.json", 0);
     survey_save(&survey, dir_fd);
-    survey_load(&again, dir_fd);
+    survey_load(dir_fd, &again.hidden, &again.foreign);
     require(again.hidden.count == survey.hidden.count);
     for (size_t i = 0; i < again.hidden.count; i++)
         require(text_equal(again.hidden.items[i], survey.hidden.items[i]));

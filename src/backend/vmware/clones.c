@@ -341,7 +341,7 @@ static int remove_entry(const char *name, const json_t *entry, bool parent_goes,
 {
     scoped_clone clone = { 0 };
     const char *dot = strchr(name, '.');
-    if (clone_find(&clone, entry, err) < 0)
+    if (clone_find(&clone, entry, err) < 0 || !clone.folder)
         return error_result(err);
     int marked = has_marker(&clone, json_member_text(entry, "clones_dir"), err);
     if (marked < 0)

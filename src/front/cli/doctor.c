@@ -210,10 +210,10 @@ static void choose_settings(struct settings *settings, const struct backend *bac
     settings->cpu_millis = 1000;
     settings->pids = 32;
     settings->max_sandboxes++;
-    if (backend->traits.host_kernel) {
+    if (backend->traits.host_kernel)
         strings_adopt(&settings->read, xformat("%s/shown", folder));
+    if (backend->measure)
         settings->disk = 16 * MIB;
-    }
 }
 
 static int probe_backend(struct doctor *doctor, const struct settings *settings, struct error *err)

@@ -121,7 +121,7 @@ test('a server whose tools change is held until the user accepts', NATIVE, async
   await world.ok(command('--accept'), changed);
   assert.equal(await (await wrap(world, flags, probe(world), changed)).run('1'), '1');
   world.write('p.ini.tools.json', '{"version": 2}');
-  await world.refuse(command(), /version 2.*upgrade/, old);
+  await world.refuse(command(), /version 2.*Upgrade/, old);
   await world.refuse(['wrap', '--accept', '--', 'true'], /pin-tools = on/);
 });
 

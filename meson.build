@@ -64,7 +64,8 @@ host_library = static_library('cubby', host_sources,
 host = declare_dependency(link_with: host_library,
   include_directories: includes, dependencies: host_dependencies)
 
-cubby = executable('cubby', 'src/front/cli/main.c', dependencies: host, install: true)
+cubby = executable('cubby', 'src/front/cli/main.c', 'src/front/http/handover.c',
+  dependencies: host, install: true)
 
 foreach program : helper_programs
   executable(program[0], program[1], dependencies: [host, program[2]],

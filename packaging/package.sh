@@ -16,19 +16,10 @@ version=$("$root/usr/bin/cubby" --version | cut -d' ' -f2)
 name=cubby-$version-linux-$(uname -m)
 tar -czf "$out/$name.tar.gz" -C "$root" --owner 0 --group 0 --transform "s,^usr,$name," usr
 
-# The packages of the libraries that the programs link, and of those that they load when needed.
+# The packages of the libraries that the programs link.
 dependencies() {
-    local library loaded=()
     touch debian/control
-    for library in event_extra event_openssl git2 png ssl; do
-        library=$(basename "$(realpath "$(cc -print-file-name="lib$library.so")")")
-        loaded+=("$(dpkg-query -S "*/$library" | sed -n '1s/:.*//p')")
-    done
-    {
-        dpkg-shlibdeps -O "$root/usr/bin/cubby" "$root"/usr/libexec/cubby/* 2>/dev/null |
-            sed 's/^shlibs:Depends=//; s/, /\n/g'
-        printf '%s\n' "${loaded[@]}"
-    } | awk '!seen[$1]++' | paste -sd, | sed 's/,/, /g'
+    dpkg-shlibdeps -O "$root/usr/bin/cubby" "$root"/usr/libexec/cubby/* 2>/dev/null | sed 's/^shlibs:Depends=//'
 }
 
 cd "$work"

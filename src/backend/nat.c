@@ -41,7 +41,7 @@ static int nat_start(struct nat *nat, pid_t box_pid, struct error *err)
                            "--enable-sandbox", "--enable-seccomp", "--ready-fd=3", "--exit-fd=4",
                            pid, "tap0"));
     const int fds[] = { -1, -1, nat->slirp.errors_fd, ready_end, exit_pipe_end };
-    if (program_start(&(struct program_call){ &argv, .clean_env = true }, fds, COUNT_OF(fds),
+    if (program_start(&(struct program_call){ &argv, .only_env = "" }, fds, COUNT_OF(fds),
                       &nat->slirp, err) < 0)
         return err->reason != REASON_NO_PROGRAM
                    ? error_result(err)

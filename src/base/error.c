@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
@@ -16,6 +17,12 @@ void error_log_to(int fd)
 {
     log_fd = fd;
     log_pid = getpid();
+}
+
+void error_log_to_stderr(void)
+{
+    struct stat file;
+    error_log_to(fstat(STDERR_FILENO, &file) == 0 && S_ISREG(file.st_mode) ? STDERR_FILENO : -1);
 }
 
 int error_log_fd(void)

@@ -48,6 +48,8 @@ void error_append(struct error *err, const char *fmt, ...) __attribute__((format
 /* From now on this process appends each error that it sets to `fd`, even one that is then dropped.
  * Its children do not, since they may have given the number to something else. */
 void error_log_to(int fd);
+/* The same for a process whose stderr is the debug log, or else /dev/null. */
+void error_log_to_stderr(void);
 /* That descriptor, or -1. */
 int error_log_fd(void);
 

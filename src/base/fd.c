@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -74,6 +75,13 @@ int fd_wait(int fd, short events, int timeout_ms)
 bool fd_is_readable(int fd)
 {
     return fd >= 0 && fd_wait(fd, POLLIN, 0) > 0;
+}
+
+void fd_allow_many(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 }
 
 union rights {

@@ -49,6 +49,9 @@ int fd_wait(int fd, short events, int timeout_ms);
 /* Without waiting. False for -1. */
 bool fd_is_readable(int fd);
 
+/* Raises the limit on open files as far as it goes. */
+void fd_allow_many(void);
+
 /* One sendmsg() with up to two descriptors; a first one of -1 means none. It waits only if `fd` is
  * blocking. */
 ssize_t fd_send(int fd, struct bytes data, const int *passed, size_t count);

@@ -16,7 +16,7 @@ void loop_free(struct loop *loop);
 void loop_run(struct loop *loop);
 void loop_quit(struct loop *loop);
 
-/* Host only: for libevent's own resolver and HTTP server. */
+/* Host only: for libevent's own resolver. */
 struct event_base *loop_event_base(struct loop *loop);
 
 enum { WATCH_READ = 1, WATCH_WRITE = 2 };

@@ -17,18 +17,33 @@
 #define QUOTE_MAX 600
 #define STACK_BYTES (128 * KIB)
 
+const char *own_file = "/proc/self/exe";
+
 void program_result_fini(struct program_result *result)
 {
     buffer_fini(&result->out);
     buffer_fini(&result->errors);
 }
 
+bool variable_is_listed(const char *list, const char *assignment)
+{
+    for (size_t length; list && *list; list += length + (list[length] == ' ')) {
+        length = strcspn(list, " ");
+        bool prefix = list[length - 1] == '*';
+        if (strncmp(assignment, list, length - prefix) == 0 &&
+            (prefix || assignment[length] == '='))
+            return true;
+    }
+    return false;
+}
+
 static void build_environment(const struct program_call *call, struct strings *env)
 {
     const struct strings *changes = call->env;
-    for (char **item = environ; *item && !call->clean_env; item++) {
+    for (char **item = environ; *item; item++) {
         scoped_free char *name = xstrndup(*item, strcspn(*item, "="));
-        if (!changes || !strings_contain(changes, name))
+        if ((!call->only_env || variable_is_listed(call->only_env, *item)) &&
+            (!changes || !strings_contain(changes, name)))
             strings_add(env, *item);
     }
     for (size_t i = 0; changes && i < changes->count; i++)

@@ -9,6 +9,11 @@
 
 #define PROGRAM_OUTPUT_MAX (64 * MIB)
 
+/* A list of variables is names with spaces between them. A final * stands for any ending. */
+bool variable_is_listed(const char *list, const char *assignment);
+/* What the loader and the C runtime read. */
+#define RUNTIME_VARIABLES "LD_LIBRARY_PATH TZ ASAN_OPTIONS UBSAN_OPTIONS"
+
 struct program_call {
     const struct strings *argv;
     const struct strings *env; /* Optional: NAME=VALUE to add, or a NAME to remove. */
@@ -17,7 +22,7 @@ struct program_call {
     const int *cancel_fd; /* Optional: once readable, the call fails with ECANCELED. */
     const char *path;     /* Optional: the file to run, whatever argv[0] is. */
     bool system;          /* It is looked for only in the system's own folders. */
-    bool clean_env;       /* It has only `env`. */
+    const char *only_env; /* Optional: a list of our variables that it gets, in place of all. */
     bool interactive;     /* It shares our terminal and our stderr, so that it can prompt. */
     bool detached;        /* It outlives us. */
 };
@@ -73,3 +78,6 @@ void capture_read(int fd, struct buffer *out);
 char *program_path(const char *name, struct error *err);
 /* The path of this program itself, or NULL. */
 char *program_self(void);
+
+/* What to run for another copy of `cubby`. It names this very version, even after an upgrade. */
+extern const char *own_file;

@@ -92,6 +92,14 @@ void strings_assign(struct strings *list, const char *assignment)
     *item = copy;
 }
 
+int text_index_any_case(const char *const *list, const char *text)
+{
+    for (int i = 0; list && list[i]; i++)
+        if (strcasecmp(list[i], text) == 0)
+            return i;
+    return -1;
+}
+
 int text_index(const char *const *list, const char *text)
 {
     for (int i = 0; list[i]; i++)

@@ -44,6 +44,7 @@ static inline bool text_starts(const char *text, const char *prefix)
 
 /* The index of `text` in a list that ends with NULL, or -1. */
 int text_index(const char *const *list, const char *text);
+int text_index_any_case(const char *const *list, const char *text);
 
 /* For normalised paths: what follows `folder` in `path` ("" if equal), or NULL if outside it. */
 const char *path_beneath(const char *path, const char *folder);

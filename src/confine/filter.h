@@ -14,8 +14,10 @@ extern const struct sock_fprog filter_ignore_affinity;
 /* Added when the sandbox can write to a host folder. With the first it cannot leave a set-id
  * program there, and with the second it cannot connect to a socket that the host makes there. */
 extern const struct sock_fprog filter_no_set_id, filter_no_unix_sockets;
-/* The allow list for the keeper's worker. */
-extern const struct sock_fprog filter_worker;
+/* The allow lists for cubby's own confined processes. */
+extern const struct sock_fprog filter_worker, filter_egress, filter_helper;
+/* Added for a helper that builds no layer: it can change no mode, owner, time or attribute. */
+extern const struct sock_fprog filter_no_attributes;
 
 /* Also sets no-new-privileges. */
 int filter_install(const struct sock_fprog *filter, struct error *err);

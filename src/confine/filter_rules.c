@@ -73,14 +73,29 @@ static const char *const box_calls[] = {
     NULL,
 };
 
-/* No exec, no new process, no signal, and no unix socket with which to reach another keeper. */
-static const char *const worker_calls[] = {
-    "accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmsg sendmsg",
-    "sendto setsockopt shutdown close fstat lseek newfstatat pread64 read readv write writev pipe2",
-    "epoll_ctl epoll_pwait epoll_pwait2 epoll_wait poll ppoll brk madvise mmap mprotect mremap",
-    "munmap futex clock_gettime clock_nanosleep gettimeofday getrandom getpid gettid getuid",
-    "geteuid getgid getegid uname exit exit_group restart_syscall rt_sigaction rt_sigprocmask",
-    "rt_sigreturn sigaltstack splice",
+/* What cubby's own confined processes all have. No exec, no new process, no signal, and no unix
+ * socket with which to reach a keeper. */
+#define CONFINED_CALLS                                                                             \
+    "close fstat lseek newfstatat pread64 read readv write writev recvfrom recvmsg poll ppoll",    \
+        "brk madvise mmap mprotect mremap munmap futex clock_gettime clock_nanosleep",             \
+        "gettimeofday getrandom getpid gettid getuid geteuid getgid getegid uname exit",           \
+        "exit_group restart_syscall rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack"
+#define SERVER_CALLS                                                                               \
+    "bind getpeername getsockname getsockopt setsockopt shutdown epoll_ctl epoll_pwait "           \
+    "epoll_pwait2 epoll_wait"
+/* Landlock does not govern these. */
+#define ATTRIBUTE_CALLS "fchmod fchmodat fchown fchownat fremovexattr fsetxattr utimensat"
+
+static const char *const worker_calls[] = { CONFINED_CALLS, SERVER_CALLS,
+                                            "accept4 listen pipe2 splice", NULL };
+static const char *const egress_calls[] = { CONFINED_CALLS, SERVER_CALLS, "connect sendmsg sendto",
+                                            NULL };
+static const char *const helper_calls[] = {
+    CONFINED_CALLS,
+    ATTRIBUTE_CALLS,
+    "access dup faccessat faccessat2 fgetxattr flistxattr fstatfs ftruncate getdents64 linkat",
+    "mkdirat mknodat openat openat2 pwrite64 readlink readlinkat renameat renameat2 sendfile",
+    "sendto statx symlinkat unlinkat",
     NULL,
 };
 
@@ -244,22 +259,48 @@ static void refuse_unix_sockets(scmp_filter_ctx filter)
                        "socketpair");
 }
 
-static void allow_in_worker(scmp_filter_ctx filter)
+static void allow_in_helper(scmp_filter_ctx filter)
 {
     /* Not F_SETOWN, with which a descriptor can signal any process. */
     static const unsigned commands[] = { F_GETFL, F_SETFL,         F_GETFD,
                                          F_SETFD, F_DUPFD_CLOEXEC, F_SETPIPE_SZ };
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         allow_if(filter, SCMP_SYS(fcntl), INT_IS(1, commands[i]));
+    allow_if(filter, SCMP_SYS(ioctl), INT_IS(1, FIONREAD));
+}
+
+static void refuse_attributes(scmp_filter_ctx filter)
+{
+    add_calls(filter, SCMP_ACT_ERRNO(EPERM), ATTRIBUTE_CALLS);
+}
+
+static void allow_socket(scmp_filter_ctx filter, int call, unsigned family,
+                         struct scmp_arg_cmp condition)
+{
+    code_check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 2, INT_IS(0, family), condition),
+               "socket");
+}
+
+/* It can listen, for published ports, and learn who has connected. It cannot dial. */
+static void allow_in_worker(scmp_filter_ctx filter)
+{
+    allow_in_helper(filter);
+    allow_socket(filter, SCMP_SYS(socket), AF_INET, INT_IS(2, IPPROTO_TCP));
+    allow_socket(filter, SCMP_SYS(socket), AF_NETLINK, INT_IS(2, NETLINK_SOCK_DIAG));
+    allow_socket(filter, SCMP_SYS(socketpair), AF_UNIX,
+                 SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, SOCK_SEQPACKET));
+    /* With this flag, sending would connect. */
+    allow_if(filter, SCMP_SYS(sendto), SCMP_A3(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0));
+    allow_if(filter, SCMP_SYS(sendmsg), SCMP_A2(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0));
+}
+
+static void allow_in_egress(scmp_filter_ctx filter)
+{
+    allow_in_helper(filter);
+    allow_network_sockets(filter);
     /* Only for reading, even where there is no Landlock. */
     allow_if(filter, SCMP_SYS(openat),
              SCMP_A2(SCMP_CMP_MASKED_EQ, O_ACCMODE | O_CREAT | O_TRUNC, 0));
-    allow_if(filter, SCMP_SYS(ioctl), INT_IS(1, FIONREAD));
-    allow_network_sockets(filter);
-    /* To learn who has connected to a published port. */
-    code_check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2, INT_IS(0, AF_NETLINK),
-                                INT_IS(2, NETLINK_SOCK_DIAG)),
-               "socket");
 }
 
 typedef void rule_adder(scmp_filter_ctx filter);
@@ -277,6 +318,9 @@ static const struct filter {
     { "filter_no_set_id", refuse_set_id },
     { "filter_no_unix_sockets", refuse_unix_sockets },
     { "filter_worker", NULL, worker_calls, allow_in_worker },
+    { "filter_egress", NULL, egress_calls, allow_in_egress },
+    { "filter_helper", NULL, helper_calls, allow_in_helper },
+    { "filter_no_attributes", refuse_attributes },
 };
 
 static scmp_filter_ctx make_rules(uint32_t architecture, uint32_t otherwise, rule_adder *add)

@@ -70,7 +70,7 @@ static int start_mapper(const char *name, pid_t target, const char *map, int out
     scoped_strings argv = { 0 };
     scoped_free char *line = xformat("%s %d %s", name, target, map);
     strings_split(&argv, line, " \n");
-    const struct program_call call = { &argv, .system = true, .clean_env = true };
+    const struct program_call call = { &argv, .system = true, .only_env = "" };
     return program_start(&call, (int[]){ -1, output_fd, output_fd }, 3, mapper, err);
 }
 

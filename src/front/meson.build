@@ -3,8 +3,6 @@ host_sources += files(
   'cli/plugin.c', 'cli/print.c', 'cli/review.c', 'cli/run.c', 'cli/sandboxes.c', 'cli/serve.c',
   'cli/wrap.c',
   'dashboard/page.c',
-  'http/library.c', 'http/metrics.c', 'http/peers.c', 'http/posts.c', 'http/server.c', 'http/tls.c',
-  'http/tokens.c',
   'install/clients.c', 'install/edit.c',
   'mcp/calls.c', 'mcp/revision.c', 'mcp/session.c', 'mcp/stdio.c',
   'plugin/inputs.c', 'plugin/limits.c', 'plugin/listing.c', 'plugin/output.c', 'plugin/wiring.c',
@@ -21,11 +19,9 @@ host_sources += files(
   'wrap/paths.c', 'wrap/policy.c', 'wrap/program.c', 'wrap/relay.c', 'wrap/server.c',
   'wrap/session.c', 'wrap/wrap.c',
 )
-# Needed at run time, but not linked: see http/library.h.
-host_dependencies += [
-  dependency('libevent_openssl').partial_dependency(compile_args: true),
-  dependency('openssl', version: '>=1.1.1').partial_dependency(compile_args: true),
-]
+http_sources = files('http/metrics.c', 'http/peers.c', 'http/posts.c', 'http/server.c', 'http/tokens.c')
+http_dependencies = [dependency('libmicrohttpd', version: '>=0.9.71'), dependency('gnutls')]
+helper_programs += [['cubby-http', [files('cli/main.c'), http_sources], http_dependencies]]
 
 host_sources += custom_target('wrap-scripts',
   input: files('wrap/scripts/install_npm.sh', 'wrap/scripts/install_uv.sh'),

@@ -9,7 +9,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "storage/image/image.h"
-#include "storage/project/scan.h"
+#include "storage/project/review.h"
 #include "store/audit.h"
 #include "store/store.h"
 

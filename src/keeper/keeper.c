@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "keeper/egress/client.h"
 #include "keeper/expiry.h"
 #include "keeper/sockets.h"
 #include "keeper/supervisor.h"
@@ -14,38 +15,22 @@
 #define STOP_PATIENCE_MS MINUTE_MS
 #define NAMED " (cubby-" /* How /proc/PID/stat names a keeper's processes, and no front end. */
 
-/* A list of variables is names with spaces between them. A final * stands for any ending. */
-
-/* The operator's proxy (keeper/egress/upstream.h), and what the loader and the C runtime read. */
-static const char worker_variables[] = "http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY "
-                                       "NO_PROXY LD_LIBRARY_PATH TZ ASAN_OPTIONS UBSAN_OPTIONS";
-
 /* Where programs and their settings are. A supervisor ends with a sweep of any backend's garbage:
  * without an engine's credentials that fails and is left for the next sweep, but without these it
  * could ask the wrong engine, and take the box for gone. */
-static const char supervisor_variables[] =
+static const char supervisor_variables[] = EGRESS_VARIABLES
+    " "
     "PATH HOME USER LOGNAME TMPDIR XDG_CONFIG_HOME XDG_DATA_HOME XDG_CACHE_HOME XDG_RUNTIME_DIR "
     "DBUS_SESSION_BUS_ADDRESS SSL_CERT_FILE SSL_CERT_DIR CONTAINERS_CONF CONTAINERS_CONF_OVERRIDE "
     "CONTAINERS_STORAGE_CONF";
 
-static bool is_listed(const char *list, const char *item)
-{
-    for (size_t length; list && *list; list += length + (list[length] == ' ')) {
-        length = strcspn(list, " ");
-        bool prefix = list[length - 1] == '*';
-        if (strncmp(item, list, length - prefix) == 0 && (prefix || item[length] == '='))
-            return true;
-    }
-    return false;
-}
-
 static bool supervisor_needs(const struct backend *backend, const char *item)
 {
-    return is_listed(worker_variables, item) || is_listed(supervisor_variables, item) ||
-           (backend && is_listed(backend->variables, item));
+    return variable_is_listed(supervisor_variables, item) ||
+           (backend && variable_is_listed(backend->variables, item));
 }
 
-/* These two add NAME=VALUE items, from our own environment. */
+/* Adds NAME=VALUE items, from our own environment. */
 static void environment_for_supervisor(const struct backend *backend, struct strings *env)
 {
     for (char **item = environ; *item; item++)
@@ -81,22 +66,18 @@ static void environment_for_sweeper(const struct store *store, struct strings *e
     }
 }
 
+/* After a fork, erases every other variable where it lies. unsetenv() would leave it in memory and
+ * in /proc/PID/environ. */
 static void reduce(bool to_worker, const struct backend *backend)
 {
     char **kept = environ;
     for (char **item = environ; *item; item++)
-        if (to_worker ? is_listed(worker_variables, *item) : supervisor_needs(backend, *item))
+        if (to_worker ? variable_is_listed(RUNTIME_VARIABLES, *item)
+                      : supervisor_needs(backend, *item))
             *kept++ = *item;
         else
             explicit_bzero(*item, strlen(*item));
     *kept = NULL;
-}
-
-/* After a fork, these two erase every other variable where it lies. unsetenv() would leave it in
- * memory and in /proc/PID/environ. */
-static void environment_reduce_to_supervisor(const struct backend *backend)
-{
-    reduce(false, backend);
 }
 
 void environment_reduce_to_worker(void)
@@ -198,7 +179,7 @@ static int spawn_keeper(const char *state, const char *id, const struct strings 
     scoped_strings argv = { 0 };
     scoped_program keeper = PROGRAM_NONE;
     words_add(&argv, WORDS("cubby", "keeper", state, id));
-    const struct program_call call = { &argv, env, .path = "/proc/self/exe", .clean_env = true,
+    const struct program_call call = { &argv, env, .path = own_file, .only_env = "",
                                        .detached = true };
     if (program_start(&call, fds, KEEPER_FDS, &keeper, err) < 0)
         return error_result(err);
@@ -212,7 +193,7 @@ static int fork_keeper(const struct box_spec *spec, const struct backend *backen
     pid_t pid = fork();
     if (pid != 0)
         return pid < 0 ? fail(err, errno, "cannot start the keeper: %m") : 0;
-    environment_reduce_to_supervisor(backend);
+    reduce(false, backend);
     fds[0] = fds[1] = open("/dev/null", O_RDWR | O_CLOEXEC);
     fds[2] = fds[2] < 0 ? fds[0] : fds[2];
     if (fds[0] >= 0 && fd_arrange(fds, KEEPER_FDS) == 0)
@@ -227,7 +208,8 @@ int keeper_start(const struct box_spec *spec, enum keeper_birth birth, struct bo
     const struct backend *backend = backend_find(spec->record->backend, err);
     if (!backend)
         return error_result(err);
-    environment_for_supervisor(backend, &env);
+    if (birth == KEEPER_SPAWN)
+        environment_for_supervisor(backend, &env);
     /* Taken here and handed over, so that no second keeper can start if we are killed now. */
     scoped_fd running = store_claim_running(spec->dir_fd, err);
     scoped_fd reader = -1, writer = -1;

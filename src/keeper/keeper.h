@@ -44,9 +44,6 @@ void keeper_sweep_later(const struct store *store);
 /* The main function of `cubby keeper STATE [ID]`, which only the functions above run. */
 int keeper_main(int argc, char **argv);
 
-/* The few variables that a keeper gets. The rest of the operator's environment often holds API
- * keys, and a keeper outlives its front end and talks to the box. */
-
-/* After a fork, these two erase every other variable where it lies. unsetenv() would leave it in
- * memory and in /proc/PID/environ. */
+/* A keeper gets few variables: the rest of the operator's environment often holds API keys. This
+ * erases all that the worker does not need, in the process that was forked to become it. */
 void environment_reduce_to_worker(void);

@@ -204,7 +204,7 @@ int published_add(struct published *published, uint16_t port, struct error *err)
         return fail(err, EAGAIN, "%d ports are already published; a restart withdraws them all",
                     NET_PUBLISHED_MAX);
     struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr = published->address };
-    scoped_fd fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    scoped_fd fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, IPPROTO_TCP);
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
         listen(fd, SOMAXCONN) < 0 ||
         getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof address }) < 0)

@@ -5,8 +5,10 @@
  *                          packets │       │   │ the link
  *                                  ▼       │   ▼
  *   front ends ── "socket" ──▶   worker ◀──┘           confined; see worker.c
+ *                                  ▼
+ *                             cubby-egress             confined; started on first need
  *
- * Both children die with it, though an engine's box only after a while. The box stops on an order
+ * Its children die with it, though an engine's box only after a while. The box stops on an order
  * or a signal, when the guest or the worker dies, when it is idle or too old, and when the process
  * that owns a temporary sandbox ends. */
 #include "keeper/supervisor.h"
@@ -24,7 +26,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/loop.h"
-#include "keeper/egress/resolver.h"
+#include "keeper/egress/client.h"
 #include "keeper/expiry.h"
 #include "keeper/keeper.h"
 #include "keeper/limit_watch.h"
@@ -118,15 +120,6 @@ static void network_log_write(struct network_log *log, const struct record *reco
     audit_write(record->audit_log, entry, &ignored);
 }
 
-/* Answers a NET_RESOLVER_FILES. */
-static void supervisor_send_resolver_files(int worker_fd)
-{
-    scoped_buffer reply = { 0 };
-    scoped_fd copy = resolver_copy_files();
-    message_begin(&reply, NET_RESOLVER_FILES);
-    packet_send(worker_fd, &reply, copy);
-}
-
 /* Gives the box NAT if `record` says so, and otherwise takes it away. */
 static int supervisor_match_nat(const struct backend *backend, struct box *box,
                                 const struct record *record, struct error *err)
@@ -215,7 +208,7 @@ struct supervisor {
     struct network_log network_log;
     struct loss_log loss_log;
     pid_t worker;
-    int worker_fd, orders_fd;
+    int worker_fd, orders_fd, egress_fd;
     bool ready, reported; /* The guest has answered; the front end has been told. */
     /* Why the loop ended. */
     enum ending ending;
@@ -380,8 +373,6 @@ static void on_worker(void *user, unsigned events)
         network_log_write(&self->network_log, &self->record, &message);
     } else if (message.type == NET_SWITCH_NAT) {
         switch_nat(self);
-    } else if (message.type == NET_RESOLVER_FILES) {
-        supervisor_send_resolver_files(self->worker_fd);
     }
 }
 
@@ -424,30 +415,24 @@ static void on_runaway(void *user, unsigned limit)
     finish(user, ENDING_NONE, "the sandbox kept growing past its limit");
 }
 
-/* A keeper's stderr is the debug log, or /dev/null. */
-static void log_errors_to_stderr(void)
-{
-    struct stat file;
-    error_log_to(fstat(STDERR_FILENO, &file) == 0 && S_ISREG(file.st_mode) ? STDERR_FILENO : -1);
-}
-
 static int start_worker(struct supervisor *self, struct error *err)
 {
     scoped_fd requests = socket_listen(self->spec.dir_fd, SOCKET_REQUESTS);
-    scoped_fd theirs = -1;
+    scoped_fd theirs = -1, egress = -1;
     pid_t supervisor = getpid();
     if (requests < 0 || (self->orders_fd = socket_listen(self->spec.dir_fd, SOCKET_ORDERS)) < 0)
         return fail(err, errno, "cannot make a socket in %.600s: %m", self->store.path);
     if (fd_socket_pair(SOCK_SEQPACKET, &self->worker_fd, &theirs) < 0 ||
+        fd_socket_pair(SOCK_SEQPACKET, &self->egress_fd, &egress) < 0 ||
         (self->worker = fork()) < 0)
         return fail(err, errno, "cannot start the keeper's worker: %m");
     if (self->worker == 0) {
         environment_reduce_to_worker();
-        log_errors_to_stderr();
+        error_log_to_stderr();
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == supervisor &&
             listen(requests, SOMAXCONN) == 0 && /* Again, so that SO_PEERCRED names the worker. */
-            fd_close_others((int[]){ requests, theirs }, 2) == 0)
-            worker_run(&self->record, self->backend->transport, requests, theirs);
+            fd_close_others((int[]){ requests, theirs, egress }, 3) == 0)
+            worker_run(&self->record, self->backend->transport, requests, theirs, egress);
         _exit(0);
     }
     /* A worker that stops reading must not be able to hold us up. */
@@ -505,6 +490,7 @@ static void serve(struct supervisor *self, const sigset_t *signals)
         watch_new(loop, self->box->ended_fd, WATCH_READ, on_box_ended, self);
     watch_new(loop, self->worker_fd, WATCH_READ, on_worker, self);
     watch_new(loop, self->orders_fd, WATCH_READ, on_order, self);
+    egress_launch_on_need(loop, self->egress_fd);
     self->limits = limit_watch_new(&(struct limit_watch_plan){
         loop, self->backend, self->box, &self->record.limits, self->worker_fd, on_runaway, self });
     self->lifetime = timer_new(loop, on_lifetime, self);
@@ -571,7 +557,7 @@ static void clean_up(struct supervisor *self)
 void supervisor_detach(void)
 {
     setsid();
-    log_errors_to_stderr();
+    error_log_to_stderr();
     umask(077);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);

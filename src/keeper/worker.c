@@ -1,5 +1,6 @@
 /* The worker reads what an untrusted guest sends, so it runs under Landlock and a system call
- * filter, and starts with only the request socket and a socket to the supervisor.
+ * filter, and starts with only the request socket and sockets to the supervisor and cubby-egress.
+ * It can open no file and connect nowhere.
  *
  * A front end's connection carries one request. After KEEPER_DIAL it is relayed, unread, to a
  * channel of its own. */
@@ -8,7 +9,6 @@
 #include <errno.h>
 #include <sys/prctl.h>
 #include <sys/queue.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/capability.h"
@@ -18,7 +18,6 @@
 #include "confine/landlock.h"
 #include "keeper/deadlines.h"
 #include "keeper/egress/egress.h"
-#include "keeper/egress/evdns_library.h"
 #include "keeper/egress/host_tally.h"
 #include "keeper/published.h"
 #include "keeper/reconnect.h"
@@ -84,7 +83,6 @@ static void tell_supervisor(const struct worker *worker, uint8_t type)
     packet_send(worker->supervisor_fd, &message, -1);
 }
 
-/* worker.c. Each of the last three takes the client. */
 static void worker_note_activity(struct worker *worker)
 {
     uint64_t now_ms = clock_now_ms();
@@ -130,14 +128,12 @@ static bool client_send(const struct client *client, const struct buffer *messag
     return send(client->fd, message->data, message->length, MSG_NOSIGNAL) >= 0;
 }
 
-/* worker.c. Each of the last three takes the client. */
 static void client_reply(struct client *client, const struct buffer *reply)
 {
     client_send(client, reply);
     client_free(client);
 }
 
-/* worker.c. Each of the last three takes the client. */
 static void client_fail(struct client *client, const struct error *err)
 {
     scoped_buffer reply = { 0 };
@@ -151,7 +147,6 @@ static void on_relay_done(void *user, struct relay_totals totals)
     client_free(user);
 }
 
-/* worker.c. Each of the last three takes the client. */
 static void client_join_guest(struct client *client)
 {
     struct worker *worker = client->worker;
@@ -469,53 +464,10 @@ static void on_supervisor(void *user, unsigned events)
         take_stream(worker, fd_move(&passed_fd), &message);
     else if (message.type == CONTROL_MEASURED)
         deliver_findings(worker, &message);
-    else if (message.type == NET_RESOLVER_FILES)
-        egress_load_resolver(worker->egress, passed_fd);
     else if (message.type == MESSAGE_OK || message.type == MESSAGE_ERROR)
         worker_net_switched(worker, &message);
     else if (message.type == CONTROL_BREACH && channel_room(worker->control))
         channel_write(worker->control, storage.data, MESSAGE_HEADER + message.size);
-}
-
-static int confine(struct error *err)
-{
-    /* Any sandbox may be given a network later, and confinement cannot be loosened. */
-    scoped_free char *library_path = evdns_library_path();
-    scoped_fd library = open(library_path, O_PATH | O_CLOEXEC);
-    const struct landlock_rule readable[] = { { library } };
-    if (capability_keep_only(0) < 0)
-        return fail(err, errno, "cannot drop capabilities: %m");
-    if (landlock_confine(readable, COUNT_OF(readable), err) < 0)
-        return error_result(err);
-    return filter_install(&filter_worker, err);
-}
-
-static void worker_net_init(struct worker *worker);
-
-void worker_run(const struct record *record, enum transport transport, int requests_fd,
-                int supervisor_fd)
-{
-    struct worker worker = { .record = record,
-                             .loop = loop_new(),
-                             .requests_fd = requests_fd,
-                             .supervisor_fd = supervisor_fd };
-    struct rlimit files;
-    struct error err;
-    prctl(PR_SET_NAME, "cubby-worker");
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
-    worker.idle = timer_new(worker.loop, on_idle, &worker);
-    worker.deadlines = deadlines_new(worker.loop, on_overdue, &worker);
-    worker.requests_watch = watch_new(worker.loop, requests_fd, 0, on_connection, &worker);
-    watch_new(worker.loop, supervisor_fd, WATCH_READ, on_supervisor, &worker);
-    worker_net_init(&worker);
-    const struct reconnector_handler handler = { on_dropped, on_restored, on_dismissed, &worker };
-    if (transport != TRANSPORT_DIRECT &&
-        !(worker.reconnector = reconnector_new(worker.loop, transport == TRANSPORT_NOISY, handler,
-                                               &worker.reconnector_fd)))
-        return;
-    if (confine(&err) == 0)
-        loop_run(worker.loop);
 }
 
 /* The worker's part in the network: it keeps the egress policy, the guest's listeners and the
@@ -603,26 +555,6 @@ static void on_ruled(void *user, const struct endpoint *target, const struct rul
 static void on_grant_expired(void *user)
 {
     configure_guest(user, NULL, NULL);
-}
-
-static void on_resolver_files_wanted(void *user)
-{
-    const struct worker *worker = user;
-    scoped_buffer message = { 0 };
-    message_begin(&message, NET_RESOLVER_FILES);
-    packet_send(worker->supervisor_fd, &message, -1);
-}
-
-/* Those that are given a client take it, unless they fail. */
-static void worker_net_init(struct worker *worker)
-{
-    worker->refusals = refusals_new();
-    worker->hosts = host_tally_new();
-    worker->egress =
-        egress_new(worker->loop, (struct egress_observer){ on_ruled, on_grant_expired,
-                                                           on_resolver_files_wanted, worker });
-    worker->mode = worker->record->network.mode;
-    egress_set_policy(worker->egress, &worker->record->network);
 }
 
 /* Grants */
@@ -747,4 +679,42 @@ static int worker_net_publish(struct client *client, struct error *err)
     message_add_number(&reply, FIELD_PORT, (uint64_t)port);
     client_reply(client, &reply);
     return 0;
+}
+
+static int confine(struct error *err)
+{
+    if (capability_keep_only(0) < 0)
+        return fail(err, errno, "cannot drop capabilities: %m");
+    if (landlock_confine(NULL, 0, err) < 0)
+        return error_result(err);
+    return filter_install(&filter_worker, err);
+}
+
+void worker_run(const struct record *record, enum transport transport, int requests_fd,
+                int supervisor_fd, int egress_fd)
+{
+    struct worker worker = { .record = record,
+                             .loop = loop_new(),
+                             .requests_fd = requests_fd,
+                             .supervisor_fd = supervisor_fd,
+                             .refusals = refusals_new(),
+                             .hosts = host_tally_new(),
+                             .mode = record->network.mode };
+    struct error err;
+    prctl(PR_SET_NAME, "cubby-worker");
+    fd_allow_many();
+    worker.idle = timer_new(worker.loop, on_idle, &worker);
+    worker.deadlines = deadlines_new(worker.loop, on_overdue, &worker);
+    worker.requests_watch = watch_new(worker.loop, requests_fd, 0, on_connection, &worker);
+    watch_new(worker.loop, supervisor_fd, WATCH_READ, on_supervisor, &worker);
+    worker.egress = egress_new(worker.loop, egress_fd,
+                               (struct egress_observer){ on_ruled, on_grant_expired, &worker });
+    egress_set_policy(worker.egress, &record->network);
+    const struct reconnector_handler handler = { on_dropped, on_restored, on_dismissed, &worker };
+    if (transport != TRANSPORT_DIRECT &&
+        !(worker.reconnector = reconnector_new(worker.loop, transport == TRANSPORT_NOISY, handler,
+                                               &worker.reconnector_fd)))
+        return;
+    if (confine(&err) == 0)
+        loop_run(worker.loop);
 }

@@ -123,13 +123,17 @@ struct bytes message_bytes(const struct message *message, uint8_t tag)
     return value;
 }
 
-uint64_t message_number(const struct message *message, uint8_t tag)
+uint64_t field_number(struct bytes value)
 {
-    struct bytes value = message_bytes(message, tag);
     uint64_t number = 0;
     if (value.size == sizeof number)
         memcpy(&number, value.data, sizeof number);
     return le64toh(number);
+}
+
+uint64_t message_number(const struct message *message, uint8_t tag)
+{
+    return field_number(message_bytes(message, tag));
 }
 
 static const char *as_text(struct bytes value)

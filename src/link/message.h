@@ -46,6 +46,7 @@ void message_list(const struct message *message, uint8_t tag, struct strings *ou
 
 /* Steps through the fields with this tag. `*cursor` starts at 0. */
 bool message_next(const struct message *message, uint8_t tag, size_t *cursor, struct bytes *out);
+uint64_t field_number(struct bytes value);
 
 /* Little-endian numbers, as the link's frames also use. */
 uint32_t wire_get_u32(const void *data);

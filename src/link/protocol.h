@@ -207,8 +207,7 @@ enum net_message_type {
 
     /* Between the keeper's two processes. */
     NET_AUDIT = 120,
-    NET_SWITCH_NAT = 121,     /* Make the box agree with the record. Answered with OK or ERROR. */
-    NET_RESOLVER_FILES = 122, /* Answered in kind, with a descriptor of a copy if there is one. */
+    NET_SWITCH_NAT = 121, /* Make the box agree with the record. Answered with OK or ERROR. */
 
     /* Inside a FIELD_REFUSAL. */
     NET_REFUSAL = 125,

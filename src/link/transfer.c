@@ -8,6 +8,8 @@
 #include "base/units.h"
 #include "link/protocol.h"
 
+#define STAGED "copy"
+
 struct sender {
     struct transfer *transfer;
     uint64_t total_bytes;
@@ -273,8 +275,7 @@ static int merge(struct place from, struct place to, bool commit, struct error *
     return 0;
 }
 
-int transfer_receive(struct transfer *transfer, int dir_fd, const char *name, const char *file_name,
-                     struct error *err)
+int transfer_unpack(struct transfer *transfer, int staging_fd, struct error *err)
 {
     struct receiver receiver = { .transfer = transfer };
     struct message top;
@@ -287,17 +288,30 @@ int transfer_receive(struct transfer *transfer, int dir_fd, const char *name, co
                     units_size(receiver.total_bytes).text, units_size(transfer->max_bytes).text);
     if (wire_expect(transfer->wire, FILE_ENTRY, &top, err) < 0)
         return error_result(err);
+    return receive_entry(&receiver, &top, staging_fd, STAGED, 0, err);
+}
 
+int transfer_receive(struct transfer *transfer, int dir_fd, const char *name, const char *file_name,
+                     struct error *err)
+{
     /* Work inside a destination folder that exists: its parent may be another file system. */
-    scoped_fd inside = folder_open(dir_fd, name);
-    struct place to = { dir_fd, name };
-    if (inside >= 0)
-        to = (struct place){ inside, S_ISDIR(message_number(&top, FIELD_MODE)) ? "." : file_name };
+    scoped_fd inside = folder_open(dir_fd, name), staging_fd = -1;
+    struct place to = { inside < 0 ? dir_fd : inside, name };
     scoped_staging staging = { 0 };
+    struct stat top;
     staging_init(&staging, transfer->journal_fd, to.dir_fd);
-    struct place from = { to.dir_fd, staging.name };
-    if (receive_entry(&receiver, &top, from.dir_fd, from.name, 0, err) < 0 ||
-        merge(from, to, false, err) < 0)
+    if (mkdirat(to.dir_fd, staging.name, 0700) < 0 ||
+        (staging_fd = folder_open(to.dir_fd, staging.name)) < 0)
+        return fail(err, errno, "cannot write in the destination's folder: %m");
+    if ((transfer->unpack ? transfer->unpack : transfer_unpack)(transfer, staging_fd, err) < 0)
+        return error_result(err);
+    const struct place from = { staging_fd, STAGED };
+    if (inside >= 0)
+        to.name =
+            fstatat(staging_fd, STAGED, &top, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(top.st_mode)
+                ? "."
+                : file_name;
+    if (merge(from, to, false, err) < 0)
         return error_result(err);
     if (transfer->durable && syncfs(to.dir_fd) < 0)
         return fail(err, errno, "cannot write the copy to disk: %m");

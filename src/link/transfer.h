@@ -23,6 +23,8 @@ struct transfer {
     void (*progress)(void *user, uint64_t bytes, uint64_t total_bytes);
     /* Optional. Receiving: runs when all has arrived, before anything is replaced. */
     int (*before_commit)(void *user, struct error *err);
+    /* Optional. Receiving: has transfer_unpack() run in another process. */
+    int (*unpack)(struct transfer *transfer, int staging_fd, struct error *err);
     void *user;
     struct transfer_totals totals;
     bool mid_file; /* After a failure: the peer still expects raw bytes. */
@@ -39,6 +41,9 @@ int transfer_send(struct transfer *transfer, int source_fd, struct error *err);
  * folder goes inside it as `file_name`. `totals` counts what was kept and what was left out. */
 int transfer_receive(struct transfer *transfer, int dir_fd, const char *name, const char *file_name,
                      struct error *err);
+
+/* The part of that which reads what is sent. It writes only in the empty folder `staging_fd`. */
+int transfer_unpack(struct transfer *transfer, int staging_fd, struct error *err);
 
 /* True if a link at `depth` (1 for the top folder's own entries) cannot lead out of the copy. */
 bool transfer_link_stays_inside(const char *target, size_t depth);

@@ -14,7 +14,9 @@
 
 void wire_init(struct wire *wire, int fd, int cancel_fd, uint64_t patience_ms)
 {
-    *wire = (struct wire){ .fd = fd, .cancel_fd = cancel_fd, .patience_ms = patience_ms };
+    *wire = (struct wire){
+        .fd = fd, .cancel_fd = cancel_fd, .patience_ms = patience_ms, .checked_fd = fd
+    };
 }
 
 void wire_fini(struct wire *wire)
@@ -22,6 +24,23 @@ void wire_fini(struct wire *wire)
     fd_drop(&wire->fd);
     buffer_fini(&wire->in);
     wire->held = 0;
+}
+
+void wire_describe(const struct wire *wire, struct buffer *message)
+{
+    message_add_number(message, FIELD_TIMEOUT_MS, wire->patience_ms);
+    if (wire->in.length > wire->held)
+        message_add_bytes(message, FIELD_DATA, wire->in.data + wire->held,
+                          wire->in.length - wire->held);
+}
+
+struct wire wire_resume(int fd, const struct message *description)
+{
+    struct wire wire;
+    struct bytes ahead = message_bytes(description, FIELD_DATA);
+    wire_init(&wire, fd, -1, message_number(description, FIELD_TIMEOUT_MS));
+    buffer_append(&wire.in, ahead.data, ahead.size);
+    return wire;
 }
 
 static int await(struct wire *wire, short events, uint64_t since_ms, struct error *err)
@@ -32,7 +51,7 @@ static int await(struct wire *wire, short events, uint64_t since_ms, struct erro
         int ready = fd_await(wire->fd, events, until_ms, wire->cancel_fd, err);
         if (ready)
             return MIN(ready, 0);
-        if (wire->check && wire->check(wire->fd, err) < 0)
+        if (wire->check && wire->check(wire->checked_fd, err) < 0)
             return error_result(err);
     }
     return fail(err, ETIMEDOUT, "the sandbox did not answer within %s; restart it",

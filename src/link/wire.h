@@ -12,6 +12,7 @@ struct wire {
     uint64_t patience_ms; /* For the next message or block to pass whole. 0 is for ever. */
     /* Optional. Asked after each WIRE_CHECK_MS of silence whether to go on waiting. */
     int (*check)(int fd, struct error *err);
+    int checked_fd; /* What it is asked about. */
     struct buffer in;
     size_t held; /* The bytes of `in` that the last received message still uses. */
 };
@@ -22,6 +23,10 @@ struct wire {
 void wire_init(struct wire *wire, int fd, int cancel_fd, uint64_t patience_ms);
 void wire_fini(struct wire *wire);
 #define scoped_wire scoped(wire_fini) struct wire
+
+/* For another process to go on with: adds its patience and what it has read ahead to a message. */
+void wire_describe(const struct wire *wire, struct buffer *message);
+struct wire wire_resume(int fd, const struct message *description);
 
 /* A peer that went away is ECONNRESET. If it sent a MESSAGE_ERROR first, that is the failure. */
 int wire_write(struct wire *wire, const void *data, size_t size, struct error *err);

@@ -9,6 +9,7 @@
 #include "sandbox/outcome.h"
 
 #define TENANTS_FOLDER "owners"
+#define PROGRESS_EVERY_MS 50
 #define COMMIT_PATIENCE_MS (30 * MINUTE_MS) /* The guest may be syncing gigabytes. */
 
 /* A host path, and the folder that the kernel must not let it leave. */
@@ -205,6 +206,64 @@ static uint64_t room_on_host(int dir_fd)
     return available - MIN(available, MIN(GIB, (uint64_t)disk.f_blocks * disk.f_frsize / 20));
 }
 
+/* The helper gets the folder to fill, the channel, and what has been read from that already. */
+static int unpack_in_helper(struct transfer *transfer, int staging_fd, struct error *err)
+{
+    struct wire *wire = transfer->wire;
+    scoped_helper helper = HELPER_NONE;
+    scoped_buffer request = { 0 };
+    struct message news;
+    message_begin(&request, MESSAGE_OK);
+    message_add_number(&request, FIELD_MAX_BYTES, transfer->max_bytes);
+    wire_describe(wire, &request);
+    const struct helper_file files[] = { { staging_fd, HELPER_WRITE }, { wire->fd } };
+    if (helper_start(
+            &(struct helper_plan){ "copy-out", NULL, NULL, files, 2, &request, &wire->cancel_fd },
+            &helper, err) < 0)
+        return error_result(err);
+    helper.wire.check = wire->check;
+    helper.wire.checked_fd = wire->fd;
+    while (helper_receive(&helper, &news, err) == 0) {
+        transfer->totals = (struct transfer_totals){ message_number(&news, FIELD_COUNT),
+                                                     message_number(&news, FIELD_SIZE),
+                                                     message_number(&news, FIELD_SKIPPED) };
+        if (news.type == MESSAGE_OK)
+            return 0;
+        report_progress(transfer->user, message_number(&news, FIELD_OFFSET),
+                        transfer->totals.bytes);
+    }
+    return error_result(err);
+}
+
+/* Seldom, since a copy may have a hundred thousand files. */
+static void send_progress(void *user, uint64_t bytes, uint64_t total_bytes)
+{
+    static uint64_t sent_ms;
+    scoped_buffer news = { 0 };
+    if (clock_now_ms() - sent_ms < PROGRESS_EVERY_MS)
+        return;
+    sent_ms = clock_now_ms();
+    message_begin(&news, FILE_ENTRY);
+    message_add_number(&news, FIELD_OFFSET, bytes);
+    message_add_number(&news, FIELD_SIZE, total_bytes);
+    wire_send(user, &news, &(struct error){ 0 });
+}
+
+static int unpack(struct helper_task *task, struct error *err)
+{
+    struct wire wire = wire_resume(task->fds[1], &task->request);
+    struct transfer transfer = { &wire, message_number(&task->request, FIELD_MAX_BYTES),
+                                 .progress = send_progress, .user = &task->wire };
+    if (transfer_unpack(&transfer, task->fds[0], err) < 0)
+        return error_result(err);
+    message_add_number(&task->reply, FIELD_COUNT, transfer.totals.files);
+    message_add_number(&task->reply, FIELD_SIZE, transfer.totals.bytes);
+    message_add_number(&task->reply, FIELD_SKIPPED, transfer.totals.skipped);
+    return 0;
+}
+
+const struct helper_job helper_job_copy_out = { "copy-out", unpack };
+
 int copy_out(struct sandbox *sandbox, const char *guest_path, const char *host_path,
              struct transfer_totals *totals, struct error *err)
 {
@@ -220,6 +279,7 @@ int copy_out(struct sandbox *sandbox, const char *guest_path, const char *host_p
     scoped_wire wire = WIRE_CLOSED;
     struct transfer transfer = transfer_for(sandbox, &wire);
     transfer.journal_fd = journal_fd;
+    transfer.unpack = unpack_in_helper;
     transfer.max_bytes = MIN(transfer.max_bytes, room_on_host(dir_fd));
     scoped_free char *source = jobs_expand_home(sandbox, guest_path);
     path_split(source, &guest_parent, &guest_name);

@@ -5,6 +5,7 @@
  * file goes inside a destination that is a folder or ends with a slash. */
 #pragma once
 
+#include "confine/helper.h"
 #include "link/transfer.h"
 #include "sandbox/sandbox.h"
 
@@ -12,6 +13,9 @@ int copy_in(struct sandbox *sandbox, const char *host_path, const char *guest_pa
             struct transfer_totals *totals, struct error *err);
 int copy_out(struct sandbox *sandbox, const char *guest_path, const char *host_path,
              struct transfer_totals *totals, struct error *err);
+
+/* What the guest sends for copy_out() is read there. */
+extern const struct helper_job helper_job_copy_out;
 
 /* Where on the host a tool's `path` leads. For reports alone. The caller frees it. */
 char *copy_host_path(const struct sandbox *sandbox, const char *path);

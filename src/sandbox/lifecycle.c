@@ -7,7 +7,7 @@
 #include "keeper/keeper.h"
 #include "sandbox/discover.h"
 #include "sandbox/project.h"
-#include "storage/project/scan.h"
+#include "storage/project/review.h"
 #include "store/losses.h"
 
 int sandbox_boot(struct sandbox *sandbox, struct error *err)

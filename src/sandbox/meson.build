@@ -3,12 +3,12 @@ host_sources += files(
   'network.c', 'one_off.c', 'outcome.c', 'project.c', 'sandbox.c', 'screen.c', 'status.c',
   'ticket.c', 'trace.c',
   'code/install.c', 'code/run.c',
-  'desktop/input.c', 'desktop/keys.c', 'desktop/rfb.c', 'desktop/screenshot.c', 'desktop/viewer.c',
+  'desktop/input.c', 'desktop/keys.c', 'desktop/viewer.c',
 )
-# Only their headers: both are loaded when they are first needed.
-foreach name : ['libpng16', 'libcrypto']
-  host_dependencies += dependency(name).partial_dependency(compile_args: true, includes: true)
-endforeach
+rfb_sources = files('desktop/tool/rfb.c')
+nettle = dependency('nettle')
+helper_programs += [['cubby-screen', [files('desktop/tool/main.c'), rfb_sources],
+  [dependency('libpng16'), nettle]]]
 
 embed = find_program('code/embed.sh')
 host_sources += custom_target('scripts', output: 'scripts.c', command: [embed, '@INPUT@'],

@@ -1,16 +1,12 @@
 host_sources += files(
   'image/catalog.c', 'image/host.c', 'image/image.c', 'image/layer.c', 'image/reference.c',
   'image/skeleton.c', 'image/stack.c',
-  'layers/frozen.c', 'layers/layers.c',
+  'layers/frozen.c', 'layers/layers.c', 'layers/usage.c',
   'project/apply.c', 'project/caution.c', 'project/changes.c', 'project/credentials.c',
   'project/hiding.c', 'project/host.c', 'project/ignore.c', 'project/layer_reader.c',
-  'project/ledger.c', 'project/patch.c', 'project/scan.c', 'project/undo.c',
+  'project/ledger.c', 'project/review.c', 'project/scanner.c', 'project/undo.c',
 )
-# Only the headers: the library is loaded when it is needed.
-host_dependencies += [
-  dependency('libgit2', version: '>=1.1').partial_dependency(compile_args: true),
-  cc.find_library('dl', required: false),
-]
+helper_programs += [['cubby-git', files('project/tool/main.c'), [dependency('libgit2', version: '>=1.1')]]]
 
 image_tool_sources = files(
   'image/tool/credentials.c', 'image/tool/digest.c', 'image/tool/http.c', 'image/tool/login.c',
@@ -21,7 +17,6 @@ image_tool_dependencies = [
   dependency('libarchive', version: '>=3.3.3'),
   dependency('libcrypto'),
   dependency('libcurl', version: '>=7.66'),
-  dependency('libseccomp'),
 ]
 install_subdir('../../packaging/recipes', install_dir: get_option('datadir') / 'cubby')
 helper_programs += [['cubby-image', image_tool_sources, image_tool_dependencies]]

@@ -42,14 +42,6 @@ const char *settings_source(const struct settings *settings, const char *name)
     return settings->sources[row_of(setting_find(name))];
 }
 
-static int find_word(const char *const *words, const char *text)
-{
-    for (int i = 0; words && words[i]; i++)
-        if (strcasecmp(words[i], text) == 0)
-            return i;
-    return -1;
-}
-
 static struct units_text describe_number(const struct setting *setting, uint64_t number)
 {
     if (setting->type == SETTING_SIZE)
@@ -122,7 +114,7 @@ char *settings_parse_path(const char *text, bool in_file, struct error *err)
 static char *parse_text(const struct setting *setting, const char *text, struct origin origin,
                         struct error *err)
 {
-    int word = find_word(setting->choices, text);
+    int word = text_index_any_case(setting->choices, text);
     scoped_free char *value = word >= 0 ? xstrdup(setting->choices[word])
                               : setting->type == SETTING_PATH
                                   ? settings_parse_path(text, origin.in_file, err)
@@ -172,7 +164,7 @@ static int store(struct settings *settings, const struct setting *setting, const
     if (setting->type != SETTING_SWITCH && setting->type != SETTING_CHOICE)
         return parse_number(setting, text, slot, err);
     const char *const *words = setting->type == SETTING_SWITCH ? switch_words : setting->choices;
-    int word = find_word(words, text);
+    int word = text_index_any_case(words, text);
     if (word < 0) {
         error_set(err, EINVAL, "'%s' is not one of %s", text, words[0]);
         for (int i = 1; words[i]; i++)

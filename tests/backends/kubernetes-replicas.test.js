@@ -15,14 +15,14 @@ const [ALICE, BOB] = ['a', 'b'].map((letter) => letter.repeat(40));
 
 /** What the Containerfile makes, from this machine's files, since no registry can be reached. */
 function importServerImage(world) {
-  const libraries = [CUBBY, program('kubectl')].flatMap((binary) =>
+  const helpers = ['cubby-guest', 'cubby-http', 'cubby-egress'].map((name) => `${BUILD}/${name}`);
+  const libraries = [CUBBY, ...helpers, program('kubectl')].flatMap((binary) =>
     execFileSync('sh', ['-c', 'ldd "$0" 2>/dev/null || true', binary], { encoding: 'utf8' }).match(/\/\S+/g) ?? []);
-  const extra = libraries.find((library) => library.includes('libevent_core')).replace('_core', '_extra');
   const copy = (from, to) => file(to, fs.readFileSync(from), { mode: 0o755 });
   const layer = tar([
-    ...[...new Set([...libraries, extra])].map((library) => copy(library, library.slice(1))),
+    ...[...new Set(libraries)].map((library) => copy(library, library.slice(1))),
     ...[CUBBY, program('kubectl'), '/usr/bin/catatonit'].map((one) => copy(one, `usr/local/bin/${path.basename(one)}`)),
-    copy(`${BUILD}/cubby-guest`, 'usr/local/libexec/cubby/cubby-guest'),
+    ...helpers.map((one) => copy(one, `usr/local/libexec/cubby/${path.basename(one)}`)),
   ]);
   importImage(RIG.info, 'localhost/cubby:latest', [world.write('server.tar', layer)],
     { Entrypoint: ['catatonit', '--', 'cubby'], User: '65532:65532' });

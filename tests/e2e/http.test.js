@@ -316,39 +316,39 @@ for (const secure of [false, true]) {
   });
 }
 
-test("unfinished requests have a limit in all, and strangers' go first", async (world) => {
+test("a stranger's body is not kept", async (world) => {
   const http = await serveHttp(world, ['--http-timeout', '10m']);
-  const part = Buffer.alloc(30 << 20, ' '), ping = JSON.stringify(PING);
-  const client = await http.socket(), strangers = [];
-  await send(client, head(http, part.length + (1 << 20) + ping.length) + ' '.repeat(1 << 20));
-  await send(client, part);
-  while (strangers.length < 8) {
-    strangers.push(await http.socket());
-    await send(strangers.at(-1), head({ token: 'wrong' }, 32 << 20));
-    await send(strangers.at(-1), part);
+  const part = Buffer.alloc(30 << 20, ' ');
+  const before = await http.metric('process_resident_memory_bytes');
+  for (let count = 0; count < 8; count++) {
+    const stranger = await http.socket();
+    await send(stranger, head({ token: 'wrong' }, 32 << 20));
+    await send(stranger, part);
   }
-  await eventually(() => strangers.some((one) => one.destroyed), 'a stranger to be dropped');
-  client.write(ping);
-  await eventually(() => client.heard().includes('"result":{}'), 'the answer');
+  assert.ok(await http.metric('process_resident_memory_bytes') - before < part.length);
   await http.stop();
 });
 
-test('with TLS too, the sender that passes that limit is dropped', async (world) => {
-  const [cert, key] = makeCertificate(world), part = Buffer.alloc(31 << 20, ' ');
-  const http = await serveHttp(world, ['--tls-cert', cert, '--tls-key', key, '--http-timeout', '10m']);
-  const strangers = [];
-  // The odd bytes put the limit near the start of one of the last sender's records.
-  for (const size of [...Array(10).fill((23 << 20) + 1300), part.length]) {
-    const socket = tls.connect(Number(new URL(http.url).port), '127.0.0.1', { ca: fs.readFileSync(cert) }).on('error', () => {}).resume();
-    world.cleanups.push(() => socket.destroy());
-    strangers.push(socket);
-    await send(socket, head({ token: 'wrong' }, 32 << 20));
-    const sent = send(socket, part.subarray(0, size));
-    if (size < part.length) await sent;
-  }
-  await eventually(() => strangers.some((one) => one.destroyed), 'a stranger to be dropped');
-  await http.stop();
-});
+for (const secure of [false, true]) {
+  test(`unfinished requests have a limit in all, and the largest goes, ${secure ? 'with' : 'without'} TLS`, async (world) => {
+    const [cert, key] = makeCertificate(world), part = Buffer.alloc(31 << 20, ' '), ping = JSON.stringify(PING);
+    const http = await serveHttp(world, ['--http-timeout', '10m', ...secure ? ['--tls-cert', cert, '--tls-key', key] : []]);
+    const senders = [];
+    let heard = '';
+    for (const size of [part.length, ...Array(10).fill(23 << 20)]) {
+      const socket = (secure ? tls : net).connect({ port: new URL(http.url).port, host: '127.0.0.1', ca: fs.readFileSync(cert) });
+      world.cleanups.push(() => socket.destroy());
+      senders.push(socket.on('error', () => {}).on('data', (data) => (heard += data)));
+      await send(socket, head(http, size + ping.length));
+      await send(socket, part.subarray(0, size));
+    }
+    await eventually(() => senders[0].destroyed, 'the largest to be dropped');
+    senders[1].write(ping);
+    await eventually(() => heard.includes('"result":{}'), 'the answer');
+    for (const socket of senders) socket.destroy();
+    await http.stop();
+  });
+}
 
 test('an owner with 256 calls in progress must wait, and others need not', async (world) => {
   const http = await serveHttp(world, ['--token-file', world.write('tokens', 'first\nsecond\n', 0o600)]);

@@ -55,12 +55,11 @@ for (const [name, start] of Object.entries(STARTS)) {
       const worker = keepers(world).find((one) => one.name === 'cubby-worker');
       const supervisor = keepers(world).find((one) => one.pid === worker.parent);
       for (const one of keepers(world)) assert.doesNotMatch(one.environ.join(), /API_|AWS_|GIVEN/);
-      for (const { pid, environ } of [supervisor, worker]) {
-        assert.ok(environ.includes(proxy));
-        assert.notEqual(inMemory(pid, proxy), false);
-        assert.notEqual(inMemory(pid, SECRET), true);
-      }
-      assert.deepEqual(worker.environ.filter(Boolean).map((item) => item.split('=')[0]).sort(), ['ASAN_OPTIONS', 'UBSAN_OPTIONS', 'no_proxy']);
+      assert.ok(supervisor.environ.includes(proxy));
+      assert.notEqual(inMemory(supervisor.pid, proxy), false);
+      assert.notEqual(inMemory(worker.pid, proxy), true);
+      for (const { pid } of [supervisor, worker]) assert.notEqual(inMemory(pid, SECRET), true);
+      assert.deepEqual(worker.environ.filter(Boolean).map((item) => item.split('=')[0]).sort(), ['ASAN_OPTIONS', 'UBSAN_OPTIONS']);
     });
   }
 

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/tree.h"
 #include "link/transfer.h"
-#include "sandbox/desktop/rfb.h"
+#include "sandbox/desktop/tool/rfb.h"
 #include "sandbox/outcome.h"
 
 static void run_outcome(struct bytes input)

@@ -9,6 +9,7 @@ foreach name : ['credentials', 'digest', 'http', 'login', 'news', 'oci', 'tar', 
   fuzz_sources += files('../../src/storage/image/tool' / name + '.c')
 endforeach
 # Stand-ins take the place of the functions that would reach the network or the host's files.
-executable('fuzz', fuzz_sources, dependencies: [host, image_tool_dependencies],
-  link_args: ['-fsanitize=fuzzer', '-Wl,--wrap=dial_start,--wrap=dial_cancel,--wrap=http_fetch',
+executable('fuzz', fuzz_sources, http_sources, rfb_sources,
+  dependencies: [host, image_tool_dependencies, http_dependencies, nettle],
+  link_args: ['-fsanitize=fuzzer', '-Wl,--wrap=remote_dial_start,--wrap=remote_dial_cancel,--wrap=http_fetch',
               '-Wl,--wrap=kubectl_run,--wrap=host_open_project'])

@@ -6,7 +6,7 @@
 #include "guest/net/dns.h"
 #include "keeper/egress/http.h"
 #include "keeper/egress/tls.h"
-#include "keeper/egress/upstream.h"
+#include "keeper/egress/tool/upstream.h"
 
 const char *const fuzz_http_words[] = { "\r\n",
                                         "\r\n\r\n",

@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "front/http/peers.h"
 #include "front/mcp/stdio.h"
-#include "keeper/egress/upstream.h"
+#include "keeper/egress/tool/upstream.h"
 
 /* In these inputs one byte ends a piece, and another stands for many, to reach the ceilings. */
 #define CUT "|"
@@ -69,10 +69,7 @@ static void answer(void *user, struct peer *peer)
 {
     (void)user;
     require(peer_path(peer));
-    if (peer_is_ambiguous(peer))
-        peer_refuse(peer, 400, "ambiguous");
-    else
-        peer_reply(peer, 200, "text/plain", "ok");
+    peer_reply(peer, 200, "text/plain", "ok");
 }
 
 static void build_requests(struct buffer *out)
@@ -82,13 +79,8 @@ static void build_requests(struct buffer *out)
     static struct settings all_settings;
     static struct context context = { .settings = &all_settings };
     struct error err;
-    require(libhttp_load(&err) == 0);
-    server = (struct peers_plan){ fuzz_loop(),
-                                  &settings,
-                                  NULL,
-                                  tokens_new(&context, TOKEN, &err),
-                                  metrics_new(&toolset_cubby),
-                                  answer };
+    server = (struct peers_plan){ fuzz_loop(), &settings, tokens_new(&context, TOKEN, &err),
+                                  metrics_new(&toolset_cubby), answer };
 }
 
 static struct peers *serve_one_client(int client_fd)
@@ -104,7 +96,7 @@ static struct peers *serve_one_client(int client_fd)
                 listen(listen_fd, 1) == 0);
     }
     require(connect(client_fd, (struct sockaddr *)&address, sizeof address) == 0);
-    return peers_new(&server, fcntl(listen_fd, F_DUPFD_CLOEXEC, 0));
+    return peers_new(&server, fcntl(listen_fd, F_DUPFD_CLOEXEC, 0), &(struct error){ 0 });
 }
 
 static void take_answers(int fd)

@@ -1,5 +1,6 @@
 /* A connection that the guest passes up to the keeper, from its opening to the server. The linker
- * puts this file's dial_start() in the real one's place, so nothing is looked up or connected to.
+ * puts this file's remote_dial_start() in the real one's place, so nothing is looked up or
+ * connected to.
  */
 #include "fuzz.h"
 
@@ -10,8 +11,9 @@
 #include "keeper/egress/http.h"
 #include "keeper/egress/tls.h"
 
-struct dial *fake_dial_start(const struct dial_plan *plan) __asm__("__wrap_dial_start");
-void fake_dial_cancel(struct dial *dial) __asm__("__wrap_dial_cancel");
+struct remote_dial *
+fake_dial_start(int queue_fd, const struct dial_plan *plan) __asm__("__wrap_remote_dial_start");
+void fake_dial_cancel(struct remote_dial *dial) __asm__("__wrap_remote_dial_cancel");
 
 /* The bits of the input's first byte. */
 enum { BY_PROXY = 1, OWN_OPENING = 2, UPGRADES = 4, UNREACHABLE = 8, UPSTREAM = 16 };
@@ -56,8 +58,9 @@ static void end_server(void)
     fd_drop(&server.fd);
 }
 
-struct dial *fake_dial_start(const struct dial_plan *plan)
+struct remote_dial *fake_dial_start(int queue_fd, const struct dial_plan *plan)
 {
+    (void)queue_fd;
     const char *host = plan->target.host.text, *dot = strrchr(host, '.');
     if (plan->granted)
         require(text_equal(host, "db") && plan->target.port == 5432);
@@ -67,10 +70,10 @@ struct dial *fake_dial_start(const struct dial_plan *plan)
     end_server();
     server.plan = *plan;
     server.dialling = true;
-    return (struct dial *)&server;
+    return (struct remote_dial *)&server;
 }
 
-void fake_dial_cancel(struct dial *dial)
+void fake_dial_cancel(struct remote_dial *dial)
 {
     server.dialling &= !dial;
 }
@@ -139,7 +142,7 @@ static struct egress *shared_egress(void)
     strings_split(&policy.allow_hosts, "a.test *.example", " ");
     strings_split(&policy.web_ports, "80 443", " ");
     strings_add(&policy.allow_private, "db:5432");
-    egress = egress_new(fuzz_loop(), (struct egress_observer){ on_ruled });
+    egress = egress_new(fuzz_loop(), -1, (struct egress_observer){ on_ruled });
     egress_set_policy(egress, &policy);
     return egress;
 }

@@ -42,7 +42,7 @@ export const ERAS = {
 };
 
 /** Polls until `probe` returns something truthy, and returns that. */
-export async function eventually(probe, what, timeoutMs = 90_000) {
+export async function eventually(probe, what, timeoutMs = Number(process.env.TEST_PATIENCE_MS ?? 90_000)) {
   for (const deadline = Date.now() + timeoutMs; ; await sleep(25)) {
     const value = await probe();
     if (value) return value;

@@ -10,8 +10,8 @@ root=$work/root
 
 mmdebstrap --quiet --mode=root --variant=apt \
     --include=systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,linux-image-cloud-amd64 \
-    --include=procps,libevent-2.1-7,libevent-core-2.1-7,libevent-extra-2.1-7,libjansson4,libinih1 \
-    --include=libevent-openssl-2.1-7,libarchive13,libcurl4,libgit2-1.5,libpng16-16,libseccomp2 \
+    --include=procps,libevent-core-2.1-7,libevent-extra-2.1-7,libjansson4,libinih1 \
+    --include=libmicrohttpd12,libarchive13,libcurl4,libgit2-1.5,libpng16-16 \
     --include=apparmor,docker.io,podman,crun \
     --dpkgopt=force-unsafe-io \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \

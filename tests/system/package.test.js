@@ -22,7 +22,7 @@ test('each kind of installation runs the main job with the source gone', { timeo
     assert.equal((await box.call('sandbox_run_code', { code: '6 * 7' })).value, '42', prefix);
     await world.refuse(['image', 'import', '/dev/null', 'empty'], /^(?![^]*reinstall)/);
   }
-  for (const library of ['libjansson', 'libcurl', 'libgit2', 'libevent-extra', 'libevent-openssl', 'libpng']) assert.match(sh(world, 'cat depends'), new RegExp(library));
+  for (const library of ['libjansson', 'libcurl', 'libgit2', 'libevent-extra', 'libmicrohttpd', 'libpng']) assert.match(sh(world, 'cat depends'), new RegExp(library));
   assert.ok(fs.existsSync(world.path('deb/usr/share/cubby/apparmor/cubby')));
   assert.match(sh(world, 'MANWIDTH=200 man --warnings -l deb/usr/share/man/man1/cubby.1.gz 2>&1'), /^CUBBY\(1\)[^]*cubby wrap[^]*--max-sandboxes N/);
   const complete = (...words) => sh(world, `. deb/usr/share/bash-completion/completions/cubby

@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "sandbox/desktop/keys.h"
-#include "sandbox/desktop/viewer.h"
+#include "sandbox/desktop/tool/rfb.h"
 
 /* A screen of 20 by 2 pixels, called "x". */
 #define HELLO "RFB 003.008\n\1\1\0\0\0\0"
@@ -139,25 +139,35 @@ static int stop_server(void **state)
     return rmdir(server.folder);
 }
 
-static int view(struct viewer *viewer, const char *password, struct error *err)
+/* Until the whole screen has come. */
+static int view(struct rfb *rfb, struct error *err)
 {
-    struct box_screen screen = { .fd = socket(AF_UNIX, SOCK_STREAM, 0) };
-    snprintf(screen.password, sizeof screen.password, "%s", password);
-    assert_int_equal(connect(screen.fd, (struct sockaddr *)&server.address, sizeof server.address),
-                     0);
-    return viewer_open_screen(viewer, &screen, -1, err);
+    scoped_buffer in = { 0 };
+    scoped_fd fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    assert_int_equal(connect(fd, (struct sockaddr *)&server.address, sizeof server.address), 0);
+    while (!rfb->painted || rfb->updating) {
+        assert_true(buffer_read(&in, fd, MIB) > 0);
+        ssize_t used = rfb_parse(rfb, in.data, in.length, err);
+        if (used < 0)
+            return (int)used;
+        buffer_consume(&in, (size_t)used);
+        if (rfb->ready && !rfb->updating)
+            rfb_request(rfb, (struct rfb_area){ 0, 0, rfb->width, rfb->height }, false);
+        assert_int_equal(fd_write_all(fd, rfb->out.data, rfb->out.length), 0);
+        rfb->out.length = 0;
+    }
+    return 0;
 }
 
 TEST(only_the_right_password_opens_a_real_display)
 {
     struct error err;
-    scoped_viewer right = VIEWER_CLOSED, wrong = VIEWER_CLOSED, none = VIEWER_CLOSED;
-    assert_int_equal(view(&wrong, "passwort", &err), -EACCES);
-    assert_int_equal(view(&none, "", &err), -ENOTSUP);
-    assert_int_equal(view(&right, "password", &err), 0);
-    assert_int_equal(viewer_capture(&right, &err), 0);
-    assert_int_equal(right.rfb.width * right.rfb.height, 300 * 200);
-    assert_memory_equal(right.rfb.pixels, "\377\377\377", 3);
+    scoped(rfb_fini) struct rfb right = { "password" }, wrong = { "passwort" }, none = { 0 };
+    assert_int_equal(view(&wrong, &err), -EACCES);
+    assert_int_equal(view(&none, &err), -ENOTSUP);
+    assert_int_equal(view(&right, &err), 0);
+    assert_int_equal(right.width * right.height, 300 * 200);
+    assert_memory_equal(right.pixels, "\377\377\377", 3);
 }
 
 int main(void)

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "keeper/egress/upstream.h"
+#include "keeper/egress/tool/upstream.h"
 #include "policy/address.h"
 #include "policy/policy.h"
 

@@ -327,7 +327,7 @@ static bool request_scope(const char *bus, const char *name, bool with_oom_polic
     strings_split(&argv, line, " ");
     const struct program_call call = { &argv,
                                        .timeout_ms = deadline_ms - MIN(deadline_ms, clock_now_ms()),
-                                       .system = true, .clean_env = true };
+                                       .system = true, .only_env = "" };
     return call.timeout_ms && program_run(&call, NULL, &(struct error){ 0 }) == 0;
 }
 

@@ -3,54 +3,21 @@
 #include <ctype.h>
 #include <linux/magic.h>
 #include <poll.h>
-#include <search.h>
 #include <sys/vfs.h>
 
 #include "backend/disk_gauge.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/random.h"
-#include "base/tree.h"
-#include "confine/helper.h"
 #include "storage/layers/frozen.h"
+#include "storage/layers/usage.h"
 
 #define SCAN_BUDGET_MS 100 /* The supervisor does nothing else meanwhile. */
 #define RECOUNT_MS (5 * SECOND_MS)
 /* Between two looks at every process, unless the host's own figures call for one. */
 #define LOOK_EVERY_MS 100
-/* Counting takes time with the square of the depth, so a deeper tree is taken to be too large. */
-#define DEPTH_MAX 8192
-#define UNCOUNTABLE_BYTES ((uint64_t)1 << 52)
 #define UNNAMED_EVERY_MS 400
 #define FROZEN_PER_COUNT 64
-
-/* Adds up the space of files, each once however many names or descriptors it has. */
-struct file_tally {
-    void *seen;
-    uint64_t bytes;
-};
-
-static int compare_inodes(const void *a, const void *b)
-{
-    return (*(const ino_t *)a > *(const ino_t *)b) - (*(const ino_t *)a < *(const ino_t *)b);
-}
-
-static void file_tally_add(struct file_tally *tally, const struct stat *file)
-{
-    if (!S_ISDIR(file->st_mode) && file->st_nlink != 1) {
-        if (tfind(&file->st_ino, &tally->seen, compare_inodes))
-            return;
-        ino_t *inode = xalloc(sizeof *inode);
-        *inode = file->st_ino;
-        tsearch(inode, &tally->seen, compare_inodes);
-    }
-    tally->bytes += MAX((uint64_t)file->st_blocks * 512, DISK_ENTRY_BYTES);
-}
-
-static void file_tally_fini(struct file_tally *tally)
-{
-    tdestroy(take(tally->seen), free);
-}
 
 void workloads_init(struct workloads *workloads, int root_fd)
 {
@@ -202,8 +169,8 @@ struct meter {
     uint64_t looked_ms, host_memory_bytes;
     struct disk_gauge disk;
     struct disk_signs signs;
-    uint64_t unnamed_bytes;
-    struct helper_child counter;
+    uint64_t unnamed_bytes, admitted_bytes;
+    struct helper counter;
     /* Frozen layers are counted once, by the first box that lies over them. */
     size_t holds;
     uint64_t frozen_bytes;
@@ -221,6 +188,7 @@ struct meter *meter_new(const struct box_spec *spec, int root_fd, const struct b
     struct meter *meter = xalloc(sizeof *meter);
     *meter = (struct meter){ .spec = spec,
                              .root_fd = root_fd,
+                             .counter = HELPER_NONE,
                              .upper_fd = folder_open(spec->dir_fd, spec->record->upper),
                              .watch_memory = report->memory == ENFORCED_WATCH,
                              .signs.space = read_space(spec) };
@@ -237,38 +205,10 @@ void meter_free(struct meter *meter)
 {
     if (!meter)
         return;
-    helper_cancel(&meter->counter);
+    helper_fini(&meter->counter);
     fd_drop(&meter->upper_fd);
     strings_fini(&meter->unmeasured);
     free(meter);
-}
-
-static int count_entry(void *user, const struct tree_entry *entry, struct error *err)
-{
-    (void)err;
-    struct file_tally *tally = user;
-    file_tally_add(tally, &entry->stat);
-    if (entry->depth < DEPTH_MAX)
-        return TREE_CONTINUE;
-    tally->bytes = UNCOUNTABLE_BYTES;
-    return TREE_STOP;
-}
-
-/* The result has a number for each of the helper's folders, or stops at one that failed. */
-static int count_files(void *user, struct buffer *result, struct error *err)
-{
-    const struct helper *helper = user;
-    int status = 0;
-    for (size_t i = 0; i < helper->folder_count && status == 0; i++) {
-        struct file_tally tally = { 0 };
-        const struct tree_visitor visitor = { .enter = count_entry,
-                                              .user = &tally,
-                                              .lenient = true };
-        status = tree_walk(helper->folders[i].fd, ".", &visitor, err);
-        buffer_append(result, &tally.bytes, sizeof tally.bytes);
-        file_tally_fini(&tally);
-    }
-    return status;
 }
 
 /* Deleting a checkpoint changes the holds of a running box. */
@@ -286,41 +226,40 @@ static void review_frozen(struct meter *meter)
 static void begin_count(struct meter *meter, const struct workloads *workloads)
 {
     struct error ignored; /* Then the next reading tries again. */
-    struct landlock_rule folders[1 + FROZEN_PER_COUNT] = { { meter->upper_fd, false } };
-    struct helper helper = { .ids = &meter->spec->record->ids,
-                             .folders = folders,
-                             .folder_count = 1,
-                             .work = count_files,
-                             .user = &helper };
+    struct helper_file folders[1 + FROZEN_PER_COUNT] = { { meter->upper_fd, HELPER_READ } };
+    struct helper_plan plan = { "count", NULL, &meter->spec->record->ids, folders, 1 };
     review_frozen(meter);
     for (size_t i = 0; i < MIN(meter->unmeasured.count, FROZEN_PER_COUNT); i++) {
         scoped_free char *path = frozen_path(meter->unmeasured.items[i], NULL);
         int fd = folder_open(meter->spec->store->fd, path);
         if (fd < 0)
             break;
-        folders[helper.folder_count++].fd = fd;
+        folders[plan.file_count++] = (struct helper_file){ fd, HELPER_READ };
     }
     meter->unnamed_bytes = workloads_unnamed_files(workloads).disk_bytes;
-    if (helper_start(&helper, &meter->counter, &ignored) == 0)
+    if (helper_start(&plan, &meter->counter, &ignored) == 0)
         disk_gauge_begin_count(&meter->disk, &meter->signs);
-    for (size_t i = 1; i < helper.folder_count; i++)
+    for (size_t i = 1; i < plan.file_count; i++)
         close(folders[i].fd);
 }
 
 static void end_count(struct meter *meter)
 {
     struct error ignored;
-    scoped_buffer result = { 0 };
+    struct message reply = { 0 };
+    struct bytes field;
     uint64_t bytes = 0;
-    bool complete = helper_finish(&meter->counter, &result, &ignored) == 0;
-    size_t numbers = MIN(result.length / sizeof bytes, 1 + meter->unmeasured.count);
-    for (size_t i = 0; i < numbers; i++) {
-        uint64_t folder_bytes;
-        memcpy(&folder_bytes, result.data + i * sizeof bytes, sizeof bytes);
-        bytes += folder_bytes;
-        if (i && complete)
-            frozen_set_bytes(meter->spec->store, meter->unmeasured.items[i - 1], folder_bytes);
+    size_t numbers = 0;
+    bool complete = helper_receive(&meter->counter, &reply, &ignored) == 0;
+    for (size_t cursor = 0; complete && numbers <= meter->unmeasured.count &&
+                            message_next(&reply, FIELD_SIZE, &cursor, &field);
+         numbers++) {
+        bytes += field_number(field);
+        if (numbers)
+            frozen_set_bytes(meter->spec->store, meter->unmeasured.items[numbers - 1],
+                             field_number(field));
     }
+    helper_fini(&meter->counter);
     bytes += meter->unnamed_bytes + meter->frozen_bytes;
     disk_gauge_end_count(&meter->disk, &meter->signs, bytes, complete);
     meter->disk.uncounted = !complete || numbers > FROZEN_PER_COUNT;
@@ -357,18 +296,20 @@ static void look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes
         read_memory(meter, &workloads, host_bytes);
     if (meter->usage.memory_bytes > meter->spec->record->limits.memory_bytes && !wanted_bytes)
         return; /* That cannot wait. */
-    meter->signs.written_bytes = workloads_written_bytes(&workloads);
-    if (meter->disk.counting && fd_wait(meter->counter.fd, POLLIN, 0) > 0)
+    meter->signs.written_bytes = workloads_written_bytes(&workloads) + meter->admitted_bytes;
+    if (meter->disk.counting && fd_wait(meter->counter.wire.fd, POLLIN, 0) > 0)
         end_count(meter);
     else if (disk_gauge_is_due(&meter->disk, &meter->signs, wanted_bytes))
         begin_count(meter, &workloads);
 }
 
-void meter_read(struct meter *meter, uint64_t wanted_bytes, struct box_usage *usage)
+void meter_read(struct meter *meter, uint64_t admitted_bytes, uint64_t wanted_bytes,
+                struct box_usage *usage)
 {
     /* The box can hardly have grown by more than the host's memory in use has. */
     uint64_t host_bytes = meter->watch_memory ? host_memory_in_use() : 0;
     meter->host_memory_bytes = MIN(meter->host_memory_bytes, host_bytes);
+    meter->admitted_bytes = admitted_bytes;
     meter->signs.space = read_space(meter->spec);
     if (!meter->usage.busy || clock_now_ms() - meter->looked_ms >= LOOK_EVERY_MS ||
         meter->usage.memory_bytes + host_bytes - meter->host_memory_bytes >

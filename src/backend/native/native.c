@@ -178,7 +178,7 @@ static int native_connect(struct box *box, struct error *err)
 static void native_measure(struct box *box, uint64_t wanted_bytes, struct box_usage *usage)
 {
     refresh_tick(&((struct native_box *)box)->refresh);
-    meter_read(((struct native_box *)box)->meter, wanted_bytes, usage);
+    meter_read(((struct native_box *)box)->meter, box->admitted_bytes, wanted_bytes, usage);
 }
 
 static void native_tidy(const struct box_spec *spec)

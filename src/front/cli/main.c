@@ -5,9 +5,15 @@
 #include "base/clock.h"
 #include "config.h"
 #include "front/cli/command.h"
+#include "front/http/server.h"
 #include "front/mcp/revision.h"
 #include "front/profiles/profile.h"
 #include "keeper/keeper.h"
+#include "sandbox/copy.h"
+#include "storage/image/catalog.h"
+#include "storage/layers/usage.h"
+#include "storage/project/layer_reader.h"
+#include "storage/project/review.h"
 #include "store/audit.h"
 
 /* Sets `*words` to how many arguments name the command. */
@@ -75,9 +81,9 @@ static int run_profile(const struct profile *profile, struct invocation *invocat
 }
 
 /* Every user of the host can read a command line, and a server's lasts for hours. */
-static void erase_env_values(int argc, char **argv)
+static void erase_env_values(char **argv)
 {
-    for (int i = 0; i < argc && !text_equal(argv[i], "--"); i++) {
+    for (int i = 0; argv[i] && !text_equal(argv[i], "--"); i++) {
         bool follows_flag = i && text_equal(argv[i - 1], "--env");
         char *variable = text_starts(argv[i], "--env=") ? argv[i] + strlen("--env=")
                          : follows_flag                 ? argv[i]
@@ -88,12 +94,11 @@ static void erase_env_values(int argc, char **argv)
     }
 }
 
-static int parse_and_run(struct invocation *invocation, int argc, char **argv, struct error *err)
+/* The command's own arguments begin at argv[first]. */
+static int parse_and_run(struct invocation *invocation, char **argv, int first, struct error *err)
 {
     scoped_strings args = { 0 };
-    for (int i = 0; i < argc; i++)
-        strings_add(&args, argv[i]);
-    erase_env_values(argc, argv);
+    words_add(&args, (const char *const *)argv + first);
     const struct profile *profile =
         text_equal(invocation->command->name, "mcp") ? profile_named_in(&args) : NULL;
     int result = profile && profile->take_flags ? profile->take_flags(&args, err) : 0;
@@ -105,19 +110,25 @@ static int parse_and_run(struct invocation *invocation, int argc, char **argv, s
         help_command(invocation->command);
         return 0;
     }
+    if ((text_equal(invocation->command->name, "dashboard") ||
+         invocation_option(invocation, "http") ||
+         (profile && profile->serves_http && profile->serves_http())) &&
+        http_enter_program(argv, err) < 0)
+        return error_result(err);
+    erase_env_values(argv + first);
     if (profile)
         return run_profile(profile, invocation, err);
     return settings_load(&invocation->settings, err) < 0 ? error_result(err)
                                                          : run_logged(invocation, err);
 }
 
-static int invoke(const struct command *command, int argc, char **argv, struct error *err)
+static int invoke(const struct command *command, char **argv, int first, struct error *err)
 {
     struct invocation invocation = { .command = command };
     context_init(&invocation.context, &invocation.settings);
     invocation.context.fork_keepers = true;
     invocation.caller = (struct caller){ .context = &invocation.context, .cancel_fd = -1 };
-    int result = parse_and_run(&invocation, argc, argv, err);
+    int result = parse_and_run(&invocation, argv, first, err);
     context_fini(&invocation.context);
     audit_close();
     settings_fini(&invocation.settings);
@@ -169,6 +180,10 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
 
+    helper_serve(argc, argv,
+                 HELPER_JOBS(&helper_job_remove, &helper_job_count, &helper_job_merge,
+                             &helper_job_skeleton, &helper_job_read_layers, &helper_job_scan,
+                             &helper_job_copy_out));
     const char *first = argc > 1 ? argv[1] : "help";
     if (text_equal(first, "keeper"))
         return keeper_main(argc - 2, argv + 2);
@@ -181,7 +196,7 @@ int main(int argc, char **argv)
     if (!command)
         return refuse_command(first);
     struct error err;
-    int result = invoke(command, argc - 1 - words, argv + 1 + words, &err);
+    int result = invoke(command, argv, 1 + words, &err);
     if (result < 0)
         print_notice("%s", err.text);
     return result < 0 ? EXIT_CUBBY_FAILED : result;

@@ -7,7 +7,7 @@
 
 #include "base/utf8.h"
 #include "storage/project/apply.h"
-#include "storage/project/patch.h"
+#include "storage/project/review.h"
 
 static int open_project(struct invocation *invocation, struct sandbox *sandbox,
                         struct strings *paths, struct error *err)

@@ -1,12 +1,10 @@
-/* HTTP connections, and the limits on them that evhttp lacks. All of it runs in the loop's thread.
- * A peer is one, and has one request at a time, so it also stands for that request. */
+/* HTTP connections, on libmicrohttpd, and the limits that span them. All of it runs in the loop's
+ * thread. A peer is one, and has one request at a time, so it also stands for that request. */
 #pragma once
 
 #include "base/loop.h"
-#include "front/http/library.h"
 #include "front/http/metrics.h"
 #include "front/http/server.h"
-#include "front/http/tls.h"
 #include "front/http/tokens.h"
 
 struct peer;
@@ -14,30 +12,26 @@ struct peer;
 struct peers_plan {
     struct loop *loop;
     const struct http_settings *settings;
-    struct tls_server *tls; /* NULL for none. */
-    struct tokens *tokens;  /* A client that shows one is the last to be dropped. */
+    struct tokens *tokens; /* Only a client that shows one has its body kept. */
     struct metrics *metrics;
     /* A whole request has come. It must be answered, now or later. */
     void (*handle)(void *user, struct peer *peer);
     void *user;
 };
 
-/* Takes the listening socket. */
-struct peers *peers_new(const struct peers_plan *plan, int listen_fd);
+/* Takes the listening socket. NULL on failure. */
+struct peers *peers_new(const struct peers_plan *plan, int listen_fd, struct error *err);
 void peers_free(struct peers *all);
 size_t peers_count(const struct peers *all);
 /* Stops listening, and closes each connection once it has no request. */
 void peers_drain(struct peers *all);
-/* Call about every second: accepting pauses when descriptors run out. */
-void peers_tick(struct peers *all);
 
-enum evhttp_cmd_type peer_method(const struct peer *peer);
+const char *peer_method(const struct peer *peer);
 const char *peer_path(const struct peer *peer);
 /* NULL if absent. */
 const char *peer_header(const struct peer *peer, const char *name);
-/* Whether a header is repeated, contradicted or misspelt, so a proxy might read it otherwise. */
-bool peer_is_ambiguous(const struct peer *peer);
-struct evbuffer *peer_body(const struct peer *peer);
+/* The caller may empty it. */
+struct buffer *peer_body(struct peer *peer);
 struct socket_name peer_own_name(const struct peer *peer);
 
 /* For a late answer: `lost` is called if the connection ends first, and it is then gone. */

@@ -1,6 +1,5 @@
 #include "front/http/posts.h"
 
-#include <event2/buffer.h>
 #include <sys/eventfd.h>
 #include <sys/queue.h>
 
@@ -467,13 +466,12 @@ void posts_receive(struct posts *posts, struct peer *peer, const char *tenant)
                                        peer_header(peer, "Mcp-Name"),
                                        peer_header(peer, "Mcp-Session-Id") };
     struct post *post = post_new(posts, peer, tenant);
-    struct evbuffer *body = peer_body(peer);
-    size_t size = evbuffer_get_length(body);
+    size_t size = peer_body(peer)->length;
     struct error err;
-    const char *text = size ? (const char *)evbuffer_pullup(body, -1) : "";
+    const char *text = buffer_text(peer_body(peer));
     scoped_json *message = session_parse(text, size, &err);
     size_t parsed_size = message ? MAX(size, json_count_values(text, size) * JSON_VALUE_BYTES) : 0;
-    evbuffer_drain(body, size);
+    buffer_fini(peer_body(peer));
     if (!post->takes_json && !post->takes_stream)
         refuse(post, 406,
                shape_error(NULL, RPC_INVALID_REQUEST,

@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <strings.h>
+#include <sys/prctl.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
@@ -16,7 +17,6 @@
 #define IDLE_TICK_MS SECOND_MS
 #define DRAIN_TICK_MS 10
 #define CANCEL_GRACE_MS (2 * SECOND_MS)
-#define READING (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD)
 
 static bool is_word(const char *text, size_t length, const char *word)
 {
@@ -143,7 +143,6 @@ struct server {
     const struct http_settings *settings;
     struct strings hosts;
     struct loop *loop;
-    struct tls_server *tls;
     struct tokens *tokens;
     struct metrics *metrics;
     struct posts *posts;
@@ -157,7 +156,7 @@ struct server {
 
 static void serve_mcp(struct server *server, struct peer *peer, const char *tenant)
 {
-    if (peer_method(peer) == EVHTTP_REQ_DELETE)
+    if (text_equal(peer_method(peer), "DELETE"))
         posts_end_session(server->posts, peer, tenant);
     else if (!guard_is_json(peer_header(peer, "Content-Type")))
         peer_refuse(peer, 415, "send Content-Type: application/json");
@@ -210,17 +209,16 @@ static void serve_root(struct server *server, struct peer *peer, const char *ten
 
 static const struct route {
     const char *path;
-    unsigned methods;
     const char *allow;
     void (*serve)(struct server *server, struct peer *peer, const char *tenant);
     bool no_token;
     bool any_host; /* A load balancer's probe comes under a name of its own choosing. */
 } routes[] = {
-    { "/mcp", EVHTTP_REQ_POST | EVHTTP_REQ_DELETE, "POST, DELETE", serve_mcp },
-    { "/mcp/", EVHTTP_REQ_POST | EVHTTP_REQ_DELETE, "POST, DELETE", serve_mcp },
-    { "/metrics", READING, "GET, HEAD", serve_metrics },
-    { "/healthz", READING, "GET, HEAD", serve_health, .no_token = true, .any_host = true },
-    { "/", READING, "GET, HEAD", serve_root, .no_token = true },
+    { "/mcp", "POST, DELETE", serve_mcp },
+    { "/mcp/", "POST, DELETE", serve_mcp },
+    { "/metrics", "GET, HEAD", serve_metrics },
+    { "/healthz", "GET, HEAD", serve_health, .no_token = true, .any_host = true },
+    { "/", "GET, HEAD", serve_root, .no_token = true },
 };
 
 static const struct route *find_route(const char *path)
@@ -262,13 +260,15 @@ static void serve_route(struct server *server, struct peer *peer, const struct r
 {
     const char *authorization = peer_header(peer, "Authorization");
     const struct token *token = tokens_check(server->tokens, authorization);
+    scoped_strings methods = { 0 };
+    strings_split(&methods, route->allow, ", ");
     if (!token && !route->no_token) {
         peer_add_header(peer, "WWW-Authenticate",
                         authorization ? "Bearer realm=\"cubby\", error=\"invalid_token\""
                                       : "Bearer realm=\"cubby\"");
         peer_refuse(peer, 401,
                     "send Authorization: Bearer TOKEN, with a token that this server knows");
-    } else if (!(route->methods & peer_method(peer))) {
+    } else if (!strings_contain(&methods, peer_method(peer))) {
         peer_add_header(peer, "Allow", route->allow);
         peer_refuse(peer, 405, "this path takes only the methods in the Allow header");
     } else {
@@ -281,13 +281,11 @@ static void on_request(void *user, struct peer *peer)
     struct server *server = user;
     const struct route *route = find_route(peer_path(peer));
     const char *objection = route && route->any_host ? NULL : judge_source(server, peer);
-    if (peer_is_ambiguous(peer))
-        peer_refuse(peer, 400, "send each header once, and the body's length one way");
-    else if (objection)
+    if (objection)
         peer_refuse(peer, 403, objection);
     else if (!route)
         peer_refuse(peer, 404, "there is nothing here; MCP is at /mcp");
-    else if (peer_method(peer) == EVHTTP_REQ_OPTIONS)
+    else if (text_equal(peer_method(peer), "OPTIONS"))
         answer_preflight(peer, route);
     else
         serve_route(server, peer, route);
@@ -297,7 +295,6 @@ static void on_tick(void *user)
 {
     struct server *server = user;
     server->busy = posts_tick(server->posts);
-    peers_tick(server->peers);
     if (server->phase == SERVING) {
         timer_start(server->tick, server->busy ? BUSY_TICK_MS : IDLE_TICK_MS);
         return;
@@ -334,32 +331,34 @@ static void server_fini(struct server *server)
     posts_free(server->posts);
     watch_free(server->stop);
     timer_free(server->tick);
-    if (server->loop)
-        loop_free(server->loop);
+    loop_free(server->loop);
     metrics_free(server->metrics);
     tokens_free(server->tokens);
-    tls_server_free(server->tls);
     strings_fini(&server->hosts);
-}
-
-static int set_up_tls(struct server *server, struct error *err)
-{
-    const struct http_settings *settings = server->settings;
-    if (!settings->tls_cert != !settings->tls_key)
-        return fail(err, EINVAL, "--tls-cert and --tls-key go together; give both");
-    if (settings->tls_cert &&
-        !(server->tls = tls_server_new(settings->tls_cert, settings->tls_key, err)))
-        return error_result(err);
-    return 0;
 }
 
 static void announce(const struct server *server, const char *host, const struct socket_name *own)
 {
-    if (!server->tls && !text_starts(own->host, "127.") && !text_equal(own->host, "[::1]"))
+    if (!server->settings->tls_cert && !text_starts(own->host, "127.") &&
+        !text_equal(own->host, "[::1]"))
         fprintf(stderr, "cubby: warning: this address is not loopback, and the traffic is not "
                         "encrypted; set --tls-cert and --tls-key, or put a TLS proxy in front\n");
-    scoped_free char *url = xformat("%s://%s:%u", server->tls ? "https" : "http", host, own->port);
+    scoped_free char *url =
+        xformat("%s://%s:%u", server->settings->tls_cert ? "https" : "http", host, own->port);
     server->plan.listening(server->plan.user, url);
+}
+
+int http_enter_program(char **argv, struct error *err)
+{
+    (void)argv, (void)err;
+    const char *fd = getenv(HTTP_OWN_FD);
+    if (fd) { /* Keepers and helpers do without this program's libraries. */
+        fcntl((int)strtol(fd, NULL, 10), F_SETFD, FD_CLOEXEC);
+        own_file = xformat("/proc/%d/fd/%s", getpid(), fd);
+    }
+    unsetenv(HTTP_OWN_FD);
+    prctl(PR_SET_NAME, "cubby");
+    return 0;
 }
 
 int http_serve(const struct http_plan *plan, struct error *err)
@@ -371,8 +370,6 @@ int http_serve(const struct http_plan *plan, struct error *err)
         server.plan.only_tools = &every_tool;
     plan->context->outlived = true;
     process_allow_files(server.settings->max_connections + 2 * PROCESS_FILES_WANTED);
-    if (libhttp_load(err) < 0 || set_up_tls(&server, err) < 0)
-        return error_result(err);
     server.loop = loop_new();
     server.metrics = metrics_new(plan->toolset);
     scoped_fd listen_fd = listener_open(plan->address, &host, err);
@@ -383,10 +380,10 @@ int http_serve(const struct http_plan *plan, struct error *err)
     strings_extend(&server.hosts, &server.settings->hosts);
     strings_add(&server.hosts, host);
     const struct socket_name own = socket_name(listen_fd);
-    server.peers =
-        peers_new(&(struct peers_plan){ server.loop, server.settings, server.tls, server.tokens,
-                                        server.metrics, on_request, &server },
-                  fd_move(&listen_fd));
+    const struct peers_plan peers = { server.loop,    server.settings, server.tokens,
+                                      server.metrics, on_request,      &server };
+    if (!(server.peers = peers_new(&peers, fd_move(&listen_fd), err)))
+        return error_result(err);
     server.stop = watch_new(server.loop, stop_fd, WATCH_READ, on_stop, &server);
     server.tick = timer_new(server.loop, on_tick, &server);
     timer_start(server.tick, IDLE_TICK_MS);

@@ -21,6 +21,12 @@ struct http_plan {
     void *user;
 };
 
+/* libmicrohttpd and its TLS take milliseconds to load, so only cubby-http has them. It is cubby
+ * with this folder in place of handover.c. Call this before anything is read or written: in cubby
+ * it becomes that program, with the same arguments. */
+int http_enter_program(char **argv, struct error *err);
+#define HTTP_OWN_FD "CUBBY_OWN_FD" /* Tells it where to find the cubby that it was. */
+
 /* Serves until a signal asks it to stop, and then lets calls in progress finish. */
 int http_serve(const struct http_plan *plan, struct error *err);
 

@@ -25,6 +25,7 @@ struct profile {
 
     /* Optional. Removes the other server's flags from the command line. */
     int (*take_flags)(struct strings *args, struct error *err);
+    bool (*serves_http)(void); /* Optional. Whether those ask for that. */
     /* Between cubby's flags and settings_load(). `options` are the command's, as NAME=VALUE. */
     int (*translate)(struct settings *settings, struct strings *options, struct error *err);
     /* After settings_load(): the other server's defaults, for whatever nobody set. */

@@ -1,8 +1,7 @@
 /* The tool that shows a model its changes to a project. Only a person can apply them. */
 #include "front/tools/tool.h"
 
-#include "storage/project/patch.h"
-#include "storage/project/scan.h"
+#include "storage/project/review.h"
 
 #define LISTED_MAX 500
 

@@ -5,6 +5,7 @@
 
 #include "keeper/egress/tls.h"
 #include "link/relay.h"
+#include "policy/address.h"
 
 #define OPENING_MAX KIB
 #define FIRST_BYTE_MS 500 /* How long a refusal waits to learn the client's protocol. */
@@ -19,7 +20,7 @@ static void report(struct connection *connection)
 
 static void drop_server(struct connection *connection)
 {
-    dial_cancel(take(connection->dial));
+    remote_dial_cancel(take(connection->dial));
     forward_free(take(connection->forward));
 }
 
@@ -131,9 +132,11 @@ void connection_dial(struct connection *connection, bool tls)
     timer_stop(connection->timer);
     connection->stage = DIALLING;
     connection->reported = false;
-    connection->dial = dial_start(&(struct dial_plan){
-        egress->loop, egress->resolver, connection->target,
-        .granted = connection->ruling.verdict == VERDICT_GRANTED, tls, on_dialled, connection });
+    connection->dial = remote_dial_start(
+        egress->queue_fd,
+        &(struct dial_plan){ egress->loop, connection->target,
+                             .granted = connection->ruling.verdict == VERDICT_GRANTED, tls,
+                             on_dialled, connection });
 }
 
 /* Judging */

@@ -13,7 +13,7 @@
 #include <sys/queue.h>
 
 #include "base/clock.h"
-#include "keeper/egress/dial.h"
+#include "keeper/egress/client.h"
 #include "keeper/egress/egress.h"
 #include "link/protocol.h"
 
@@ -21,7 +21,7 @@
 
 struct egress {
     struct loop *loop;
-    struct resolver *resolver;
+    int queue_fd;
     struct egress_observer observer;
     struct network_policy policy;
     LIST_HEAD(, grant) grants;
@@ -40,7 +40,7 @@ struct connection {
     struct endpoint target; /* Its port is 0 until there is one. */
     struct ruling ruling;
     bool reported;
-    struct dial *dial;
+    struct remote_dial *dial;
     struct relay *relay;
     struct forward *forward;
 };

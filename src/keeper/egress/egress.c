@@ -15,19 +15,11 @@ struct grant {
     struct timer *expiry;
 };
 
-struct egress *egress_new(struct loop *loop, struct egress_observer observer)
+struct egress *egress_new(struct loop *loop, int queue_fd, struct egress_observer observer)
 {
     struct egress *egress = xalloc(sizeof *egress);
-    *egress = (struct egress){ .loop = loop,
-                               .resolver =
-                                   resolver_new(loop, observer.want_resolver_files, observer.user),
-                               .observer = observer };
+    *egress = (struct egress){ loop, queue_fd, observer };
     return egress;
-}
-
-void egress_load_resolver(struct egress *egress, int copy_fd)
-{
-    resolver_load(egress->resolver, copy_fd);
 }
 
 struct ruling egress_judge(const struct egress *egress, const char *job,

@@ -12,16 +12,11 @@ struct egress_observer {
     void (*ruled)(void *user, const struct endpoint *target, const struct ruling *ruling);
     /* A grant ran out, so egress_describe() has changed. */
     void (*expired)(void *user);
-    /* The host's files for resolving names are needed, through egress_load_resolver(). */
-    void (*want_resolver_files)(void *user);
     void *user;
 };
 
-/* It starts offline. */
-struct egress *egress_new(struct loop *loop, struct egress_observer observer);
-
-/* With the result of resolver_copy_files(). */
-void egress_load_resolver(struct egress *egress, int copy_fd);
+/* It starts offline. `queue_fd` leads to cubby-egress (client.h). */
+struct egress *egress_new(struct loop *loop, int queue_fd, struct egress_observer observer);
 
 /* Takes a channel that the guest opened. */
 void egress_accept(struct egress *egress, struct channel *channel);

@@ -3,6 +3,8 @@
  * again after each wait. */
 #include "keeper/egress/connection.h"
 
+#include <sys/socket.h>
+
 #include "base/fd.h"
 #include "keeper/egress/http.h"
 

@@ -58,7 +58,7 @@ static int ask_guest(const struct controls *controls, const struct buffer *reque
 
 static int check_point(const struct viewer *viewer, struct desktop_point at, struct error *err)
 {
-    unsigned width = viewer->rfb.width, height = viewer->rfb.height;
+    unsigned width = viewer->width, height = viewer->height;
     if (at.x >= 0 && at.y >= 0 && at.x < width && at.y < height)
         return 0;
     return fail(err, EINVAL,
@@ -175,13 +175,13 @@ static int strike(struct viewer *viewer, const uint32_t *keysyms, size_t count, 
     for (size_t i = 0; i < count; i++)
         shift &= keysyms[i] != KEY_SHIFT;
     if (shift)
-        rfb_key(&viewer->rfb, KEY_SHIFT, true);
+        viewer_key(viewer, KEY_SHIFT, true);
     for (size_t i = 0; i < count; i++)
-        rfb_key(&viewer->rfb, keysyms[i], true);
+        viewer_key(viewer, keysyms[i], true);
     while (count--)
-        rfb_key(&viewer->rfb, keysyms[count], false);
+        viewer_key(viewer, keysyms[count], false);
     if (shift)
-        rfb_key(&viewer->rfb, KEY_SHIFT, false);
+        viewer_key(viewer, KEY_SHIFT, false);
     return viewer->hypervisor ? viewer_pause(viewer, EMULATED_KEY_MS, err) : 0;
 }
 

@@ -1,85 +1,26 @@
 #include "sandbox/desktop/viewer.h"
 
-#include <dlfcn.h>
-#include <errno.h>
-#include <openssl/evp.h>
 #include <poll.h>
-#include <pthread.h>
-#include <stdbool.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 
-#include "base/clock.h"
-#include "base/fd.h"
 #include "base/file.h"
 #include "base/utf8.h"
+#include "sandbox/desktop/desktop.h"
 #include "sandbox/screen.h"
 
 #define LOCK_FILE "input.lock"
 #define PATIENCE_MS (2 * MINUTE_MS)
 #define RETRY_MS 5
-#define VIEWER_PATIENCE_MS (30 * SECOND_MS)
-#define BLOCK (256 * KIB)
 #define NOTE_MAX 500
 #define CONNECTS_MAX 5
 #define RECONNECT_MS 100
+#define STILL_MS 35        /* Two frames without a change show that nothing is moving. */
+#define AFTER_INPUT_MS 300 /* For a program to begin its response. */
+#define ATTEMPTS_MAX 3
+#define PNG_MAX (64 * MIB)
 
-#ifdef OPENSSL_SHLIB_VERSION
-#define PASSWORD_LIBRARY "libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION)
-#else
-#define PASSWORD_LIBRARY "libcrypto.so." SHLIB_VERSION_NUMBER
-#endif
-#define KEY_SIZE 8
-
-#define FUNCTIONS(X)                                                                               \
-    X(EVP_CIPHER_CTX_new)                                                                          \
-    X(EVP_CIPHER_CTX_free) X(EVP_des_ede3_ecb) X(EVP_EncryptInit_ex) X(EVP_EncryptUpdate)
-
-static struct {
-#define DECLARE(name) __typeof__(name) *(name);
-    FUNCTIONS(DECLARE)
-    bool loaded;
-} crypto;
-
-static void load(void)
-{
-    void *handle = dlopen(PASSWORD_LIBRARY, RTLD_NOW);
-#define FIND(name) &&(crypto.name = (__typeof__(crypto.name))dlsym(handle, #name))
-    crypto.loaded = handle FUNCTIONS(FIND);
-}
-
-static uint8_t reverse_bits(uint8_t byte)
-{
-    uint8_t reversed = 0;
-    for (int bit = 0; bit < 8; bit++)
-        reversed = (uint8_t)(reversed << 1 | (byte >> bit & 1));
-    return reversed;
-}
-
-int password_respond(const char *password, const uint8_t *challenge, uint8_t *response,
-                     struct error *err)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    if (!crypto.loaded)
-        return fail(err, ENOTSUP,
-                    "the display's password needs " PASSWORD_LIBRARY "; install OpenSSL");
-    /* Triple DES with one key three times is DES, which OpenSSL 3 keeps in an optional module. */
-    uint8_t keys[3][KEY_SIZE] = { 0 };
-    for (size_t i = 0; i < strnlen(password, KEY_SIZE); i++)
-        keys[0][i] = keys[1][i] = keys[2][i] = reverse_bits((uint8_t)password[i]);
-    int size = 0;
-    EVP_CIPHER_CTX *cipher = crypto.EVP_CIPHER_CTX_new();
-    if (cipher &&
-        crypto.EVP_EncryptInit_ex(cipher, crypto.EVP_des_ede3_ecb(), NULL, (uint8_t *)keys, NULL))
-        crypto.EVP_EncryptUpdate(cipher, response, &size, challenge, PASSWORD_CHALLENGE);
-    crypto.EVP_CIPHER_CTX_free(cipher);
-    explicit_bzero(keys, sizeof keys);
-    if (size != PASSWORD_CHALLENGE)
-        return fail(err, ENOTSUP, "the display's password needs DES, which this OpenSSL refuses");
-    return 0;
-}
+enum { RFB_KEY = 4, RFB_POINTER = 5 };
 
 int turn_take(const struct sandbox *sandbox, struct error *err)
 {
@@ -105,7 +46,8 @@ void turn_end(int *fd)
     fd_drop(fd);
 }
 
-uint64_t turn_ended_ms_ago(const struct sandbox *sandbox)
+/* UINT64_MAX if there has been no input. */
+static uint64_t turn_ended_ms_ago(const struct sandbox *sandbox)
 {
     struct stat lock;
     if (fstatat(sandbox->dir_fd, LOCK_FILE, &lock, 0) < 0)
@@ -116,87 +58,112 @@ uint64_t turn_ended_ms_ago(const struct sandbox *sandbox)
     return now_ms - MIN(now_ms, ended_ms);
 }
 
+void viewer_key(struct viewer *viewer, uint32_t keysym, bool down)
+{
+    const uint32_t event[] = { htobe32(RFB_KEY << 24 | (unsigned)down << 16), htobe32(keysym) };
+    buffer_append(&viewer->events, event, sizeof event);
+}
+
+void viewer_point(struct viewer *viewer, unsigned x, unsigned y, uint8_t buttons)
+{
+    const uint16_t event[] = { htobe16(RFB_POINTER << 8 | buttons), htobe16((uint16_t)x),
+                               htobe16((uint16_t)y) };
+    buffer_append(&viewer->events, event, sizeof event);
+    viewer->x = x;
+    viewer->y = y;
+    viewer->buttons = buttons;
+}
+
 void viewer_fini(struct viewer *viewer)
 {
+    helper_fini(&viewer->reader);
     /* The call may have been cancelled, so this cannot wait. Little else is ever unsent. */
     if (viewer->buttons) {
         viewer_point(viewer, viewer->x, viewer->y, 0);
-        send(viewer->wire.fd, viewer->rfb.out.data, viewer->rfb.out.length, MSG_NOSIGNAL);
+        send(viewer->wire.fd, viewer->events.data, viewer->events.length, MSG_NOSIGNAL);
     }
     wire_fini(&viewer->wire);
     wire_fini(&viewer->presence);
-    rfb_fini(&viewer->rfb);
+    buffer_fini(&viewer->events);
     free(viewer->note);
     *viewer = VIEWER_CLOSED;
 }
 
-static int hung_up(struct error *err)
+/* Not wire_write(), which would read the display's last words. */
+static int send_events(struct viewer *viewer, struct error *err)
 {
-    return fail(err, ECONNRESET, "the display or its sandbox stopped during the call");
-}
-
-static int flush(struct viewer *viewer, struct error *err)
-{
-    struct buffer *out = &viewer->rfb.out;
-    int result = wire_write(&viewer->wire, out->data, out->length, err);
-    buffer_consume(out, out->length);
-    return result == 0 || result == -ECANCELED || result == -ETIMEDOUT ? result : hung_up(err);
-}
-
-static int parse_input(struct viewer *viewer, struct error *err)
-{
-    struct buffer *in = &viewer->wire.in;
-    ssize_t used = rfb_parse(&viewer->rfb, in->data, in->length, err);
-    if (used < 0)
-        return error_result(err);
-    buffer_consume(in, (size_t)used);
+    struct buffer *events = &viewer->events;
+    for (uint64_t until_ms = clock_now_ms() + DISPLAY_PATIENCE_MS; events->length;) {
+        int ready = fd_await(viewer->wire.fd, POLLOUT, until_ms, viewer->wire.cancel_fd, err);
+        ssize_t sent =
+            ready > 0 ? send(viewer->wire.fd, events->data, events->length, MSG_NOSIGNAL) : -1;
+        if (ready < 0)
+            return ready;
+        if (sent < 0)
+            return fail(err, ECONNRESET, "the display or its sandbox stopped during the call");
+        buffer_consume(events, (size_t)sent);
+    }
     return 0;
 }
 
-/* Sends what is due and takes one block: 1, or 0 if none came before `until_ms`. */
-static int exchange(struct viewer *viewer, uint64_t until_ms, struct error *err)
+static int take_answer(struct viewer *viewer, struct buffer *png, struct error *err)
 {
-    struct wire *wire = &viewer->wire;
-    if (flush(viewer, err) < 0)
+    struct message answer;
+    if (helper_receive(&viewer->reader, &answer, err) < 0)
         return error_result(err);
-    int ready = fd_await(wire->fd, POLLIN, until_ms, wire->cancel_fd, err);
-    if (ready <= 0)
-        return ready;
-    ssize_t got = buffer_read(&wire->in, wire->fd, BLOCK);
-    if (got == 0 || (got < 0 && errno != EAGAIN))
-        return hung_up(err);
-    return parse_input(viewer, err) < 0 ? error_result(err) : 1;
+    viewer->width = (unsigned)message_number(&answer, FIELD_COLUMNS);
+    viewer->height = (unsigned)message_number(&answer, FIELD_ROWS);
+    uint64_t size = MIN(message_number(&answer, FIELD_SIZE), PNG_MAX);
+    return png ? wire_read(&viewer->reader.wire, png, size, err) : 0;
 }
 
-/* The deadline also holds for a display that keeps sending something else. */
-static int exchange_by(struct viewer *viewer, uint64_t deadline_ms, struct error *err)
+static int give_order(struct viewer *viewer, uint64_t quiet_ms, struct buffer *png,
+                      struct error *err)
 {
-    if (clock_now_ms() >= deadline_ms)
-        return fail(err, ETIMEDOUT, "the display did not answer in time; restart the sandbox");
-    return exchange(viewer, deadline_ms, err);
+    scoped_buffer order = { 0 };
+    message_begin(&order, png ? SCREEN_CAPTURE : SCREEN_SYNC);
+    message_add_number(&order, FIELD_WAIT_MS, quiet_ms);
+    if (send_events(viewer, err) < 0 || wire_send(&viewer->reader.wire, &order, err) < 0)
+        return error_result(err);
+    return take_answer(viewer, png, err);
 }
 
-static int shake_hands(struct viewer *viewer, struct error *err)
+int viewer_sync(struct viewer *viewer, struct error *err)
 {
-    uint64_t deadline_ms = clock_now_ms() + VIEWER_PATIENCE_MS;
-    viewer->wire.patience_ms = VIEWER_PATIENCE_MS;
-    int result = parse_input(viewer, err);
-    while (result >= 0 && !viewer->rfb.ready)
-        result = exchange_by(viewer, deadline_ms, err);
-    return MIN(result, 0);
+    return give_order(viewer, 0, NULL, err);
+}
+
+int viewer_pause(struct viewer *viewer, uint64_t ms, struct error *err)
+{
+    return send_events(viewer, err) < 0 ? error_result(err)
+                                        : fd_pause(ms, viewer->wire.cancel_fd, err);
+}
+
+static int shake_hands(struct viewer *viewer, const char *password, struct error *err)
+{
+    scoped_buffer request = { 0 };
+    viewer->wire.patience_ms = DISPLAY_PATIENCE_MS;
+    message_begin(&request, MESSAGE_OK);
+    message_add_text(&request, FIELD_TEXT, password);
+    wire_describe(&viewer->wire, &request);
+    const struct helper_plan plan = {
+        "screen", "cubby-screen",         NULL, &(struct helper_file){ viewer->wire.fd }, 1,
+        &request, &viewer->wire.cancel_fd
+    };
+    if (helper_start(&plan, &viewer->reader, err) < 0)
+        return error_result(err);
+    viewer->reader.wire.patience_ms = 3 * DISPLAY_PATIENCE_MS;
+    return take_answer(viewer, NULL, err);
 }
 
 int viewer_open_screen(struct viewer *viewer, const struct box_screen *screen, int cancel_fd,
                        struct error *err)
 {
-    wire_init(&viewer->wire, screen->fd, cancel_fd, VIEWER_PATIENCE_MS);
+    wire_init(&viewer->wire, screen->fd, cancel_fd, 0);
     if (fd_set_nonblocking(screen->fd) < 0)
         return fail(err, errno, "cannot use the display's connection: %m");
     viewer->hypervisor = true;
-    viewer->rfb.password = *screen->password ? screen->password : NULL;
-    int result = shake_hands(viewer, err);
-    viewer->rfb.password = NULL;
-    return result;
+    return shake_hands(viewer, *screen->password ? screen->password : NULL, err);
 }
 
 static int open_hypervisor(struct viewer *viewer, struct sandbox *sandbox,
@@ -226,9 +193,7 @@ static int open_guest(struct viewer *viewer, struct sandbox *sandbox, struct err
     const char *note = message_text(&reply, FIELD_NOTE);
     scoped_free char *short_note = note ? xstrndup(note, strnlen(note, NOTE_MAX)) : NULL;
     viewer->note = note ? utf8_printable(short_note) : NULL;
-    buffer_consume(&wire->in, wire->held);
-    wire->held = 0;
-    return shake_hands(viewer, err);
+    return shake_hands(viewer, NULL, err);
 }
 
 int viewer_open(struct viewer *viewer, struct sandbox *sandbox, struct error *err)
@@ -245,74 +210,30 @@ int viewer_open(struct viewer *viewer, struct sandbox *sandbox, struct error *er
     }
 }
 
-static int fetch(struct viewer *viewer, struct rfb_area area, struct error *err)
+void desktop_picture_fini(struct desktop_picture *picture)
 {
-    struct rfb *rfb = &viewer->rfb;
-    uint64_t deadline_ms = clock_now_ms() + VIEWER_PATIENCE_MS;
-    uint64_t wanted = rfb->painted + (uint64_t)area.width * area.height;
-    /* A server may answer in parts, or first with no pixels at all. Each answer ends a request. */
-    for (uint64_t asked_at = UINT64_MAX; rfb->painted < wanted || rfb->updating;) {
-        if (asked_at != rfb->updates && !rfb->updating) {
-            rfb_request(rfb, area, false);
-            asked_at = rfb->updates;
-        }
-        if (exchange_by(viewer, deadline_ms, err) < 0)
+    buffer_fini(&picture->png);
+    free(take(picture->note));
+}
+
+int desktop_screenshot(struct sandbox *sandbox, bool settle, struct desktop_picture *out,
+                       struct error *err)
+{
+    if (sandbox->caller->context->settings->desktop.gui == GUI_OFF)
+        return fail(err, EPERM,
+                    "screenshots are off; start cubby with --gui view or --gui control");
+    for (int attempts = 1;; attempts++) {
+        scoped_viewer viewer = VIEWER_CLOSED;
+        if (viewer_open(&viewer, sandbox, err) < 0)
             return error_result(err);
+        uint64_t quiet_ms =
+            AFTER_INPUT_MS - MIN(turn_ended_ms_ago(sandbox), AFTER_INPUT_MS - STILL_MS);
+        int result = give_order(&viewer, settle ? quiet_ms : 0, &out->png, err);
+        out->width = viewer.width;
+        out->height = viewer.height;
+        if (result == 0)
+            out->note = take(viewer.note);
+        if (result != -EBUSY || attempts == ATTEMPTS_MAX)
+            return result;
     }
-    return 0;
-}
-
-int viewer_sync(struct viewer *viewer, struct error *err)
-{
-    return fetch(viewer, (struct rfb_area){ 0, 0, 1, 1 }, err);
-}
-
-int viewer_pause(struct viewer *viewer, uint64_t ms, struct error *err)
-{
-    for (uint64_t until_ms = clock_now_ms() + ms; clock_now_ms() < until_ms;)
-        if (exchange(viewer, until_ms, err) < 0)
-            return error_result(err);
-    return 0;
-}
-
-void viewer_point(struct viewer *viewer, unsigned x, unsigned y, uint8_t buttons)
-{
-    viewer->x = x;
-    viewer->y = y;
-    viewer->buttons = buttons;
-    rfb_pointer(&viewer->rfb, x, y, buttons);
-}
-
-static struct rfb_area whole_screen(const struct viewer *viewer)
-{
-    return (struct rfb_area){ 0, 0, viewer->rfb.width, viewer->rfb.height };
-}
-
-int viewer_capture(struct viewer *viewer, struct error *err)
-{
-    return fetch(viewer, whole_screen(viewer), err);
-}
-
-int viewer_watch(struct viewer *viewer, struct error *err)
-{
-    rfb_request(&viewer->rfb, whole_screen(viewer), true);
-    return flush(viewer, err);
-}
-
-int viewer_await_change(struct viewer *viewer, uint64_t until_ms, struct error *err)
-{
-    const struct rfb *rfb = &viewer->rfb;
-    uint64_t painted = rfb->painted, updates = rfb->updates;
-    do {
-        /* An update that has begun is always finished, or the frame would be torn. */
-        int result = exchange(viewer, until_ms, err);
-        while (result >= 0 && rfb->updating)
-            result = exchange_by(viewer, until_ms + VIEWER_PATIENCE_MS, err);
-        if (result < 0 || rfb->painted > painted)
-            return result < 0 ? result : 1;
-        if (rfb->updates > updates && viewer_watch(viewer, err) < 0)
-            return error_result(err);
-        updates = rfb->updates;
-    } while (clock_now_ms() < until_ms);
-    return 0;
 }

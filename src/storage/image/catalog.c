@@ -140,13 +140,13 @@ int catalog_hold(const struct store *store, struct error *err)
     return fd_move(&fd);
 }
 
-static int fit_skeleton(void *user, const struct stack *stack, struct buffer *result,
-                        struct error *err)
+static int fit_skeleton(struct helper_task *task, struct error *err)
 {
-    (void)user;
-    (void)result;
-    return skeleton_fit(stack, err);
+    const struct stack stack = layer_task_stack(task);
+    return skeleton_fit(&stack, err);
 }
+
+const struct helper_job helper_job_skeleton = { "skeleton", fit_skeleton };
 
 static int lay_skeleton(const struct store *store, struct manifest *manifest, struct error *err)
 {
@@ -155,9 +155,10 @@ static int lay_skeleton(const struct store *store, struct manifest *manifest, st
     if (layer_exists(store, manifest->skeleton))
         return 0;
     scoped_layer_draft draft = { 0 };
-    const struct layer_work work = { .fill = fit_skeleton, .input_fd = -1 };
+    scoped_helper helper = HELPER_NONE;
     if (layer_draft_init(&draft, store, &manifest->chain.ids, err) < 0 ||
-        layer_draft_fill(&draft, &manifest->chain, &work, NULL, err) < 0)
+        layer_draft_start(&draft, &manifest->chain, "skeleton", -1, &helper, err) < 0 ||
+        helper_receive(&helper, &(struct message){ 0 }, err) < 0)
         return error_result(err);
     return layer_draft_publish(&draft, manifest->skeleton, err);
 }

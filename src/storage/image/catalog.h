@@ -44,3 +44,6 @@ int catalog_list(const struct store *store, json_t **entries, struct error *err)
 int catalog_remove(const struct store *store, const char *name, struct error *err);
 
 void catalog_sweep(const struct store *store);
+
+/* For catalog_add(). */
+extern const struct helper_job helper_job_skeleton;

@@ -1,6 +1,5 @@
 #include "storage/image/layer.h"
 
-#include <poll.h>
 #include <sha2.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -13,7 +12,6 @@
 #define LAYERS "layers"
 #define TREE "tree"
 #define SIZE_FILE "size"
-#define TICK_MS 100
 #define SPARE_BYTES (64 * MIB)
 #define SPARE_INODES 1000
 /* Part of every key, so change it with the way that layers are laid out. */
@@ -101,81 +99,55 @@ int layer_draft_adopt(struct layer_draft *draft, int dir_fd, const char *path, s
     return draft->tree_fd < 0 ? fail(err, errno, "cannot open the sandbox's files: %m") : 0;
 }
 
-struct filling {
-    const struct layer_work *work;
-    int fds[LAYERS_MAX + 1];
-    struct stack stack;
-};
-
-static void filling_fini(struct filling *filling)
-{
-    for (size_t i = 1; i < filling->stack.count; i++)
-        fd_drop(&filling->fds[i]);
-}
-
-static int fill(void *user, struct buffer *result, struct error *err)
-{
-    const struct filling *filling = user;
-    return filling->work->fill(filling->work->user, &filling->stack, result, err);
-}
-
-int layer_draft_fill(const struct layer_draft *draft, const struct chain *chain,
-                     const struct layer_work *work, struct buffer *result, struct error *err)
+int layer_draft_start(const struct layer_draft *draft, const struct chain *chain, const char *job,
+                      int input_fd, struct helper *helper, struct error *err)
 {
     if (chain->keys.count > LAYERS_MAX)
         return fail(err, E2BIG, "an image can have at most %d layers", LAYERS_MAX);
-    scoped(filling_fini) struct filling filling = { .work = work, .fds = { draft->tree_fd } };
-    filling.stack = (struct stack){ filling.fds, 1, draft->ids->sub_count > 0 };
-    struct landlock_rule rules[LAYERS_MAX + 1] = { { draft->tree_fd, true } };
-    for (size_t i = 1; i <= chain->keys.count; i++) {
-        scoped_free char *path = layer_path(chain->keys.items[chain->keys.count - i]);
-        rules[i].fd = filling.fds[filling.stack.count++] = folder_open(draft->store->fd, path);
-        if (rules[i].fd < 0)
-            return fail(err, errno, "cannot open the layer %s: %m", path);
+    struct helper_file files[LAYERS_MAX + 2] = { { input_fd }, { draft->tree_fd, HELPER_WRITE } };
+    scoped_buffer request = { 0 };
+    struct helper_plan plan = { job, NULL, draft->ids, files, 2, &request };
+    int result = 0;
+    for (size_t i = chain->keys.count; i-- > 0 && result == 0;) {
+        scoped_free char *path = layer_path(chain->keys.items[i]);
+        int fd = folder_open(draft->store->fd, path);
+        files[plan.file_count++] = (struct helper_file){ fd, HELPER_READ };
+        if (fd < 0)
+            result = fail(err, errno, "cannot open the layer %s: %m", path);
     }
-    const struct helper helper = { .ids = draft->ids,
-                                   .folders = rules,
-                                   .folder_count = filling.stack.count,
-                                   .extra_fds = &work->input_fd,
-                                   .extra_count = work->input_fd >= 0,
-                                   .work = fill,
-                                   .user = &filling };
-    struct helper_child child;
-    if (helper_start(&helper, &child, err) < 0)
-        return error_result(err);
-    while (work->tick && fd_wait(child.fd, POLLIN, TICK_MS) == 0)
-        work->tick(work->user);
-    return helper_finish(&child, result, err);
+    message_begin(&request, MESSAGE_OK);
+    message_add_number(&request, FIELD_COUNT, draft->ids->sub_count);
+    if (result == 0)
+        result = helper_start(&plan, helper, err);
+    while (plan.file_count > 2)
+        fd_drop(&files[--plan.file_count].fd);
+    return result;
 }
 
-static int add_size(void *user, const struct tree_entry *entry, struct error *err)
+struct stack layer_task_stack(const struct helper_task *task)
 {
-    (void)err;
-    uint64_t names = S_ISDIR(entry->stat.st_mode) ? 1 : MAX(entry->stat.st_nlink, 1);
-    *(uint64_t *)user += (uint64_t)entry->stat.st_blocks * 512 / names;
-    return TREE_CONTINUE;
+    return (struct stack){ task->fds + 1, task->fd_count - 1,
+                           message_number(&task->request, FIELD_COUNT) > 0 };
 }
 
-static int measure(void *user, const struct stack *stack, struct buffer *result, struct error *err)
+int layer_task_input(const struct helper_task *task)
 {
-    (void)user;
-    uint64_t bytes = 0;
-    const struct tree_visitor visitor = { .enter = add_size, .user = &bytes, .lenient = true };
-    if (tree_walk(stack->fds[0], ".", &visitor, err) < 0)
-        return error_result(err);
-    buffer_printf(result, "%ju\n", (uintmax_t)bytes);
-    return 0;
+    return task->fds[0];
 }
 
 int layer_draft_publish(struct layer_draft *draft, const char *key, struct error *err)
 {
-    scoped_buffer size = { 0 };
+    struct message reply;
+    scoped_helper counter = HELPER_NONE;
     scoped_fd layers_fd = store_folder(draft->store, LAYERS, err);
-    const struct layer_work work = { .fill = measure, .input_fd = -1 };
-    if (layers_fd < 0 || layer_draft_fill(draft, &(struct chain){ 0 }, &work, &size, err) < 0)
+    const struct helper_plan plan = { "count", NULL, draft->ids,
+                                      &(struct helper_file){ draft->tree_fd, HELPER_READ }, 1 };
+    if (layers_fd < 0 || helper_start(&plan, &counter, err) < 0 ||
+        helper_receive(&counter, &reply, err) < 0)
         return error_result(err);
+    scoped_free char *size = xformat("%ju\n", (uintmax_t)message_number(&reply, FIELD_SIZE));
     /* A layer is trusted from the moment that it has its name, also after a power cut. */
-    if (file_write(draft->fd, SIZE_FILE, size.data, size.length, 0600) < 0 || syncfs(draft->fd) < 0)
+    if (file_write(draft->fd, SIZE_FILE, size, strlen(size), 0600) < 0 || syncfs(draft->fd) < 0)
         return fail(err, errno, "cannot write a layer to disk: %m");
     if (renameat(draft->store->trash_fd, draft->name, layers_fd, key) == 0)
         free(take(draft->name));

@@ -43,15 +43,12 @@ void layer_draft_fini(struct layer_draft *draft);
 /* Makes a folder that the sandbox's root owns the empty draft's files, by moving it. */
 int layer_draft_adopt(struct layer_draft *draft, int dir_fd, const char *path, struct error *err);
 
-struct layer_work {
-    /* Runs in a helper that can write the draft and read the chain, and open nothing else. */
-    int (*fill)(void *user, const struct stack *stack, struct buffer *result, struct error *err);
-    void (*tick)(void *user); /* Optional. Called here, several times a second, meanwhile. */
-    void *user;
-    int input_fd; /* Stays open in the helper. -1 for none. */
-};
-int layer_draft_fill(const struct layer_draft *draft, const struct chain *chain,
-                     const struct layer_work *work, struct buffer *result, struct error *err);
+/* Starts a helper that can write the draft and read the chain, and has `input_fd` unless it is -1.
+ * There, the next two give it those. */
+int layer_draft_start(const struct layer_draft *draft, const struct chain *chain, const char *job,
+                      int input_fd, struct helper *helper, struct error *err);
+struct stack layer_task_stack(const struct helper_task *task);
+int layer_task_input(const struct helper_task *task);
 
 /* Durable. It is no failure if another process has published the same layer. */
 int layer_draft_publish(struct layer_draft *draft, const char *key, struct error *err);

@@ -8,8 +8,6 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/tree.h"
-#include "confine/helper.h"
-#include "storage/layers/frozen.h"
 
 #define OPAQUE "user.overlay.opaque"
 #define ORIGIN "user.overlay.origin"
@@ -26,12 +24,6 @@
  * a folder joins the folder beneath it unless it is opaque, and anything else replaces what is
  * there. Whiteouts and opaque marks stay, since more layers lie beneath the result. */
 
-struct merge {
-    const struct landlock_rule *folders; /* The sources, top first, and then the target. */
-    size_t count;
-    int at; /* The target's folder that answers to the one being read. */
-};
-
 static bool is_opaque(int fd)
 {
     char value;
@@ -45,88 +37,85 @@ static int add_whiteout(int dir_fd, const char *name)
     return fsetxattr(dir_fd, ORIGIN, "", 0, 0) < 0 ? -1 : mknodat(dir_fd, name, S_IFCHR, 0);
 }
 
-static int enter_folder(struct merge *merge, const struct tree_entry *entry, struct error *err)
+/* `*at` is the target's folder that answers to the one being read. */
+static int enter_folder(int *at, const struct tree_entry *entry, struct error *err)
 {
     struct stat beneath;
     scoped_fd source = folder_open(entry->dir_fd, entry->name);
-    bool exists = fstatat(merge->at, entry->name, &beneath, AT_SYMLINK_NOFOLLOW) == 0;
+    bool exists = fstatat(*at, entry->name, &beneath, AT_SYMLINK_NOFOLLOW) == 0;
     bool covers = entry->depth > 1 && (is_opaque(source) || (exists && !S_ISDIR(beneath.st_mode)));
-    if (covers && tree_remove(merge->at, entry->name, err) < 0)
+    if (covers && tree_remove(*at, entry->name, err) < 0)
         return error_result(err);
-    if (source < 0 || (mkdirat(merge->at, entry->name, 0700) < 0 && errno != EEXIST))
+    if (source < 0 || (mkdirat(*at, entry->name, 0700) < 0 && errno != EEXIST))
         return fail(err, errno, "cannot merge '%.300s': %m", entry->path);
-    fd_replace(&merge->at, folder_open(merge->at, entry->name));
-    if (merge->at < 0 || (covers && fsetxattr(merge->at, OPAQUE, "y", 1, 0) < 0))
+    fd_replace(at, folder_open(*at, entry->name));
+    if (*at < 0 || (covers && fsetxattr(*at, OPAQUE, "y", 1, 0) < 0))
         return fail(err, errno, "cannot merge '%.300s': %m", entry->path);
     return TREE_CONTINUE;
 }
 
 static int enter(void *user, const struct tree_entry *entry, struct error *err)
 {
-    struct merge *merge = user;
+    int *at = user;
     if (entry->depth == 0)
         return TREE_CONTINUE;
     if (entry->depth == 1 && !text_equal(entry->name, "root") &&
         !text_equal(entry->name, "project"))
         return TREE_SKIP;
     if (S_ISDIR(entry->stat.st_mode))
-        return enter_folder(merge, entry, err);
-    if (tree_remove(merge->at, entry->name, err) < 0)
+        return enter_folder(at, entry, err);
+    if (tree_remove(*at, entry->name, err) < 0)
         return error_result(err);
     bool whiteout = S_ISCHR(entry->stat.st_mode) && entry->stat.st_rdev == 0;
-    if ((whiteout ? add_whiteout(merge->at, entry->name)
-                  : linkat(entry->dir_fd, entry->name, merge->at, entry->name, 0)) < 0)
+    if ((whiteout ? add_whiteout(*at, entry->name)
+                  : linkat(entry->dir_fd, entry->name, *at, entry->name, 0)) < 0)
         return fail(err, errno, "cannot link '%.300s': %m", entry->path);
     return TREE_CONTINUE;
 }
 
 static int leave(void *user, const struct tree_entry *entry, struct error *err)
 {
-    struct merge *merge = user;
+    int *at = user;
     if (entry->depth == 0)
         return 0;
     scoped_fd source = folder_open(entry->dir_fd, entry->name);
-    scoped_fd done = fd_move(&merge->at);
-    merge->at = folder_open(done, "..");
-    if (source < 0 || merge->at < 0 || folder_copy_attributes(source, &entry->stat, done) < 0)
+    scoped_fd done = fd_move(at);
+    *at = folder_open(done, "..");
+    if (source < 0 || *at < 0 || folder_copy_attributes(source, &entry->stat, done) < 0)
         return fail(err, errno, "cannot merge '%.300s': %m", entry->path);
     return 0;
 }
 
-static int merge_all(void *user, struct buffer *result, struct error *err)
+/* Its folders are the sources, top first, and then the target. */
+static int merge_all(struct helper_task *task, struct error *err)
 {
-    (void)result;
-    struct merge *merge = user;
-    const struct tree_visitor visitor = { .enter = enter, .leave = leave, .user = merge };
-    merge->at = folder_open(merge->folders[merge->count].fd, ".");
-    for (size_t i = merge->count; i-- > 0;)
-        if (tree_walk(merge->folders[i].fd, ".", &visitor, err) < 0)
+    int at = folder_open(task->fds[task->fd_count - 1], ".");
+    const struct tree_visitor visitor = { enter, leave, &at };
+    for (size_t i = task->fd_count - 1; i-- > 0;)
+        if (tree_walk(task->fds[i], ".", &visitor, err) < 0)
             return error_result(err);
     return 0;
 }
+
+const struct helper_job helper_job_merge = { "merge", merge_all };
 
 /* Merges the top `count` layers of `stack` into the empty folder `target_fd`, in a helper. */
 static int merge_layers(const struct store *store, const struct frozen_stack *stack, size_t count,
                         int target_fd, struct error *err)
 {
     /* All writable, because Landlock refuses a link that would give a file more rights. */
-    scoped_free struct landlock_rule *folders = xrealloc(NULL, count + 1, sizeof *folders);
+    scoped_free struct helper_file *folders = xrealloc(NULL, count + 1, sizeof *folders);
     int result = 0;
     for (size_t i = 0; i < count; i++) {
         scoped_free char *path = frozen_path(stack->items[i].name, NULL);
-        folders[i] = (struct landlock_rule){ folder_open(store->fd, path), true };
+        folders[i] = (struct helper_file){ folder_open(store->fd, path), HELPER_WRITE };
         if (folders[i].fd < 0)
             result = fail(err, errno, "cannot open %s: %m", path);
     }
-    folders[count] = (struct landlock_rule){ target_fd, true };
-    struct merge merge = { folders, count, -1 };
-    const struct helper helper = { .ids = &stack->items[0].ids,
-                                   .folders = folders,
-                                   .folder_count = count + 1,
-                                   .work = merge_all,
-                                   .user = &merge };
+    folders[count] = (struct helper_file){ target_fd, HELPER_WRITE };
+    const struct helper_plan plan = { "merge", NULL, &stack->items[0].ids, folders, count + 1 };
     if (result == 0)
-        result = helper_run(&helper, NULL, err);
+        result = helper_run(&plan, err);
     for (size_t i = 0; i < count; i++)
         fd_drop(&folders[i].fd);
     return result;
@@ -351,14 +340,14 @@ int layers_of_project(const struct box_spec *spec, struct project_layers *out, s
     if (layers_list_frozen(spec, "project", &paths, err) < 0)
         return error_result(err);
     scoped(project_layers_fini) struct project_layers layers = {
-        xrealloc(NULL, paths.count + 1, sizeof(int)), 0
+        xrealloc(NULL, paths.count + 1, sizeof(struct helper_file)), 0
     };
     scoped_free char *upper = xformat("%s/project", spec->record->upper);
     for (size_t i = 0; i <= paths.count; i++) {
         int fd =
             i ? folder_open(spec->store->fd, paths.items[i - 1]) : folder_open(spec->dir_fd, upper);
         if (fd >= 0)
-            layers.fds[layers.count++] = fd;
+            layers.files[layers.count++] = (struct helper_file){ fd, HELPER_READ };
         else if (i || errno != ENOENT)
             return fail(err, errno, "cannot open the sandbox's storage: %m");
     }
@@ -384,6 +373,6 @@ int layers_destroy(const struct box_spec *spec, struct error *err)
 void project_layers_fini(struct project_layers *layers)
 {
     while (layers->count)
-        close(layers->fds[--layers->count]);
-    free(take(layers->fds));
+        close(layers->files[--layers->count].fd);
+    free(take(layers->files));
 }

@@ -9,12 +9,13 @@
  * The functions are those of a backend and its storage table. */
 #pragma once
 
+#include "confine/helper.h"
 #include "storage/layers/frozen.h"
 
 /* What a sandbox has done to its project: overlay upper layers (with user.overlay.* attributes)
  * that lie over the host's folder. They belong to the sandbox, so only a helper may read them. */
 struct project_layers {
-    int *fds; /* Top first. */
+    struct helper_file *files; /* Top first. */
     size_t count;
 };
 
@@ -43,3 +44,4 @@ int layers_list_frozen(const struct box_spec *spec, const char *part, struct str
                        struct error *err);
 
 /* Makes one overlay layer that means the same as several, out of hard links to their files. */
+extern const struct helper_job helper_job_merge;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "storage/project/changes.h"
-#include "storage/project/scan.h"
+#include "storage/project/review.h"
 #include "store/store.h"
 
 /* Notes that a person was shown these changes. The caller holds the sandbox's lock. */

@@ -218,7 +218,7 @@ static bool may_hold_branches(const char *path)
 }
 
 /* The file of the branch that is checked out, or NULL. */
-static char *find_current(struct layer_reader *reader, int project_fd)
+static char *find_current(struct wire *reader, int project_fd)
 {
     scoped_listing listing = { 0 };
     scoped_buffer head = { 0 };
@@ -235,7 +235,7 @@ static char *find_current(struct layer_reader *reader, int project_fd)
     return xformat(".git/%.*s", (int)strcspn(name, "\n"), name);
 }
 
-static bool differs(struct layer_reader *reader, int project_fd, const char *path,
+static bool differs(struct wire *reader, int project_fd, const char *path,
                     const struct layer_entry *entry)
 {
     scoped_buffer ours = { 0 }, theirs = { 0 };
@@ -246,8 +246,7 @@ static bool differs(struct layer_reader *reader, int project_fd, const char *pat
            !version_equal(&inside, &host);
 }
 
-int branches_find(struct layer_reader *reader, int project_fd, struct strings *paths,
-                  struct error *err)
+int branches_find(struct wire *reader, int project_fd, struct strings *paths, struct error *err)
 {
     scoped_free char *current = find_current(reader, project_fd);
     scoped_strings folders = { 0 };

@@ -28,5 +28,4 @@ void caution_find_link_targets(const char *project, int project_fd, struct strin
 /* Commits that the sandbox's working tree does not stand for, and that an apply cannot bring. */
 
 /* Adds the stash, and each branch but the one checked out, if it differs from the host's. */
-int branches_find(struct layer_reader *reader, int project_fd, struct strings *paths,
-                  struct error *err);
+int branches_find(struct wire *reader, int project_fd, struct strings *paths, struct error *err);

@@ -21,6 +21,7 @@ void changes_fini(struct changes *changes)
     fd_drop(&changes->project_fd);
     fd_drop(&changes->spool_fd);
     json_decref(changes->folders);
+    strings_fini(&changes->cautions);
     for (size_t i = 0; i < OMISSION_COUNT; i++)
         strings_fini(&changes->omitted[i]);
 }
@@ -29,8 +30,13 @@ void changes_add(struct changes *changes, const struct change *change)
 {
     if (!(changes->count & (changes->count + 1)))
         changes->items = xrealloc(changes->items, changes->count * 2 + 1, sizeof *change);
-    changes->items[changes->count] = *change;
-    changes->items[changes->count++].path = xstrdup(change->path);
+    struct change *added = &changes->items[changes->count++];
+    *added = *change;
+    added->path = xstrdup(change->path);
+    if (change->caution) {
+        strings_add(&changes->cautions, change->caution);
+        added->caution = changes->cautions.items[changes->cautions.count - 1];
+    }
 }
 
 static int compare_changes(const void *a, const void *b)

@@ -18,9 +18,9 @@ struct version {
     uid_t uid;
     gid_t gid;
     uint64_t size;
-    uint64_t offset; /* In the spool. */
-    bool copied_up;  /* It began as a file of a lower layer or the host, under some name. */
-    char digest[72]; /* Git's mode, a colon and the SHA-256. */
+    uint64_t offset;    /* In the spool. */
+    uint64_t copied_up; /* It began as a file of a lower layer or the host, under some name. */
+    char digest[72];    /* Git's mode, a colon and the SHA-256. */
 };
 
 /* As git records it: 0100644, 0100755, 0120000, or 0 if absent. */
@@ -66,13 +66,14 @@ struct changes {
     int project_fd, spool_fd;
     json_t *folders; /* Its keys are the folders that the layers have, as raw bytes. */
     struct strings omitted[OMISSION_COUNT];
+    struct strings cautions; /* What the items point to. */
 };
 
 #define CHANGES_EMPTY ((struct changes){ .project_fd = -1, .spool_fd = -1 })
 void changes_fini(struct changes *changes);
 #define scoped_changes scoped(changes_fini) struct changes
 
-/* Copies the path. */
+/* Copies the path and the caution. */
 void changes_add(struct changes *changes, const struct change *change);
 void changes_sort(struct changes *changes);
 const struct change *changes_find(const struct changes *changes, const char *path);

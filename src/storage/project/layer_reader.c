@@ -1,41 +1,22 @@
-/* The caller sends a struct question. The helper sends a struct answer and then `size` bytes:
+/* A question is a GUEST_FILE_LIST or a GUEST_FILE_READ. Its answer is followed by FIELD_SIZE bytes:
  * an array of struct layer_entry, or a file's contents. */
 #include "storage/project/layer_reader.h"
 
 #include <limits.h>
 #include <linux/openat2.h>
-#include <poll.h>
 #include <stdio.h>
-#include <sys/socket.h>
 #include <sys/xattr.h>
 
-#include "base/clock.h"
 #include "storage/image/stack.h"
 
-#define PATIENCE_MS (int)(2 * MINUTE_MS)
 #define STAY_IN_LAYER (RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV)
 
-struct question {
-    enum { ASK_LIST, ASK_FILE, ASK_LINK } kind;
-    uint32_t layer;
-    char path[PATH_MAX];
-};
-
-struct answer {
-    int code;
-    uint32_t mode, opaque, copied_up;
-    uint64_t size;
-};
-
-struct service {
-    struct project_layers layers;
-    int fd;
-};
+enum { FIELD_OPAQUE = 220, FIELD_COPIED_UP };
 
 /* In the helper. These fail as system calls do. */
 
 /* Sets `*opaque` if this layer hides what the layers below it have at that path. */
-static int open_in_layer(int layer_fd, const struct strings *steps, uint32_t *opaque)
+static int open_in_layer(int layer_fd, const struct strings *steps, bool *opaque)
 {
     scoped_fd fd = folder_open(layer_fd, ".");
     for (size_t i = 0; fd >= 0 && i < steps->count; i++) {
@@ -77,31 +58,32 @@ static int add_entries(int fd, uint32_t layer, json_t *seen, struct buffer *out)
     return 0;
 }
 
-static int serve_list(const struct project_layers *layers, const char *path, struct answer *answer,
+static int serve_list(const struct helper_task *task, const char *path, struct buffer *answer,
                       struct buffer *out)
 {
     scoped_strings steps = { 0 };
     scoped_json *seen = json_object();
+    bool opaque = false;
     strings_split(&steps, path, "/");
-    for (uint32_t i = 0; i < layers->count && !answer->opaque; i++) {
-        scoped_fd fd = open_in_layer(layers->fds[i], &steps, &answer->opaque);
+    for (uint32_t i = 0; i < task->fd_count && !opaque; i++) {
+        scoped_fd fd = open_in_layer(task->fds[i], &steps, &opaque);
         if ((fd < 0 || add_entries(fd, i, seen, out) < 0) && errno != ENOENT)
             return -1;
     }
+    message_add_number(answer, FIELD_OPAQUE, opaque);
     return 0;
 }
 
-static int serve_file(int layer_fd, const struct question *question, struct answer *answer,
+static int serve_file(int layer_fd, const char *path, bool link, struct buffer *answer,
                       struct buffer *out)
 {
-    bool link = question->kind == ASK_LINK;
     int flags = link ? O_PATH | O_NOFOLLOW : O_RDONLY | O_NONBLOCK | O_NOCTTY;
-    scoped_fd fd = file_open_resolved(layer_fd, question->path, flags, STAY_IN_LAYER);
+    scoped_fd fd = file_open_resolved(layer_fd, path, flags, STAY_IN_LAYER);
     struct stat found;
     if (fd < 0 || fstat(fd, &found) < 0)
         return -1;
-    answer->mode = found.st_mode;
-    answer->copied_up = fgetxattr(fd, "user.overlay.origin", NULL, 0) >= 0;
+    message_add_number(answer, FIELD_MODE, found.st_mode);
+    message_add_number(answer, FIELD_COPIED_UP, fgetxattr(fd, "user.overlay.origin", NULL, 0) >= 0);
     if (link ? !S_ISLNK(found.st_mode) : !S_ISREG(found.st_mode)) {
         errno = ENOENT;
         return -1;
@@ -117,79 +99,66 @@ static int serve_file(int layer_fd, const struct question *question, struct answ
     return got < 0 ? -1 : 0;
 }
 
-static int serve(void *user, struct buffer *result, struct error *err)
+static int serve(struct helper_task *task, struct error *err)
 {
-    (void)result;
-    const struct service *service = user;
-    struct question question;
-    while (fd_read_all(service->fd, &question, sizeof question) == sizeof question) {
-        struct answer answer = { 0 };
-        scoped_buffer out = { 0 };
-        if ((question.kind == ASK_LIST
-                 ? serve_list(&service->layers, question.path, &answer, &out)
-                 : serve_file(service->layers.fds[question.layer], &question, &answer, &out)) < 0)
-            answer.code = errno;
-        else
-            answer.size = out.length;
-        if (fd_write_all(service->fd, &answer, sizeof answer) < 0 ||
-            fd_write_all(service->fd, out.data, answer.size) < 0)
-            return fail(err, errno, "cannot answer: %m");
+    for (struct message question; wire_receive(&task->wire, &question, err) == 0;) {
+        scoped_buffer answer = { 0 }, out = { 0 };
+        const char *path = message_text(&question, FIELD_PATH);
+        uint64_t layer = message_number(&question, FIELD_DEPTH);
+        bool listing = question.type == GUEST_FILE_LIST;
+        if (!path || (!listing && layer >= task->fd_count))
+            return fail(err, EPROTO, "that is no question");
+        message_begin(&answer, MESSAGE_OK);
+        if ((listing
+                 ? serve_list(task, path, &answer, &out)
+                 : serve_file(task->fds[layer], path,
+                              S_ISLNK(message_number(&question, FIELD_MODE)), &answer, &out)) < 0)
+            message_add_number(&answer, FIELD_CODE, (uint64_t)errno);
+        message_add_number(&answer, FIELD_SIZE, out.length);
+        if (wire_send(&task->wire, &answer, err) < 0 ||
+            wire_write(&task->wire, out.data, out.length, err) < 0)
+            break;
     }
-    return 0;
+    return error_result(err);
 }
+
+const struct helper_job helper_job_read_layers = { "read-layers", serve };
 
 /* In the caller. */
 
-int layer_reader_open(struct layer_reader *reader, const struct box_spec *spec, struct error *err)
+int layer_reader_start(struct helper *reader, const struct box_spec *spec, struct error *err)
 {
     scoped(project_layers_fini) struct project_layers layers = { 0 };
-    scoped_fd theirs = -1;
-    reader->cancel_fd = box_cancel_fd(spec);
     if (layers_of_project(spec, &layers, err) < 0)
         return error_result(err);
-    if (fd_socket_pair(SOCK_STREAM, &reader->fd, &theirs) < 0)
-        return fail(err, errno, "cannot make a socket: %m");
-    scoped_free struct landlock_rule *rules = xalloc((layers.count + 1) * sizeof *rules);
-    for (size_t i = 0; i < layers.count; i++)
-        rules[i].fd = layers.fds[i];
-    struct service service = { layers, theirs };
-    const struct helper helper = { .ids = &spec->record->ids,
-                                   .folders = rules,
-                                   .folder_count = layers.count,
-                                   .extra_fds = &theirs,
-                                   .extra_count = 1,
-                                   .work = serve,
-                                   .user = &service };
-    return helper_start(&helper, &reader->child, err);
+    const struct helper_plan plan = { "read-layers", NULL, &spec->record->ids, layers.files,
+                                      layers.count };
+    return helper_start(&plan, reader, err);
 }
 
-void layer_reader_fini(struct layer_reader *reader)
+/* Asks for a listing, or with `entry` for a file. `*flag` is its FIELD_OPAQUE or FIELD_COPIED_UP.
+ */
+static int ask(struct wire *reader, const char *path, const struct layer_entry *entry, mode_t *mode,
+               bool *flag, struct buffer *out, struct error *err)
 {
-    helper_cancel(&reader->child);
-    fd_drop(&reader->fd);
-}
-
-static int ask(struct layer_reader *reader, struct question *question, const char *path,
-               struct answer *answer, struct buffer *out, struct error *err)
-{
-    snprintf(question->path, sizeof question->path, "%s", path);
-    if (fd_is_readable(reader->cancel_fd))
-        return fail_cancelled(err);
-    if (send(reader->fd, question, sizeof *question, MSG_NOSIGNAL) != sizeof *question ||
-        fd_wait(reader->fd, POLLIN, PATIENCE_MS) != 1 ||
-        fd_read_all(reader->fd, answer, sizeof *answer) != sizeof *answer ||
-        answer->size > REVIEW_FILE_MAX ||
-        fd_read_all(reader->fd, buffer_reserve(out, answer->size + 1), answer->size) !=
-            (ssize_t)answer->size)
-        return fail(err, EIO, "the process that reads the sandbox's files stopped answering");
-    out->length += answer->size;
-    if (answer->code == E2BIG)
+    scoped_buffer question = { 0 };
+    struct message answer;
+    message_begin(&question, entry ? GUEST_FILE_READ : GUEST_FILE_LIST);
+    message_add_text(&question, FIELD_PATH, path);
+    message_add_number(&question, FIELD_DEPTH, entry ? entry->layer : 0);
+    message_add_number(&question, FIELD_MODE, entry ? entry->mode : 0);
+    if (wire_send(reader, &question, err) < 0 || wire_receive(reader, &answer, err) < 0)
+        return fail_context(err, "the process that reads the sandbox's files failed");
+    int code = (int)message_number(&answer, FIELD_CODE);
+    *mode = (mode_t)message_number(&answer, FIELD_MODE);
+    *flag = message_number(&answer, entry ? FIELD_COPIED_UP : FIELD_OPAQUE);
+    if (wire_read(reader, out, MIN(message_number(&answer, FIELD_SIZE), REVIEW_FILE_MAX), err) < 0)
+        return error_result(err);
+    if (code == E2BIG)
         return fail(err, E2BIG,
                     "the folder '%.300s' has more than %d entries; add it to .gitignore", path,
                     REVIEW_ENTRIES_MAX);
-    if (answer->code)
-        return fail(err, answer->code, "cannot read '%.300s' in the sandbox: %m", path);
-    return 0;
+    return code ? fail(err, code, "cannot read '%.300s' in the sandbox: %m", path) : 0;
 }
 
 static int compare_entries(const void *a, const void *b)
@@ -197,14 +166,12 @@ static int compare_entries(const void *a, const void *b)
     return strcmp(((const struct layer_entry *)a)->name, ((const struct layer_entry *)b)->name);
 }
 
-int layer_reader_list(struct layer_reader *reader, const char *path, struct layer_listing *out,
+int layer_reader_list(struct wire *reader, const char *path, struct layer_listing *out,
                       struct error *err)
 {
-    struct answer answer;
     scoped_buffer bytes = { 0 };
-    if (ask(reader, &(struct question){ ASK_LIST }, path, &answer, &bytes, err) < 0)
+    if (ask(reader, path, NULL, &(mode_t){ 0 }, &out->opaque, &bytes, err) < 0)
         return error_result(err);
-    out->opaque = answer.opaque;
     out->count = bytes.length / sizeof *out->entries;
     out->entries = memcpy(xalloc(bytes.length + 1), buffer_text(&bytes), bytes.length);
     for (size_t i = 0; i < out->count; i++) {
@@ -230,16 +197,15 @@ const struct layer_entry *layer_listing_find(const struct layer_listing *listing
                : NULL;
 }
 
-int layer_reader_read(struct layer_reader *reader, const char *path,
-                      const struct layer_entry *entry, struct version *version,
-                      struct buffer *bytes, struct error *err)
+int layer_reader_read(struct wire *reader, const char *path, const struct layer_entry *entry,
+                      struct version *version, struct buffer *bytes, struct error *err)
 {
-    struct answer answer;
-    struct question question = { S_ISLNK(entry->mode) ? ASK_LINK : ASK_FILE, entry->layer };
-    if (ask(reader, &question, path, &answer, bytes, err) < 0)
+    mode_t mode;
+    bool copied_up;
+    if (ask(reader, path, entry, &mode, &copied_up, bytes, err) < 0)
         return error_result(err);
-    *version = (struct version){ .mode = (entry->mode & S_IFMT) | (answer.mode & ACCESSPERMS) };
-    version->copied_up = answer.copied_up;
+    *version =
+        (struct version){ (entry->mode & S_IFMT) | (mode & ACCESSPERMS), .copied_up = copied_up };
     version_measure(version, bytes);
     return 0;
 }

@@ -15,6 +15,7 @@ struct computer_settings {
 extern struct computer_settings computer_settings;
 
 int computer_take_flags(struct strings *args, struct error *err);
+bool computer_serves_http(void);
 int computer_translate(struct settings *settings, struct strings *options, struct error *err);
 int computer_complete(struct settings *settings, struct error *err);
 

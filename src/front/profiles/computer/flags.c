@@ -213,14 +213,14 @@ static int refuse_http_flags(struct error *err)
     return 0;
 }
 
-static bool serves_http(void)
+bool computer_serves_http(void)
 {
     return value_of("--transport") && text_equal(value_of("--transport"), "http");
 }
 
 static int translate_http(struct settings *settings, struct strings *options, struct error *err)
 {
-    if (!serves_http())
+    if (!computer_serves_http())
         return refuse_http_flags(err);
     const char *host = value_of("--host") ? value_of("--host") : "127.0.0.1";
     const char *port = value_of("--port") ? value_of("--port") : "8435";
@@ -326,5 +326,5 @@ int computer_complete(struct settings *settings, struct error *err)
         return fail(err, EINVAL, "--docker-run-flag needs --backend docker, and would be ignored");
     if (text_equal(settings->backend, "fly") && complete_fly(settings, err) < 0)
         return error_result(err);
-    return serves_http() ? complete_http(settings, err) : 0;
+    return computer_serves_http() ? complete_http(settings, err) : 0;
 }

@@ -391,6 +391,7 @@ const struct profile profile_computer = {
     .usage_exit = 2,
     .setting_exit = 1,
     .take_flags = computer_take_flags,
+    .serves_http = computer_serves_http,
     .translate = computer_translate,
     .complete = complete,
 };

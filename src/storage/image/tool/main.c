@@ -14,6 +14,7 @@
 #include "storage/image/tool/news.h"
 #include "storage/image/tool/oci.h"
 #include "storage/image/tool/unpack.h"
+#include "storage/layers/usage.h"
 
 #define HUB_HOST "registry-1.docker.io"
 
@@ -239,19 +240,20 @@ static int add_image(bool pull, const char *state_dir, const char *name, struct 
     scoped_reference reference = { 0 };
     scoped_manifest manifest = { 0 };
     scoped_fd hold = -1;
-    /* Above the standard streams, which a helper does not keep. */
-    scoped_fd source = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (reference_parse(&reference, name, err) < 0 || store_open(&store, state_dir, err) < 0 ||
         idmap_choose_wide(&manifest.chain.ids, err) < 0 || (hold = catalog_hold(&store, err)) < 0)
         return error_result(err);
     if ((pull ? pull_image(&store, &reference, &manifest, err)
-              : import_image(&store, source, &manifest, err)) < 0)
+              : import_image(&store, STDIN_FILENO, &manifest, err)) < 0)
         return error_result(err);
     return catalog_add(&store, reference.name, &manifest, err);
 }
 
 int main(int argc, char **argv)
 {
+    helper_serve(argc, argv,
+                 HELPER_JOBS(&helper_job_unpack, &helper_job_skeleton, &helper_job_count,
+                             &helper_job_remove));
     if (argc != 4 || (!text_equal(argv[1], "pull") && !text_equal(argv[1], "import"))) {
         fputs("cubby-image is run by cubby; see `cubby help image pull`\n", stderr);
         return 2;

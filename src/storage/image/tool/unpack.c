@@ -5,7 +5,8 @@
  * Extended attributes and devices are left out, so a layer brings no overlay marks of its own. */
 #include "storage/image/tool/unpack.h"
 
-#include <seccomp.h>
+#include <poll.h>
+#include <stdio.h>
 #include <sys/sendfile.h>
 
 #include "base/file.h"
@@ -19,6 +20,7 @@
 #define ENTRIES_MAX 4000000
 #define ID_MAX 65535
 #define NOBODY 65534
+#define TICK_MS 100
 #define DATED_MAX_BYTES (32 * MIB)
 
 struct unpacking {
@@ -267,22 +269,6 @@ static int unpack_entry(struct unpacking *self, struct archive_entry *entry, str
     return 0;
 }
 
-/* Landlock covers neither sockets nor the terminal, and our memory may hold a log-in. This narrows
- * what a flaw in a decompressor would be worth. */
-static int give_up_sockets(struct error *err)
-{
-    const int refused[] = { SCMP_SYS(socket), SCMP_SYS(socketpair), SCMP_SYS(io_uring_setup),
-                            SCMP_SYS(ioctl),  SCMP_SYS(execve),     SCMP_SYS(execveat) };
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    int result = filter ? 0 : -ENOMEM;
-    for (size_t i = 0; i < COUNT_OF(refused) && result == 0; i++)
-        result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), refused[i], 0);
-    if (result == 0)
-        result = seccomp_load(filter);
-    seccomp_release(filter);
-    return result < 0 ? fail(err, -result, "cannot confine the unpacking: %m") : 0;
-}
-
 int unpack_archive(const struct stack *stack, int archive_fd, struct digest *digest,
                    struct error *err)
 {
@@ -302,43 +288,42 @@ int unpack_archive(const struct stack *stack, int archive_fd, struct digest *dig
     return 0;
 }
 
-struct job {
-    int archive_fd;
-    const char *label;
-};
-
-static int unpack(void *user, const struct stack *stack, struct buffer *result, struct error *err)
+/* OpenSSL reads its configuration once, which the helper could not do later. */
+static int prepare(struct helper_task *task, struct error *err)
 {
-    const struct job *job = user;
-    struct digest digest;
-    if (give_up_sockets(err) < 0 || unpack_archive(stack, job->archive_fd, &digest, err) < 0)
-        return error_result(err);
-    buffer_append(result, &digest, sizeof digest);
+    (void)task, (void)err;
+    digest_of("", 0);
     return 0;
 }
 
-/* The helper shares the file's position with us. */
-static void report(void *user)
+static int unpack(struct helper_task *task, struct error *err)
 {
-    const struct job *job = user;
-    struct stat file;
-    off_t at = lseek(job->archive_fd, 0, SEEK_CUR);
-    bool sized = at >= 0 && fstat(job->archive_fd, &file) == 0;
-    news_progress(job->label, sized ? (uint64_t)at : 0, sized ? (uint64_t)file.st_size : 0);
+    const struct stack stack = layer_task_stack(task);
+    struct digest digest;
+    if (unpack_archive(&stack, layer_task_input(task), &digest, err) < 0)
+        return error_result(err);
+    message_add_text(&task->reply, FIELD_TEXT, digest.text);
+    return 0;
 }
+
+const struct helper_job helper_job_unpack = { "unpack", unpack, prepare };
 
 int unpack_layer(const struct layer_draft *draft, const struct chain *chain, int archive_fd,
                  const char *label, struct digest *digest, struct error *err)
 {
-    scoped_buffer result = { 0 };
-    struct job job = { archive_fd, label };
-    const struct layer_work work = { unpack, report, &job, archive_fd };
-    digest_of("", 0); /* OpenSSL reads its configuration once, which the helper could not. */
-    if (layer_draft_fill(draft, chain, &work, &result, err) < 0)
+    scoped_helper helper = HELPER_NONE;
+    struct message reply;
+    if (layer_draft_start(draft, chain, "unpack", archive_fd, &helper, err) < 0)
         return error_result(err);
-    if (result.length != sizeof *digest)
-        return fail(err, EIO, "a helper process died before it finished");
-    memcpy(digest, result.data, sizeof *digest);
-    digest->text[sizeof digest->text - 1] = '\0';
+    while (fd_wait(helper.wire.fd, POLLIN, TICK_MS) == 0) {
+        struct stat file;
+        off_t at = lseek(archive_fd, 0, SEEK_CUR); /* The helper shares the position. */
+        bool sized = at >= 0 && fstat(archive_fd, &file) == 0;
+        news_progress(label, sized ? (uint64_t)at : 0, sized ? (uint64_t)file.st_size : 0);
+    }
+    if (helper_receive(&helper, &reply, err) < 0)
+        return error_result(err);
+    const char *text = message_text(&reply, FIELD_TEXT);
+    snprintf(digest->text, sizeof digest->text, "%s", text ? text : "");
     return 0;
 }

@@ -9,6 +9,8 @@
 int unpack_layer(const struct layer_draft *draft, const struct chain *chain, int archive_fd,
                  const char *label, struct digest *digest, struct error *err);
 
+extern const struct helper_job helper_job_unpack;
+
 /* What that helper does: writes the archive into the top of `stack`. It confines nothing itself. */
 int unpack_archive(const struct stack *stack, int archive_fd, struct digest *digest,
                    struct error *err);

@@ -1,57 +1,19 @@
-#include "storage/project/patch.h"
-
-#include <dlfcn.h>
-#include <errno.h>
+/* cubby-git: what review needs of libgit2, which takes milliseconds to load. Unlike git, it runs no
+ * hook, filter or monitor that a repository names.
+ *
+ *   tracked FOLDER/   lists the files there that the host's repository tracks, each with a NUL
+ *   helper patch      writes changes as a patch in git's format (patch_write()) */
 #include <git2.h>
-#include <pthread.h>
 #include <sha1.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "base/strings.h"
 #include "base/utf8.h"
-#include "confine/helper.h"
-#include "storage/project/host.h"
+#include "storage/project/review.h"
 
-#define LIBRARY "libgit2.so." LIBGIT2_SOVERSION
 #define CPU_SECONDS_MAX 300
 
-/* clang-format off */
-#define FUNCTIONS(X) \
-    X(libgit2_init) X(libgit2_opts) X(buf_dispose) X(patch_from_buffers) X(patch_to_buf) X(patch_free) \
-    X(repository_open_ext) X(repository_workdir) X(repository_index) X(repository_free) \
-    X(index_find) X(index_find_prefix) X(index_free)
-/* clang-format on */
-
-static struct {
-#define DECLARE(name) __typeof__(git_##name) *(name);
-    FUNCTIONS(DECLARE)
-    bool loaded;
-} git;
-
-static void load_once(void)
-{
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    bool whole = library != NULL;
-#define FIND(name) whole = whole && (git.name = dlsym(library, "git_" #name));
-    FUNCTIONS(FIND)
-    git.loaded = whole && git.libgit2_init() > 0;
-#if LIBGIT2_VER_MAJOR > 1 || LIBGIT2_VER_MINOR >= 5
-    /* Root reads the index of a project that a user owns, and runs nothing from it. */
-    if (git.loaded)
-        git.libgit2_opts(GIT_OPT_SET_OWNER_VALIDATION, 0);
-#endif
-}
-
-static int git_load(struct error *err)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
-    return git.loaded ? 0 : fail(err, ENOTSUP, "a patch needs " LIBRARY "; install libgit2");
-}
-
-/* Appends the part of a patch that follows a file's header, if the bytes differ. Needs git_load().
- */
+/* Appends the part of a patch that follows a file's header, if the bytes differ. */
 static int git_append_hunks(struct buffer *out, const struct buffer *before,
                             const struct buffer *after, bool binary, struct error *err)
 {
@@ -59,60 +21,18 @@ static int git_append_hunks(struct buffer *out, const struct buffer *before,
     options.flags = binary ? GIT_DIFF_FORCE_BINARY | GIT_DIFF_SHOW_BINARY : GIT_DIFF_FORCE_TEXT;
     git_patch *patch = NULL;
     git_buf text = { 0 };
-    bool made = git.patch_from_buffers(&patch, before->length ? before->data : "", before->length,
+    bool made = git_patch_from_buffers(&patch, before->length ? before->data : "", before->length,
                                        "f", after->length ? after->data : "", after->length, "f",
                                        &options) == 0 &&
-                git.patch_to_buf(&text, patch) == 0;
+                git_patch_to_buf(&text, patch) == 0;
     const char *start =
         made && text.size ? strstr(text.ptr, binary ? "\nGIT binary" : "\n@@") : NULL;
     if (start)
         buffer_append(out, start + 1, text.size - (size_t)(start + 1 - text.ptr));
-    git.buf_dispose(&text);
-    git.patch_free(patch);
+    git_buf_dispose(&text);
+    git_patch_free(patch);
     return start ? 0 : fail(err, EIO, "libgit2 could not compare the two versions");
 }
-
-static void read_index(struct tracked *tracked)
-{
-    git_repository *repository = NULL;
-    tracked->state = TRACKED_UNKNOWN;
-    if (git_load(&(struct error){ 0 }) < 0)
-        return;
-    int result = git.repository_open_ext(&repository, tracked->folder, 0, NULL);
-    if (result == GIT_ENOTFOUND)
-        tracked->state = TRACKED_NOTHING;
-    if (result == 0 && git.repository_workdir(repository) &&
-        git.repository_index(&tracked->index, repository) == 0) {
-        tracked->top = xstrdup(git.repository_workdir(repository));
-        tracked->state = TRACKED_LISTED;
-    }
-    git.repository_free(repository);
-}
-
-void tracked_fini(struct tracked *tracked)
-{
-    if (tracked->index)
-        git.index_free(tracked->index);
-    free(tracked->top);
-    free(tracked->folder);
-}
-
-bool tracked_holds(struct tracked *tracked, const char *path)
-{
-    if (tracked->state == TRACKED_UNREAD)
-        read_index(tracked);
-    if (tracked->state != TRACKED_LISTED || !text_starts(path, tracked->top))
-        return tracked->state != TRACKED_NOTHING;
-    const char *inside = path + strlen(tracked->top);
-    scoped_free char *prefix = xformat("%s/", inside);
-    return git.index_find(NULL, tracked->index, inside) == 0 ||
-           git.index_find_prefix(NULL, tracked->index, prefix) == 0;
-}
-
-struct job {
-    const struct patch_request *request;
-    int view_fd; /* The project with the owners that the sandbox sees, or -1. */
-};
 
 struct side {
     unsigned mode; /* Git's. */
@@ -203,21 +123,21 @@ static int append_file(struct buffer *out, const char *path, const struct side *
     return git_append_hunks(out, &before->bytes, &after->bytes, binary, err);
 }
 
-static int append_change(struct buffer *out, const struct patch_request *request,
+static int append_change(struct buffer *out, int spool_fd, enum patch_style style,
                          const struct change *change, struct error *err)
 {
     const struct side absent = { 0 };
     scoped(side_fini) struct side before = { version_git_mode(&change->before) };
     scoped(side_fini) struct side after = { version_git_mode(&change->after) };
-    if (spool_get(request->changes->spool_fd, &change->before, &before.bytes, err) < 0 ||
-        spool_get(request->changes->spool_fd, &change->after, &after.bytes, err) < 0)
+    if (spool_get(spool_fd, &change->before, &before.bytes, err) < 0 ||
+        spool_get(spool_fd, &change->after, &after.bytes, err) < 0)
         return error_result(err);
     if (!before.mode || !after.mode || S_ISLNK(before.mode) == S_ISLNK(after.mode))
-        return append_file(out, change->path, &before, &after, request->style, err);
+        return append_file(out, change->path, &before, &after, style, err);
     /* Git has no single step between a file and a link. */
-    if (append_file(out, change->path, &before, &absent, request->style, err) < 0)
+    if (append_file(out, change->path, &before, &absent, style, err) < 0)
         return error_result(err);
-    return append_file(out, change->path, &absent, &after, request->style, err);
+    return append_file(out, change->path, &absent, &after, style, err);
 }
 
 /* Keeps newlines and tabs. */
@@ -237,58 +157,72 @@ static void make_printable(struct buffer *text)
     *text = safe;
 }
 
-/* A sandbox can delete a file that it cannot read, and root reads anything. */
-static bool may_show(const struct job *job, const struct change *change)
+/* `view_fd` is the project with the owners that the sandbox sees, or -1. A sandbox can delete a
+ * file that it cannot read, and root reads anything. */
+static bool may_show(int view_fd, const struct change *change)
 {
-    return job->view_fd < 0 || !S_ISREG(change->before.mode) ||
-           faccessat(job->view_fd, change->path, R_OK, 0) == 0;
+    return view_fd < 0 || !S_ISREG(change->before.mode) ||
+           faccessat(view_fd, change->path, R_OK, 0) == 0;
 }
 
-/* The result has a byte for each change: whether it was written. */
-static int write_all(void *user, struct buffer *result, struct error *err)
+/* The reply has a byte for each change: whether it was written. */
+static int write_patch(struct helper_task *task, struct error *err)
 {
-    const struct job *job = user;
-    const struct patch_request *request = job->request;
-    uint64_t room = request->max_bytes ? request->max_bytes : UINT64_MAX;
-    setrlimit(RLIMIT_CPU, &(struct rlimit){ CPU_SECONDS_MAX, CPU_SECONDS_MAX });
-    for (size_t i = 0; i < request->changes->count; i++) {
-        const struct change *change = &request->changes->items[i];
+    scoped_changes changes = CHANGES_EMPTY;
+    scoped_buffer written = { 0 };
+    enum patch_style style = message_number(&task->request, FIELD_MODE);
+    uint64_t room = message_number(&task->request, FIELD_MAX_BYTES);
+    room = room ? room : UINT64_MAX;
+    for (struct message next; changes.count < message_number(&task->request, FIELD_COUNT);)
+        if (wire_receive(&task->wire, &next, err) < 0 || changes_take(&changes, &next, err) < 0)
+            return error_result(err);
+    for (size_t i = 0; i < changes.count; i++) {
+        const struct change *change = &changes.items[i];
         scoped_buffer part = { 0 };
         /* Spares the work where there is next to no chance of a fit. */
         char fits = (char)(MAX(change->before.size, change->after.size) / KIB < room &&
-                           may_show(job, change));
-        if (fits && append_change(&part, request, change, err) < 0)
+                           may_show(task->fds[PATCH_VIEW], change));
+        if (fits && append_change(&part, task->fds[PATCH_SPOOL], style, change, err) < 0)
             return fail_context(err, "cannot make a patch for '%.300s'", change->path);
-        if (request->style == PATCH_TERMINAL)
+        if (style == PATCH_TERMINAL)
             make_printable(&part);
         fits = (char)(fits && part.length <= room);
-        if (fits && fd_write_all(request->out_fd, part.data, part.length) < 0)
+        if (fits && fd_write_all(task->fds[PATCH_OUT], part.data, part.length) < 0)
             return fail(err, errno, "cannot write the patch: %m");
         room -= fits ? part.length : 0;
-        buffer_append(result, &fits, 1);
+        buffer_append(&written, &fits, 1);
     }
+    message_add_bytes(&task->reply, FIELD_DATA, written.data, written.length);
     return 0;
 }
 
-int patch_write(const struct patch_request *request, struct strings *left_out, struct error *err)
+/* Fails if it cannot be found out. Where there is no repository, nothing is tracked. */
+static int print_tracked(const char *folder)
 {
-    const struct changes *changes = request->changes;
-    scoped_buffer written = { 0 };
-    scoped_fd view_fd = -1;
-    if (request->readable_in && idmap_privileged() &&
-        (view_fd = idmap_open_tree(request->ids, request->readable_in, &(struct error){ 0 })) < 0 &&
-        (view_fd = host_open_project(request->readable_in, err)) < 0)
-        return error_result(err);
-    const struct helper helper = { .ids = request->ids,
-                                   .extra_fds =
-                                       (int[]){ changes->spool_fd, request->out_fd, view_fd },
-                                   .extra_count = view_fd < 0 ? 2 : 3,
-                                   .work = write_all,
-                                   .user = &(struct job){ request, view_fd } };
-    if (changes->count && (git_load(err) < 0 || helper_run(&helper, &written, err) < 0))
-        return error_result(err);
-    for (size_t i = 0; i < changes->count; i++)
-        if (i >= written.length || !written.data[i])
-            strings_add(left_out, changes->items[i].path);
-    return 0;
+    static git_repository *repository;
+    static git_index *index;
+#if LIBGIT2_VER_MAJOR > 1 || LIBGIT2_VER_MINOR >= 5
+    git_libgit2_opts(GIT_OPT_SET_OWNER_VALIDATION, 0); /* Root reads a user's project. */
+#endif
+    int result = git_repository_open_ext(&repository, folder, 0, NULL);
+    const char *top = result == 0 ? git_repository_workdir(repository) : NULL;
+    if (!top || !text_starts(folder, top) || git_repository_index(&index, repository) < 0)
+        return result != GIT_ENOTFOUND;
+    const char *prefix = folder + strlen(top);
+    for (size_t i = 0; i < git_index_entrycount(index); i++) {
+        const char *path = git_index_get_byindex(index, i)->path;
+        if (text_starts(path, prefix))
+            printf("%s%c", path + strlen(prefix), 0);
+    }
+    return fflush(stdout) != 0;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct helper_job patch = { "patch", write_patch };
+    setrlimit(RLIMIT_CPU, &(struct rlimit){ CPU_SECONDS_MAX, CPU_SECONDS_MAX });
+    if (git_libgit2_init() < 0)
+        return 1;
+    helper_serve(argc, argv, HELPER_JOBS(&patch));
+    return argc == 3 && text_equal(argv[1], "tracked") ? print_tracked(argv[2]) : 2;
 }

@@ -1,8 +1,8 @@
 /* Looks names up in the host's /etc/hosts and DNS, without blocking.
  *
  * The host replaces its files when it changes network, and Landlock would not let a confined
- * process open the new ones. So the resolver only notices a change, and is handed a copy. Such a
- * process must stay able to read evdns_library_path(). */
+ * process open the new ones. So the resolver only notices a change, and asks the supervisor for a
+ * copy. */
 #pragma once
 
 #include "base/loop.h"
@@ -17,16 +17,7 @@ struct answer {
     bool unasked;        /* The problem is ours, and says nothing about the name. */
 };
 
-struct resolver;
-struct lookup;
-
-/* `want_files` asks for a later resolver_load(), which lookups wait for. */
-struct resolver *resolver_new(struct loop *loop, void (*want_files)(void *user), void *user);
-
-/* For a process that is not confined: a descriptor of a copy of the host's files, or -1. */
-int resolver_copy_files(void);
-/* Takes up such a copy. With -1, the lookups that wait fail. */
-void resolver_load(struct resolver *resolver, int copy_fd);
+struct resolver *resolver_new(struct loop *loop);
 
 /* `done` runs from the loop, once, unless the lookup is cancelled first. An address stands for
  * itself. */
@@ -35,8 +26,6 @@ struct lookup *resolver_lookup(struct resolver *resolver, const char *host,
 void lookup_cancel(struct lookup *lookup);
 /* True if `done` is about to run with addresses, or with a problem of ours. */
 bool lookup_is_answered(const struct lookup *lookup);
-/* True while it waits for resolver_load(), so that nothing has been asked yet. */
-bool lookup_is_waiting(const struct lookup *lookup);
 
 /* How long ago DNS was first asked, if it has never answered. Otherwise 0. */
 uint64_t resolver_silence_ms(const struct resolver *resolver);

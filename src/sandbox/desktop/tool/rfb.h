@@ -42,7 +42,5 @@ void rfb_fini(struct rfb *rfb);
  * screen changed its size, and a new connection will work. */
 ssize_t rfb_parse(struct rfb *rfb, const void *data, size_t size, struct error *err);
 
-/* These add to `out`. With `changes_only`, the server answers when something there changes. */
+/* Adds to `out`. With `changes_only`, the server answers when something there changes. */
 void rfb_request(struct rfb *rfb, struct rfb_area area, bool changes_only);
-void rfb_key(struct rfb *rfb, uint32_t keysym, bool down);
-void rfb_pointer(struct rfb *rfb, unsigned x, unsigned y, uint8_t buttons);

@@ -1,10 +1,8 @@
-#include "sandbox/desktop/rfb.h"
+#include "sandbox/desktop/tool/rfb.h"
 
-#include <errno.h>
-#include <string.h>
+#include <nettle/des.h>
 
 #include "base/utf8.h"
-#include "sandbox/desktop/viewer.h"
 
 #define REASON_MAX 200
 #define SKIPPED_MAX (16 * MIB)
@@ -25,7 +23,7 @@ enum state {
 };
 
 enum { SECURITY_NONE = 1, SECURITY_PASSWORD = 2 };
-enum { SET_PIXEL_FORMAT = 0, SET_ENCODINGS = 2, REQUEST = 3, KEY = 4, POINTER = 5 };
+enum { SET_PIXEL_FORMAT = 0, SET_ENCODINGS = 2, REQUEST = 3 };
 enum { UPDATE = 0, COLOUR_MAP = 1, BELL = 2, CLIPBOARD = 3 };
 enum { ENCODING_RAW = 0, ENCODING_HEXTILE = 5, ENCODING_NEW_SIZE = -223 };
 enum { TILE_RAW = 1, TILE_BACKGROUND = 2, TILE_FOREGROUND = 4, TILE_PARTS = 8, TILE_COLOURED = 16 };
@@ -115,14 +113,27 @@ static int read_security(struct rfb *rfb, struct reader *in, struct error *err)
     return 0;
 }
 
+static uint8_t reverse_bits(uint8_t byte)
+{
+    uint8_t reversed = 0;
+    for (int bit = 0; bit < 8; bit++)
+        reversed = (uint8_t)(reversed << 1 | (byte >> bit & 1));
+    return reversed;
+}
+
+/* VNC's password check, which a hypervisor's display asks for. It uses eight bytes of it. */
 static int read_challenge(struct rfb *rfb, struct reader *in, struct error *err)
 {
-    uint8_t response[PASSWORD_CHALLENGE];
+    (void)err;
+    struct des_ctx cipher;
+    uint8_t key[DES_KEY_SIZE] = { 0 }, response[2 * DES_BLOCK_SIZE];
     const uint8_t *challenge = read_bytes(in, sizeof response);
     if (in->starved)
         return 0;
-    if (password_respond(rfb->password, challenge, response, err) < 0)
-        return error_result(err);
+    for (size_t i = 0; i < strnlen(rfb->password, sizeof key); i++)
+        key[i] = reverse_bits((uint8_t)rfb->password[i]);
+    des_set_key(&cipher, key);
+    des_encrypt(&cipher, sizeof response, response, challenge);
     buffer_append(&rfb->out, response, sizeof response);
     rfb->state = AT_VERDICT;
     return 0;
@@ -368,16 +379,4 @@ void rfb_request(struct rfb *rfb, struct rfb_area area, bool changes_only)
     put_number(rfb, REQUEST << 8 | (unsigned)changes_only, 2);
     put_number(rfb, area.x << 16 | area.y, 4);
     put_number(rfb, area.width << 16 | area.height, 4);
-}
-
-void rfb_key(struct rfb *rfb, uint32_t keysym, bool down)
-{
-    put_number(rfb, KEY << 24 | (unsigned)down << 16, 4);
-    put_number(rfb, keysym, 4);
-}
-
-void rfb_pointer(struct rfb *rfb, unsigned x, unsigned y, uint8_t buttons)
-{
-    put_number(rfb, POINTER << 8 | buttons, 2);
-    put_number(rfb, x << 16 | y, 4);
 }

@@ -1,4 +1,6 @@
-#include "storage/project/scan.h"
+/* The comparison of a sandbox's layers with the host's folder. It runs in a helper that can read
+ * the project and nothing else, and asks a second helper about the layers. */
+#include "storage/project/review.h"
 
 #include "base/clock.h"
 #include "storage/project/caution.h"
@@ -7,22 +9,29 @@
 #include "storage/project/ignore.h"
 #include "storage/project/layer_reader.h"
 #include "storage/project/ledger.h"
-#include "storage/project/patch.h"
 
 #define DEPTH_MAX 100
 #define PATH_LENGTH_MAX 3000
-#define TIME_MAX_MS (5 * MINUTE_MS)
+#define READER_PATIENCE_MS (2 * MINUTE_MS)
 #define IGNORE_FILE ".gitignore"
 
 struct scan {
+    struct wire *caller;
     const struct record *record;
     const struct scan_options *options;
     struct changes *changes;
-    struct layer_reader *reader;
+    struct wire *reader;
     const json_t *applied;
     const json_t *applied_folders; /* Keys: the folders in or beneath which an apply wrote. */
     size_t visited;
     uint64_t deadline_ms;
+};
+
+/* The index of the host repository that holds a folder, asked for on first use. */
+struct tracked {
+    const char *folder;
+    bool asked;
+    json_t *paths; /* Keys: the files in the folder, and their folders. NULL if it is unknown. */
 };
 
 enum side { HOST, SANDBOX };
@@ -52,7 +61,7 @@ static void folder_fini(struct folder *folder)
     layer_listing_fini(&folder->listing);
     ignore_fini(&folder->rules[HOST]);
     ignore_fini(&folder->rules[SANDBOX]);
-    tracked_fini(&folder->own_index);
+    json_decref(folder->own_index.paths);
 }
 
 static char *join(const char *folder, const char *name)
@@ -125,6 +134,43 @@ static void load_rules(const struct scan *scan, struct folder *folder)
         ignore_add(&folder->rules[SANDBOX], text.data, text.length);
 }
 
+static void add_parents(json_t *set, char *path)
+{
+    for (char *slash; (slash = strrchr(path, '/'));) {
+        *slash = '\0';
+        json_object_set_new_nocheck(set, path, json_true());
+    }
+}
+
+static json_t *ask_for_index(struct wire *caller, const char *folder)
+{
+    scoped_buffer question = { 0 }, list = { 0 };
+    struct message reply;
+    struct error ignored;
+    message_begin(&question, REVIEW_TRACKED);
+    message_add_text(&question, FIELD_PATH, folder);
+    if (wire_send(caller, &question, &ignored) < 0 || wire_receive(caller, &reply, &ignored) < 0 ||
+        wire_read(caller, &list, message_number(&reply, FIELD_SIZE), &ignored) < 0)
+        return NULL;
+    json_t *paths = json_object();
+    for (char *path = buffer_text(&list), *next; path < list.data + list.length; path = next) {
+        next = path + strlen(path) + 1;
+        json_object_set_new_nocheck(paths, path, json_true());
+        add_parents(paths, path);
+    }
+    return paths;
+}
+
+/* Whether git tracks `path` or anything in it. True if that cannot be found out. */
+static bool is_tracked(const struct scan *scan, struct tracked *index, const char *path)
+{
+    if (!index->asked)
+        index->paths = ask_for_index(scan->caller, index->folder);
+    index->asked = true;
+    return !index->paths ||
+           json_object_get(index->paths, *index->folder ? path + strlen(index->folder) + 1 : path);
+}
+
 /* True if it is to be left out. Rules that the sandbox wrote can hide only files that it added. */
 static bool is_ignored(const struct scan *scan, const struct folder *folder, struct entry *entry)
 {
@@ -133,10 +179,8 @@ static bool is_ignored(const struct scan *scan, const struct folder *folder, str
                                ignore_matches(&folder->rules[side], entry->path, is_folder(entry));
     if (scan->options->ignored || !entry->ignored[SANDBOX])
         return false;
-    if (entry->host.mode) {
-        scoped_free char *absolute = join(scan->record->project, entry->path);
-        return entry->ignored[HOST] && !tracked_holds(folder->index, absolute);
-    }
+    if (entry->host.mode)
+        return entry->ignored[HOST] && !is_tracked(scan, folder->index, entry->path);
     /* New rules cannot hide themselves, except where tools mark their own caches that way. */
     return entry->ignored[HOST] || !text_equal(entry->name, IGNORE_FILE) ||
            (*folder->path &&
@@ -297,7 +341,7 @@ static int scan_folder(struct scan *scan, struct folder *folder, struct error *e
     scan->visited += names.count;
     load_rules(scan, folder);
     if (!folder->index || host_mode(scan, folder, ".git")) {
-        folder->own_index.folder = join(scan->record->project, folder->path);
+        folder->own_index.folder = folder->path;
         folder->index = &folder->own_index;
     }
     folder->is_repository |=
@@ -350,10 +394,7 @@ static json_t *folders_of(const json_t *ledger)
     json_object_foreach (ledger_files(ledger), key, value) {
         scoped_free char *path = ledger_path(key);
         json_object_set_new(folders, "", json_true());
-        for (char *slash; (slash = strrchr(path, '/'));) {
-            *slash = '\0';
-            json_object_set_new_nocheck(folders, path, json_true());
-        }
+        add_parents(folders, path);
     }
     return folders;
 }
@@ -377,63 +418,50 @@ static void add_cautions(const char *project, struct changes *changes)
     }
 }
 
-int scan_check_project(const struct record *record, struct error *err)
+static struct {
+    struct record record;
+    json_t *applied;
+} stored;
+
+static int load_own_files(struct helper_task *task, struct error *err)
 {
-    if (record->project)
-        return 0;
-    return fail(err, EINVAL,
-                "sandbox '%s' has no project to compare with; that needs one made with "
-                "--project",
-                record->id);
+    scoped_fd dir_fd = fd_move(&task->fds[SCAN_SANDBOX]);
+    if (record_load(&stored.record, dir_fd, err) < 0)
+        return error_result(err);
+    return (stored.applied = ledger_load(dir_fd, LEDGER_APPLIED, err)) ? 0 : error_result(err);
 }
 
-int scan_changes(const struct box_spec *spec, const struct scan_options *options,
-                 struct changes *changes, struct error *err)
+static int scan_project(struct helper_task *task, struct error *err)
 {
-    scoped(layer_reader_fini) struct layer_reader reader = LAYER_READER_CLOSED;
-    scoped(folder_fini) struct folder top = { .path = "" };
-    scoped_json *applied = NULL;
-    if (scan_check_project(spec->record, err) < 0 ||
-        !(applied = ledger_load(spec->dir_fd, LEDGER_APPLIED, err)) ||
-        (changes->project_fd = host_open_project(spec->record->project, err)) < 0 ||
-        (!options->first_only && (changes->spool_fd = spool_open(spec->dir_fd, err)) < 0) ||
-        layer_reader_open(&reader, spec, err) < 0 ||
-        layer_reader_list(&reader, "", &top.listing, err) < 0)
-        return error_result(err);
+    struct scan_options options = { .ignored = message_number(&task->request, REVIEW_IGNORED),
+                                    .first_only = task->fds[SCAN_SPOOL] < 0 };
+    struct changes changes = { .project_fd = task->fds[SCAN_PROJECT],
+                               .spool_fd = task->fds[SCAN_SPOOL],
+                               .folders = json_object() };
+    struct wire reader;
+    struct folder top = { .path = "" };
     struct host_entry host;
-    if (host_look(changes->project_fd, "", &host, err) < 0)
+    message_list(&task->request, FIELD_PATH, &options.paths);
+    wire_init(&reader, task->fds[SCAN_READER], -1, READER_PATIENCE_MS);
+    if (layer_reader_list(&reader, "", &top.listing, err) < 0 ||
+        host_look(changes.project_fd, "", &host, err) < 0)
         return error_result(err);
-    top.host_changed = host.changed_ms > spec->record->project_since_ms;
-    scoped_json *applied_folders = folders_of(applied);
-    changes->folders = json_object();
-    struct scan scan = { spec->record,
-                         options,
-                         changes,
+    top.host_changed = host.changed_ms > stored.record.project_since_ms;
+    struct scan scan = { &task->wire,
+                         &stored.record,
+                         &options,
+                         &changes,
                          &reader,
-                         applied,
-                         applied_folders,
-                         .deadline_ms = clock_now_ms() + TIME_MAX_MS };
+                         stored.applied,
+                         folders_of(stored.applied),
+                         .deadline_ms = clock_now_ms() + SCAN_MAX_MS };
     if (scan_folder(&scan, &top, err) < 0 || (!has_enough(&scan) && scan_applied(&scan, err) < 0))
         return error_result(err);
-    if (paths_cover(&options->paths, "") &&
-        branches_find(&reader, changes->project_fd, &changes->omitted[OMITTED_COMMITS], err) < 0)
+    if (paths_cover(&options.paths, "") &&
+        branches_find(&reader, changes.project_fd, &changes.omitted[OMITTED_COMMITS], err) < 0)
         return error_result(err);
-    /* Some of the reads above may fail quietly, so what was found may not be all. */
-    if (fd_is_readable(reader.cancel_fd))
-        return fail_cancelled(err);
-    add_cautions(spec->record->project, changes);
-    changes_sort(changes);
-    return 0;
+    add_cautions(stored.record.project, &changes);
+    return changes_send(&task->wire, &changes, err);
 }
 
-int review_has_unapplied(const struct box_spec *spec, struct error *err)
-{
-    scoped_changes changes = CHANGES_EMPTY;
-    if (!spec->record->project)
-        return 0;
-    if (scan_changes(spec, &(struct scan_options){ .first_only = true }, &changes, err) < 0)
-        return error_result(err);
-    /* These cannot be applied, but may well be work. */
-    return changes.count || changes.omitted[OMITTED_OVERSIZE].count ||
-           changes.omitted[OMITTED_HIDDEN].count || changes.omitted[OMITTED_COMMITS].count;
-}
+const struct helper_job helper_job_scan = { "scan", scan_project, load_own_files };

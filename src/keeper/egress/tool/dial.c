@@ -1,4 +1,4 @@
-#include "keeper/egress/dial.h"
+#include "keeper/egress/tool/dial.h"
 
 #include <ifaddrs.h>
 #include <netinet/in.h>
@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "keeper/egress/upstream.h"
+#include "keeper/egress/tool/upstream.h"
 
 #define LOOKUP_MS (15 * SECOND_MS)
 #define LOOKUP_BEHIND_PROXY_MS (2 * SECOND_MS) /* There may be no DNS at all. */
@@ -18,6 +18,7 @@ enum stage { STARTING, FINDING_TARGET, FINDING_PROXY, CONNECTING, AWAITING_PROXY
 
 struct dial {
     struct dial_plan plan;
+    struct resolver *resolver;
     struct upstream upstream;
     enum stage stage;
     struct timer *timer;
@@ -175,7 +176,7 @@ static void find_proxy(struct dial *dial)
     dial->stage = FINDING_PROXY;
     lookup_cancel(dial->lookup);
     dial->lookup =
-        resolver_lookup(dial->plan.resolver, dial->upstream.proxy.host.text, connect_to, dial);
+        resolver_lookup(dial->resolver, dial->upstream.proxy.host.text, connect_to, dial);
     timer_start(dial->timer, LOOKUP_MS);
 }
 
@@ -202,10 +203,10 @@ static void find_target(struct dial *dial)
         return;
     }
     dial->stage = FINDING_TARGET;
-    dial->lookup = resolver_lookup(plan->resolver, plan->target.host.text, on_target_found, dial);
+    dial->lookup = resolver_lookup(dial->resolver, plan->target.host.text, on_target_found, dial);
     if (!dial->upstream.fields)
         timer_start(dial->timer, LOOKUP_MS);
-    else if (resolver_silence_ms(plan->resolver) < LOOKUP_BEHIND_PROXY_MS)
+    else if (resolver_silence_ms(dial->resolver) < LOOKUP_BEHIND_PROXY_MS)
         timer_start(dial->timer, LOOKUP_BEHIND_PROXY_MS);
     else
         timer_start(dial->timer, LOOKUP_WITHOUT_DNS_MS);
@@ -219,9 +220,6 @@ static void on_timer(void *user)
     else if (dial->stage == FINDING_TARGET && dial->upstream.fields &&
              lookup_is_answered(dial->lookup))
         return; /* It is about to be judged, and must be. */
-    else if (dial->stage == FINDING_TARGET && dial->upstream.fields &&
-             lookup_is_waiting(dial->lookup))
-        timer_start(dial->timer, LOOKUP_MS); /* DNS has not had its chance. */
     else if (dial->stage == FINDING_TARGET && dial->upstream.fields)
         find_proxy(dial);
     else if (dial->stage == CONNECTING)
@@ -231,11 +229,11 @@ static void on_timer(void *user)
                                                     : "the host's DNS did not answer");
 }
 
-struct dial *dial_start(const struct dial_plan *plan)
+struct dial *dial_start(struct resolver *resolver, const struct dial_plan *plan)
 {
     struct dial *dial = xalloc(sizeof *dial);
     *dial =
-        (struct dial){ .plan = *plan, .fd = -1, .timer = timer_new(plan->loop, on_timer, dial) };
+        (struct dial){ *plan, resolver, .fd = -1, .timer = timer_new(plan->loop, on_timer, dial) };
     timer_start(dial->timer, 0);
     return dial;
 }

@@ -1,4 +1,4 @@
-#include "keeper/egress/upstream.h"
+#include "keeper/egress/tool/upstream.h"
 
 #include <ctype.h>
 #include <errno.h>

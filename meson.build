@@ -53,7 +53,6 @@ host_dependencies = [
   dependency('libevent_core'),
   dependency('jansson', version: '>=2.13'),
   dependency('libmd'),
-  dependency('inih'),
 ]
 foreach folder : ['policy', 'store', 'storage', 'backend', 'keeper', 'sandbox', 'front']
   subdir('src' / folder)

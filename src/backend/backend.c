@@ -74,9 +74,9 @@ char *backend_expiry_argument(const struct record *record)
     uint64_t end_ms = record->created_ms + record->lifetime_ms, now_ms = clock_wall_ms();
     /* A box with an owner has a keeper for as long as the owner lives. */
     return xformat("%llu,%d,%llu",
-                   (unsigned long long)(record->owner ? OWNED_ORPHAN_MS
-                                                      : MAX(record->idle_ms, OWNED_ORPHAN_MS)),
-                   !record->owner,
+                   (unsigned long long)(record->creator ? OWNED_ORPHAN_MS
+                                                        : MAX(record->idle_ms, OWNED_ORPHAN_MS)),
+                   !record->creator,
                    (unsigned long long)(record->temporary
                                             ? end_ms - MIN(end_ms, now_ms) + OWNED_ORPHAN_MS
                                             : 0));

@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <errno.h>
 #include <stdarg.h>
-#include <string.h>
 #include <unistd.h>
 
 void buffer_fini(struct buffer *buffer)
@@ -73,4 +72,20 @@ ssize_t buffer_read(struct buffer *buffer, int fd, size_t limit)
     if (got > 0)
         buffer->length += (size_t)got;
     return got;
+}
+
+bool lines_next(struct lines *lines, bool end, struct bytes *line)
+{
+    struct buffer *data = &lines->data;
+    if (lines->given)
+        buffer_consume(data, lines->given);
+    lines->given = 0;
+    if (!data->length)
+        return false;
+    const char *newline =
+        memchr(data->data + lines->searched, '\n', data->length - lines->searched);
+    lines->searched = newline || end ? 0 : data->length;
+    lines->given = newline ? (size_t)(newline - data->data) + 1 : end ? data->length : 0;
+    *line = (struct bytes){ data->data, lines->given };
+    return lines->given;
 }

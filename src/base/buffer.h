@@ -1,6 +1,7 @@
 /* A growing queue of bytes: append at the end, consume from the front. Zero is an empty one. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/types.h>
@@ -25,6 +26,11 @@ struct buffer {
     size_t capacity;
 };
 
+static inline struct bytes buffer_bytes(const struct buffer *buffer)
+{
+    return (struct bytes){ buffer->data ? buffer->data : "", buffer->length };
+}
+
 void buffer_fini(struct buffer *buffer);
 #define scoped_buffer scoped(buffer_fini) struct buffer
 
@@ -41,3 +47,14 @@ char *buffer_text(struct buffer *buffer) __attribute__((returns_nonnull));
 
 /* One read() of at most `limit` bytes onto the end, with read()'s result. */
 ssize_t buffer_read(struct buffer *buffer, int fd, size_t limit);
+
+/* Gathers a stream into lines. */
+struct lines {
+    struct buffer data;
+    size_t searched; /* That much of it has no newline. */
+    size_t given;    /* The length of the line last returned. */
+};
+
+/* The next line, with its newline, valid until the next call or addition. At the `end` of the
+ * stream the rest counts as one. */
+bool lines_next(struct lines *lines, bool end, struct bytes *line);

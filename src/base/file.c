@@ -1,7 +1,6 @@
 #include "base/file.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <limits.h>
 #include <linux/limits.h>
 #include <linux/openat2.h>
@@ -9,8 +8,6 @@
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
-
-#include "base/strings.h"
 
 int file_read(int dir_fd, const char *path, size_t limit, struct buffer *out)
 {

@@ -291,6 +291,12 @@ char *program_self(void)
     return file_read_link(AT_FDCWD, "/proc/self/exe");
 }
 
+bool program_is_ours(const char *path)
+{
+    scoped_free char *self = program_self(), *own = file_read_link(AT_FDCWD, own_file);
+    return (self && text_equal(path, self)) || (own && text_equal(path, own));
+}
+
 char *program_path(const char *name, struct error *err)
 {
     static const char *const places[] = { ".", CUBBY_LIBEXEC_FROM_BIN };

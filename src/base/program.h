@@ -76,6 +76,8 @@ void capture_read(int fd, struct buffer *out);
 /* One of cubby's other programs: beside this one in a build tree, or in its libexec folder. The
  * caller frees the path. NULL if it is not installed. */
 char *program_path(const char *name, struct error *err);
+/* Whether `path` is this program, or the cubby that it was. */
+bool program_is_ours(const char *path);
 /* The path of this program itself, or NULL. */
 char *program_self(void);
 

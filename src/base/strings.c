@@ -2,8 +2,6 @@
 
 #include <limits.h>
 
-#include "base/buffer.h"
-
 void strings_fini(struct strings *list)
 {
     for (size_t i = 0; i < list->count; i++)
@@ -116,6 +114,25 @@ const char *path_beneath(const char *path, const char *folder)
     if (*rest == '/')
         return rest + 1;
     return !*rest || text_equal(folder, "/") ? rest : NULL;
+}
+
+void text_redact(struct buffer *out, struct bytes text, const struct strings *secrets, size_t limit)
+{
+    for (size_t at = 0, longest; at < text.size && out->length < limit; at += MAX(longest, 1)) {
+        longest = 0;
+        for (size_t i = 0; i < secrets->count; i++) {
+            const char *secret = secrets->items[i];
+            size_t length = *secret == text.data[at] ? strlen(secret) : 0;
+            if (length <= text.size - at && memcmp(text.data + at, secret, length) == 0)
+                longest = MAX(longest, length);
+        }
+        buffer_append(out, longest ? "[secret]" : text.data + at, longest ? strlen("[secret]") : 1);
+    }
+}
+
+char *path_join(const char *folder, const char *name)
+{
+    return xformat("%s%s%s", folder, *folder && *name ? "/" : "", name);
 }
 
 char *text_copy(const char *text)

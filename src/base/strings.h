@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "base/memory.h"
+#include "base/buffer.h"
 
 /* Zero is an empty list. Once it has an item, `items` ends with NULL, as exec wants. */
 struct strings {
@@ -48,6 +48,13 @@ int text_index_any_case(const char *const *list, const char *text);
 
 /* For normalised paths: what follows `folder` in `path` ("" if equal), or NULL if outside it. */
 const char *path_beneath(const char *path, const char *folder);
+
+/* Appends `text` with "[secret]" for each of `secrets`, the longest first, up to about `limit`. */
+void text_redact(struct buffer *out, struct bytes text, const struct strings *secrets,
+                 size_t limit);
+
+/* "a/b", or just the one that is not empty. The caller frees it. */
+char *path_join(const char *folder, const char *name);
 
 /* NULL for NULL. The caller frees it. */
 char *text_copy(const char *text);

@@ -1,6 +1,6 @@
 #include "base/utf8.h"
 
-#include <string.h>
+#include <stdio.h>
 
 static bool is_continuation(char byte)
 {
@@ -94,19 +94,38 @@ static bool is_control(const unsigned char *bytes, size_t length)
                                 (bytes[1] == 0x81 && bytes[2] >= 0xa6 && bytes[2] <= 0xa9));
 }
 
+void utf8_append_printable(struct buffer *out, struct bytes text, const char *kept)
+{
+    for (size_t at = 0, length; at < text.size; at += length) {
+        const char *next = text.data + at;
+        length = utf8_character_length(next, text.size - at);
+        if (length &&
+            (!is_control((const unsigned char *)next, length) || (*next && strchr(kept, *next)))) {
+            buffer_append(out, next, length);
+        } else {
+            buffer_printf(out, "\\x%02x", (unsigned char)*next);
+            length = 1;
+        }
+    }
+}
+
 char *utf8_printable(const char *text)
 {
     scoped_buffer out = { 0 };
-    for (size_t left = strlen(text); left;) {
-        size_t length = utf8_character_length(text, left);
-        if (length && !is_control((const unsigned char *)text, length)) {
-            buffer_append(&out, text, length);
-        } else {
-            buffer_printf(&out, "\\x%02x", (unsigned char)*text);
-            length = 1;
-        }
-        text += length;
-        left -= length;
-    }
+    utf8_append_printable(&out, bytes_of(text), "");
     return xstrdup(buffer_text(&out));
+}
+
+void say(const char *fmt, ...)
+{
+    va_list args;
+    va_start(args, fmt);
+    scoped_free char *text = xvformat(fmt, args), *safe = utf8_printable(text);
+    va_end(args);
+    fprintf(stderr, "cubby: %s\n", safe);
+}
+
+size_t utf8_bom_length(struct bytes text)
+{
+    return text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }

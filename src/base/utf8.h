@@ -23,3 +23,12 @@ size_t utf8_orphaned_head(const char *data, size_t size);
 
 /* A copy that is safe on one line of a terminal: controls and invalid bytes become \xNN. */
 char *utf8_printable(const char *text);
+
+/* The same for bytes, with the controls in `kept` left as they are. */
+void utf8_append_printable(struct buffer *out, struct bytes text, const char *kept);
+
+/* "cubby: " and one such line, on standard error. */
+void say(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
+
+/* Of a byte order mark at the start, which Windows programs write. */
+size_t utf8_bom_length(struct bytes text);

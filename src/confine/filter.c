@@ -1,6 +1,5 @@
 #include "confine/filter.h"
 
-#include <errno.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>

@@ -27,6 +27,7 @@ static bool read_number(const char *text, uint64_t *number)
     return true;
 }
 
+/* Not libsubid, which adds 0.9 ms to every start, and which Ubuntu 22.04 lacks. */
 bool subids_find(const char *table, const char *user, uint64_t uid, uint64_t count, uint64_t *first)
 {
     scoped_strings lines = { 0 };

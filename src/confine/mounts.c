@@ -1,6 +1,7 @@
 #include "confine/mounts.h"
 
 #include <linux/openat2.h>
+#include <mntent.h>
 
 #include "base/file.h"
 
@@ -69,31 +70,14 @@ int mount_point(int root_fd, const char *path, bool folder)
     return file_open_resolved(root_fd, path, O_PATH, resolve);
 }
 
-/* The kernel writes a space, tab, newline or backslash as three octal digits. */
-static char *unescape(const char *field)
-{
-    char *path = xstrdup(field), *to = path;
-    for (const char *from = field; *from; to++) {
-        bool escaped = *from == '\\' && strlen(from) >= 4;
-        *to = (char)(escaped ? (from[1] - '0') * 64 + (from[2] - '0') * 8 + from[3] - '0' : *from);
-        from += escaped ? 4 : 1;
-    }
-    *to = '\0';
-    return path;
-}
-
 int mount_list(struct strings *paths)
 {
-    scoped_buffer table = { 0 };
-    scoped_strings lines = { 0 };
-    if (file_read(AT_FDCWD, "/proc/self/mountinfo", 64 * MIB, &table) < 0)
+    char line[8 * PATH_MAX]; /* Two paths, with their escapes. */
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
         return -1;
-    strings_split(&lines, buffer_text(&table), "\n");
-    for (size_t i = 0; i < lines.count; i++) {
-        scoped_strings fields = { 0 };
-        strings_split(&fields, lines.items[i], " ");
-        if (fields.count > 4)
-            strings_adopt(paths, unescape(fields.items[4]));
-    }
+    for (struct mntent entry; getmntent_r(table, &entry, line, sizeof line);)
+        strings_add(paths, entry.mnt_dir);
+    endmntent(table);
     return 0;
 }

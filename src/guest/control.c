@@ -11,7 +11,6 @@
 #include "guest/keepers.h"
 #include "guest/net/net.h"
 #include "guest/pressure.h"
-#include "link/protocol.h"
 
 #define PERIOD_MIN_MS 250
 /* A server that only polls uses less. One tick can be charged for a moment's work, so it is noise.
@@ -70,7 +69,14 @@ static bool has_only_leftovers(const struct guest *guest)
     return live && !(live & LIVE_JOBS);
 }
 
-static void activity_watch(struct activity *activity);
+/* Call when a job has started or ended. */
+static void activity_watch(struct activity *activity)
+{
+    if (has_only_leftovers(activity->guest))
+        timer_start(activity->timer, period_ms(activity->guest));
+    else
+        timer_stop(activity->timer);
+}
 
 static void on_tick(void *user)
 {
@@ -96,15 +102,6 @@ struct activity *activity_new(struct guest *guest)
     activity->guest = guest;
     activity->timer = timer_new(guest->loop, on_tick, activity);
     return activity;
-}
-
-/* Call when a job has started or ended. */
-static void activity_watch(struct activity *activity)
-{
-    if (has_only_leftovers(activity->guest))
-        timer_start(activity->timer, period_ms(activity->guest));
-    else
-        timer_stop(activity->timer);
 }
 
 /* A process's time passes to whoever reaps it, and in the end to us, so the sum does not fall. */

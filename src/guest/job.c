@@ -1,6 +1,5 @@
 #include "guest/job.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -9,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "guest/census.h"
 #include "guest/interpreter.h"
 #include "guest/net/net.h"
 #include "guest/pressure.h"
@@ -72,7 +70,29 @@ void job_attach(struct job *job, struct channel *channel)
             watch_set(job->streams[i].watch, !channel || channel_room(channel) ? WATCH_READ : 0);
 }
 
-static void job_trim_output(struct guest *guest);
+/* Keeps the output of all jobs within its share of the disk. */
+static void job_trim_output(struct guest *guest)
+{
+    uint64_t used = 0;
+    struct job *job;
+    TAILQ_FOREACH (job, &guest->jobs, entry)
+        for (int i = 0; i < STREAM_COUNT; i++)
+            used += output_disk_bytes(&job->streams[i].output);
+    int64_t allowed = OUTPUT_DISK_MAX;
+    if (guest->config.disk_watched) {
+        struct disk_space space = disk_space_at("/");
+        allowed = MIN(allowed, (int64_t)used + disk_room(&space, used));
+    }
+    TAILQ_FOREACH (job, &guest->jobs, entry) {
+        for (int i = 0; i < STREAM_COUNT && (int64_t)used > allowed; i++) {
+            uint64_t size = output_disk_bytes(&job->streams[i].output);
+            if (size >= MIB) {
+                output_shrink(&job->streams[i].output);
+                used -= size;
+            }
+        }
+    }
+}
 
 static void deliver(struct job_stream *stream, const char *data, size_t size)
 {
@@ -313,7 +333,20 @@ void job_finish(struct job *job, int exit_code)
     advance(job);
 }
 
-static void job_free(struct job *job);
+static void job_free(struct job *job)
+{
+    TAILQ_REMOVE(&job->guest->jobs, job, entry);
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        close_stream(&job->streams[i]);
+        output_fini(&job->streams[i].output);
+    }
+    artifacts_fini(&job->artifacts);
+    buffer_fini(&job->value);
+    timer_free(job->deadline);
+    timer_free(job->killer);
+    timer_free(job->drain);
+    free(job);
+}
 
 struct job *job_start(struct guest *guest, struct job_plan *plan, struct error *err)
 {
@@ -328,21 +361,6 @@ struct job *job_start(struct guest *guest, struct job_plan *plan, struct error *
     }
     control_report_jobs(guest, NULL);
     return job;
-}
-
-static void job_free(struct job *job)
-{
-    TAILQ_REMOVE(&job->guest->jobs, job, entry);
-    for (int i = 0; i < STREAM_COUNT; i++) {
-        close_stream(&job->streams[i]);
-        output_fini(&job->streams[i].output);
-    }
-    artifacts_fini(&job->artifacts);
-    buffer_fini(&job->value);
-    timer_free(job->deadline);
-    timer_free(job->killer);
-    timer_free(job->drain);
-    free(job);
 }
 
 /* Which jobs the guest remembers, and how much of their output. */
@@ -415,30 +433,6 @@ int job_make_room(struct guest *guest, struct error *err)
     forget_oldest(guest, true, JOBS_SPENT_MAX);
     forget_oldest(guest, false, JOBS_ENDED_MAX);
     return 0;
-}
-
-/* Keeps the output of all jobs within its share of the disk. */
-static void job_trim_output(struct guest *guest)
-{
-    uint64_t used = 0;
-    struct job *job;
-    TAILQ_FOREACH (job, &guest->jobs, entry)
-        for (int i = 0; i < STREAM_COUNT; i++)
-            used += output_disk_bytes(&job->streams[i].output);
-    int64_t allowed = OUTPUT_DISK_MAX;
-    if (guest->config.disk_watched) {
-        struct disk_space space = disk_space_at("/");
-        allowed = MIN(allowed, (int64_t)used + disk_room(&space, used));
-    }
-    TAILQ_FOREACH (job, &guest->jobs, entry) {
-        for (int i = 0; i < STREAM_COUNT && (int64_t)used > allowed; i++) {
-            uint64_t size = output_disk_bytes(&job->streams[i].output);
-            if (size >= MIB) {
-                output_shrink(&job->streams[i].output);
-                used -= size;
-            }
-        }
-    }
 }
 
 struct job_view job_view_from(const struct message *request)

@@ -51,7 +51,7 @@ bool expiry_keep_if_unapplied(const struct box_spec *spec)
         return false;
     record.temporary = record.one_off = false;
     record.kept_since_ms = clock_wall_ms();
-    free(take(record.owner));
+    free(take(record.creator));
     if (record_save(&record, spec->dir_fd, &ignored) == 0) {
         scoped_json *entry = audit_entry("kept");
         json_put(entry, "sandbox", json_text(record.id));
@@ -73,15 +73,16 @@ uint64_t expiry_kept_until_ms(const struct box_spec *spec)
 void expiry_retire(const struct box_spec *spec, enum ending ending, uint64_t at_ms)
 {
     static const char *const reasons[] = {
-        [ENDING_IDLE] = "idle",           [ENDING_LIFETIME] = "lifetime", [ENDING_OWNER] = "owner",
-        [ENDING_UNCLAIMED] = "unclaimed", [ENDING_EVICTED] = "room",
+        [ENDING_IDLE] = "idle",     [ENDING_LIFETIME] = "lifetime",
+        [ENDING_CREATOR] = "owner", [ENDING_UNCLAIMED] = "unclaimed",
+        [ENDING_EVICTED] = "room",
     };
     const struct record *record = spec->record;
     struct error ignored;
     if (ending != ENDING_UNCLAIMED && expiry_keep_if_unapplied(spec))
         return;
     /* A one-off that ends with its command has not expired, and nobody knows its id. */
-    bool expected = (record->one_off && ending == ENDING_OWNER) || store_is_spare(spec->dir_fd);
+    bool expected = (record->one_off && ending == ENDING_CREATOR) || store_is_spare(spec->dir_fd);
     scoped_free char *exit_reason = expected ? NULL : write_exit_reason(record, ending, at_ms);
     if (store_discard(spec->store, record->id, exit_reason, &ignored) < 0 || expected)
         return;
@@ -95,7 +96,7 @@ void expiry_retire(const struct box_spec *spec, enum ending ending, uint64_t at_
 static bool may_be_used_elsewhere(const struct record *record)
 {
     const struct backend *backend = backend_find(record->backend, &(struct error){ 0 });
-    return backend && backend->shared && !record->owner;
+    return backend && backend->shared && !record->creator;
 }
 
 static void retire_if_expired(const struct box_spec *spec)
@@ -104,9 +105,9 @@ static void retire_if_expired(const struct box_spec *spec)
     uint64_t now_ms = clock_wall_ms(), end_ms = record->created_ms + record->lifetime_ms;
     struct stop_note note = { .at_ms = now_ms };
     store_read_stop_note(spec->dir_fd, &note);
-    scoped_fd owner_fd = record->owner ? owner_open(record->owner) : -1;
-    if (record->owner && owner_fd < 0)
-        expiry_retire(spec, ENDING_OWNER, note.at_ms);
+    scoped_fd creator_fd = record->creator ? creator_open(record->creator) : -1;
+    if (record->creator && creator_fd < 0)
+        expiry_retire(spec, ENDING_CREATOR, note.at_ms);
     else if (now_ms >= end_ms)
         expiry_retire(spec, ENDING_LIFETIME, end_ms);
     else if (now_ms >= note.at_ms + record->idle_ms && !record->outlasts_idle &&
@@ -185,13 +186,13 @@ void expiry_retire_all_due(const struct store *store)
     visit_unattended(store, store->sandboxes_fd, retire_if_due);
 }
 
-void expiry_await_owner(const struct box_spec *spec)
+void expiry_await_creator(const struct box_spec *spec)
 {
     scoped_fd turn = openat(spec->dir_fd, AWAITED_FILE, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
     if (turn < 0 || flock(turn, LOCK_EX | LOCK_NB) < 0)
         return;
-    scoped_fd owner_fd = owner_open(spec->record->owner);
-    while (owner_fd >= 0 && fd_wait(owner_fd, POLLIN, AWAIT_STEP_MS) == 0)
+    scoped_fd creator_fd = creator_open(spec->record->creator);
+    while (creator_fd >= 0 && fd_wait(creator_fd, POLLIN, AWAIT_STEP_MS) == 0)
         if (!store_holds(spec->store, spec->record->id, spec->dir_fd))
             return;
     expiry_sweep(spec->store);

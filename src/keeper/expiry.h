@@ -8,7 +8,7 @@ enum ending {
     ENDING_NONE,
     ENDING_IDLE,
     ENDING_LIFETIME,
-    ENDING_OWNER,
+    ENDING_CREATOR,
     ENDING_UNCLAIMED,
     ENDING_EVICTED
 };
@@ -20,7 +20,7 @@ enum ending {
 #define EXPIRY_KEPT_DAYS 7
 
 /* For a temporary sandbox that is locked and not running: if it has unapplied changes to its
- * project, makes it outlast its owner and reboots. False if it has none, and may be deleted. */
+ * project, makes it outlast its creator and reboots. False if it has none, and may be deleted. */
 bool expiry_keep_if_unapplied(const struct box_spec *spec);
 
 /* When a kept sandbox that is not running will be deleted. */
@@ -32,9 +32,9 @@ void expiry_retire(const struct box_spec *spec, enum ending ending, uint64_t at_
 /* The same, if its time has come while it had no keeper. True if it is gone. */
 bool expiry_retire_if_due(const struct box_spec *spec);
 
-/* For the keeper of an idle sandbox that has stopped: waits for its owner to end, and retires it
+/* For the keeper of an idle sandbox that has stopped: waits for its creator to end, and retires it
  * then. Returns at once if another waits already, and soon if the sandbox is destroyed. */
-void expiry_await_owner(const struct box_spec *spec);
+void expiry_await_creator(const struct box_spec *spec);
 
 /* expiry_retire_if_due(), for every sandbox. It is quick: files only move to the trash. */
 void expiry_retire_all_due(const struct store *store);

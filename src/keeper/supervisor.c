@@ -13,7 +13,6 @@
  * that owns a temporary sandbox ends. */
 #include "keeper/supervisor.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/file.h>
@@ -152,7 +151,22 @@ static void report_stop(int dir_fd, uint64_t set, const char *reason)
     losses_add(dir_fd, sentence);
 }
 
-static void loss_log_follow(struct loss_log *loss_log, const struct message *news);
+/* Takes a CONTROL_LIVE or a CONTROL_KILLED. */
+static void loss_log_follow(struct loss_log *loss_log, const struct message *news)
+{
+    if (!loss_log->spec)
+        return;
+    if (news->type != CONTROL_KILLED) {
+        losses_note_living(loss_log->spec->dir_fd, &loss_log->fd,
+                           (struct living){ message_number(news, FIELD_GUEST),
+                                            message_number(news, FIELD_LIVE) | loss_log->always });
+        return;
+    }
+    uint64_t limit = message_number(news, FIELD_LIMIT);
+    const char *name = limit == LIMIT_MEMORY ? "memory" : limit == LIMIT_DISK ? "disk" : "process";
+    scoped_free char *sentence = xformat("A background process was killed at the %s limit.", name);
+    losses_add(loss_log->spec->dir_fd, sentence);
+}
 
 /* With the worker's CONTROL_READY. It first reports what a box that had no keeper has lost. */
 static void loss_log_begin(struct loss_log *loss_log, const struct box_spec *spec,
@@ -169,23 +183,6 @@ static void loss_log_begin(struct loss_log *loss_log, const struct box_spec *spe
                     "the sandbox stopped unattended, as when its keeper is killed or the machine "
                     "restarts");
     loss_log_follow(loss_log, ready);
-}
-
-/* Takes a CONTROL_LIVE or a CONTROL_KILLED. */
-static void loss_log_follow(struct loss_log *loss_log, const struct message *news)
-{
-    if (!loss_log->spec)
-        return;
-    if (news->type != CONTROL_KILLED) {
-        losses_note_living(loss_log->spec->dir_fd, &loss_log->fd,
-                           (struct living){ message_number(news, FIELD_GUEST),
-                                            message_number(news, FIELD_LIVE) | loss_log->always });
-        return;
-    }
-    uint64_t limit = message_number(news, FIELD_LIMIT);
-    const char *name = limit == LIMIT_MEMORY ? "memory" : limit == LIMIT_DISK ? "disk" : "process";
-    scoped_free char *sentence = xformat("A background process was killed at the %s limit.", name);
-    losses_add(loss_log->spec->dir_fd, sentence);
 }
 
 /* The box has stopped. */
@@ -395,10 +392,10 @@ static void on_box_ended(void *user, unsigned events)
     finish_failed(user, "the sandbox's guest program died");
 }
 
-static void on_owner_ended(void *user, unsigned events)
+static void on_creator_ended(void *user, unsigned events)
 {
     (void)events;
-    finish(user, ENDING_OWNER, NULL);
+    finish(user, ENDING_CREATOR, NULL);
 }
 
 static void on_signal(void *user, unsigned events)
@@ -406,7 +403,7 @@ static void on_signal(void *user, unsigned events)
     (void)events;
     struct supervisor *self = user;
     finish_leaving(self, "the sandbox's keeper was told to end");
-    self->leaving &= !self->record.owner;
+    self->leaving &= !self->record.creator;
 }
 
 static void on_runaway(void *user, unsigned limit)
@@ -478,13 +475,13 @@ static int start(struct supervisor *self, const struct supervision *task, struct
 static void serve(struct supervisor *self, const sigset_t *signals)
 {
     struct loop *loop = self->loop = loop_new();
-    int owner_fd = self->record.owner ? owner_open(self->record.owner) : -1;
-    if (self->record.owner && owner_fd < 0) {
-        finish(self, ENDING_OWNER, "the process that made the sandbox has ended");
+    int creator_fd = self->record.creator ? creator_open(self->record.creator) : -1;
+    if (self->record.creator && creator_fd < 0) {
+        finish(self, ENDING_CREATOR, "the process that made the sandbox has ended");
         return;
     }
-    if (owner_fd >= 0)
-        watch_new(loop, owner_fd, WATCH_READ, on_owner_ended, self);
+    if (creator_fd >= 0)
+        watch_new(loop, creator_fd, WATCH_READ, on_creator_ended, self);
     watch_new(loop, signalfd(-1, signals, SFD_CLOEXEC), WATCH_READ, on_signal, self);
     if (self->box->ended_fd >= 0)
         watch_new(loop, self->box->ended_fd, WATCH_READ, on_box_ended, self);
@@ -590,6 +587,6 @@ void supervisor_run(const struct supervision *task)
     clean_up(&self);
     if (self.resting) {
         sigprocmask(SIG_UNBLOCK, &signals, NULL);
-        expiry_await_owner(&self.spec);
+        expiry_await_creator(&self.spec);
     }
 }

@@ -6,7 +6,6 @@
  * channel of its own. */
 #include "keeper/worker.h"
 
-#include <errno.h>
 #include <sys/prctl.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
@@ -107,7 +106,16 @@ static void on_idle(void *user)
 
 /* Front ends */
 
-static void worker_net_call_ended(const struct client *client);
+/* The call that was to start a job is over. If it started none, its grant must end. */
+static void worker_net_call_ended(const struct client *client)
+{
+    scoped_buffer order = { 0 };
+    if (!message_has(&client->request, FIELD_GRANT))
+        return;
+    message_begin(&order, NET_CHECK_JOB);
+    message_add_text(&order, FIELD_JOB, message_text(&client->request, FIELD_JOB));
+    channel_send(client->worker->control, &order);
+}
 
 static void client_free(struct client *client)
 {
@@ -237,7 +245,27 @@ static int worker_net_grant(struct client *client, struct error *err);
 
 static int worker_net_switch(struct client *client, struct error *err);
 
-static int worker_net_publish(struct client *client, struct error *err);
+static void on_visitor(void *user)
+{
+    worker_note_activity(user);
+}
+
+static int worker_net_publish(struct client *client, struct error *err)
+{
+    struct worker *worker = client->worker;
+    scoped_buffer reply = { 0 };
+    if (!worker->published)
+        worker->published = published_new(worker->link, on_visitor, worker);
+    int port = published_add(worker->published,
+                             (uint16_t)message_number(&client->request, FIELD_PORT), err);
+    if (port < 0)
+        return port;
+    message_begin(&reply, MESSAGE_OK);
+    message_add_text(&reply, FIELD_HOST, published_host(worker->published));
+    message_add_number(&reply, FIELD_PORT, (uint64_t)port);
+    client_reply(client, &reply);
+    return 0;
+}
 
 static int handle_request(struct client *client, const struct message *request, struct error *err)
 {
@@ -582,17 +610,6 @@ static int worker_net_grant(struct client *client, struct error *err)
     return 0;
 }
 
-/* The call that was to start a job is over. If it started none, its grant must end. */
-static void worker_net_call_ended(const struct client *client)
-{
-    scoped_buffer order = { 0 };
-    if (!message_has(&client->request, FIELD_GRANT))
-        return;
-    message_begin(&order, NET_CHECK_JOB);
-    message_add_text(&order, FIELD_JOB, message_text(&client->request, FIELD_JOB));
-    channel_send(client->worker->control, &order);
-}
-
 static void worker_net_job_ended(struct worker *worker, const char *job)
 {
     if (egress_revoke(worker->egress, job))
@@ -658,28 +675,6 @@ static int worker_net_switch(struct client *client, struct error *err)
 }
 
 /* Publishing */
-
-static void on_visitor(void *user)
-{
-    worker_note_activity(user);
-}
-
-static int worker_net_publish(struct client *client, struct error *err)
-{
-    struct worker *worker = client->worker;
-    scoped_buffer reply = { 0 };
-    if (!worker->published)
-        worker->published = published_new(worker->link, on_visitor, worker);
-    int port = published_add(worker->published,
-                             (uint16_t)message_number(&client->request, FIELD_PORT), err);
-    if (port < 0)
-        return port;
-    message_begin(&reply, MESSAGE_OK);
-    message_add_text(&reply, FIELD_HOST, published_host(worker->published));
-    message_add_number(&reply, FIELD_PORT, (uint64_t)port);
-    client_reply(client, &reply);
-    return 0;
-}
 
 static int confine(struct error *err)
 {

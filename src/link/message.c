@@ -1,7 +1,6 @@
 #include "link/message.h"
 
 #include <endian.h>
-#include <errno.h>
 
 #include "link/protocol.h"
 

@@ -120,9 +120,9 @@ static int add(struct sandbox *sandbox, const struct backend *backend, const cha
     struct record *record = &sandbox->record;
     int index = index_of(record, name);
     if (index >= 0 && !replace)
-        return fail(
-            err, EEXIST, "sandbox '%s' has a checkpoint '%s'; choose another name, or give %s",
-            record->id, name, sandbox->caller->context->from_tool ? "replace: true" : "--replace");
+        return fail(err, EEXIST,
+                    "sandbox '%s' has a checkpoint '%s'; choose another name, or give %s",
+                    record->id, name, sandbox->caller->context->wording->replace);
     if (index < 0 && record->checkpoints.count >= CHECKPOINTS_MAX)
         return fail(err, EDQUOT, "sandbox '%s' has %d checkpoints, the most allowed; delete one",
                     record->id, CHECKPOINTS_MAX);

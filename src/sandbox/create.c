@@ -251,7 +251,7 @@ static int write_record(const struct caller *caller, const struct sandbox_option
         .audit_log = text_copy(settings->audit_log),
     };
     if (record->temporary && (!context->outlived || record->one_off) &&
-        !(record->owner = owner_token()))
+        !(record->creator = creator_token()))
         return fail(err, ENOTSUP, "cannot read /proc/self/stat; cubby needs /proc to be mounted");
     settings_private_paths(settings, &record->masks);
     if (options->masks)
@@ -329,7 +329,7 @@ static void relax_timers(const struct context *context, const struct backend *ba
                          struct record *record)
 {
     const struct settings *settings = context->settings;
-    if (!context->from_tool || !record->owner || record->one_off || settings->has_profile)
+    if (!context->from_tool || !record->creator || record->one_off || settings->has_profile)
         return;
     /* What runs elsewhere may cost money until it ends. */
     if (!backend->traits.needs_keeper && !settings_source(settings, "max-lifetime"))

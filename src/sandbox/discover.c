@@ -55,7 +55,7 @@ static void confine_network(struct network_policy *network, const struct network
 static void localise(struct record *record, const struct settings *settings)
 {
     struct limits *limits = &record->limits;
-    replace_text(&record->owner, NULL);
+    replace_text(&record->creator, NULL);
     replace_text(&record->audit_log, settings->audit_log);
     replace_text(&record->project, NULL);
     replace_text(&record->upper, NULL);

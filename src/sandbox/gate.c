@@ -20,8 +20,8 @@ static const struct rule {
 
 static bool is_owned_here(const struct record *record)
 {
-    scoped_free char *self = record->owner ? owner_token() : NULL;
-    return self && text_equal(record->owner, self);
+    scoped_free char *self = record->creator ? creator_token() : NULL;
+    return self && text_equal(record->creator, self);
 }
 
 bool gate_shows(const struct caller *caller, const struct record *record)
@@ -30,11 +30,11 @@ bool gate_shows(const struct caller *caller, const struct record *record)
         return true;
     if (record->wrap.server)
         return false;
-    if (!record->owner || is_owned_here(record))
+    if (!record->creator || is_owned_here(record))
         return true;
     /* Once its owner has ended, a sandbox is either deleted or kept for whoever comes next. */
-    scoped_fd owner_fd = owner_open(record->owner);
-    return owner_fd < 0;
+    scoped_fd creator_fd = creator_open(record->creator);
+    return creator_fd < 0;
 }
 
 static int check_paths(const struct strings *grants, const struct strings *paths, struct error *err)

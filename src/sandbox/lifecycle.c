@@ -95,7 +95,7 @@ static int remove_sandbox(struct sandbox *sandbox, const char *id, bool wait, st
 
 static int refuse_if_unapplied(const struct sandbox *sandbox, struct error *err)
 {
-    const char *discard = sandbox->caller->context->from_tool ? "discard: true" : "--discard";
+    const char *discard = sandbox->caller->context->wording->discard;
     struct box_spec spec = sandbox_spec(sandbox);
     struct error failure;
     int unapplied = review_has_unapplied(&spec, &failure);

@@ -1,5 +1,7 @@
 #include "sandbox/one_off.h"
 
+#include <time.h>
+
 #include "base/clock.h"
 #include "base/file.h"
 #include "keeper/expiry.h"
@@ -149,7 +151,10 @@ void spare_evict_all(const struct caller *caller, const struct store *store)
 
 void room_offer(const struct sandbox *sandbox)
 {
+    struct timespec now; /* A file's own time is too coarse to tell two calls apart. */
+    clock_gettime(CLOCK_REALTIME, &now);
     file_write(sandbox->dir_fd, OFFER_FILE, "", 0, 0600);
+    utimensat(sandbox->dir_fd, OFFER_FILE, (struct timespec[]){ now, now }, 0);
 }
 
 /* Each is the time of its offer, which sorts as text, a space and an id. */

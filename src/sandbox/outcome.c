@@ -7,38 +7,10 @@
 #include "base/units.h"
 #include "base/utf8.h"
 #include "link/protocol.h"
-#include "policy/policy.h"
-#include "sandbox/network.h"
 
 /* A job this short can have written little, and the keeper's watch will still find that. */
 #define BRIEF_MS 5
 #define SMALL_WRITE_BYTES (64 * KIB) /* It may go into the reserve, so that edits still work. */
-
-/* For a host that only the mode or the list stands in the way of. */
-static char *how_to_allow_host(const struct sandbox *sandbox, const char *host, bool *by_tool)
-{
-    const struct context *context = sandbox->caller->context;
-    const struct network_policy *policy = &sandbox->record.network;
-    scoped_strings ceiling = { 0 };
-    network_host_ceiling(context->settings, &sandbox->record, &ceiling);
-    bool offline = policy->mode == NETWORK_NONE,
-         listed = patterns_cover(&policy->allow_hosts, host);
-    if (!context->from_tool)
-        return xformat("a sandbox made with --network web%s%s would reach it",
-                       listed ? "" : " --allow-host ", listed ? "" : host);
-    if (context->settings->max_network == NETWORK_NONE)
-        return xstrdup("only the operator can allow it, with --max-network web");
-    if (!patterns_cover(&ceiling, host))
-        return xformat("only the operator can allow it, with --allow-host %s", host);
-    *by_tool = true;
-    if (sandbox->record.one_off)
-        return xstrdup("to allow it, run again with network \"web\"");
-    if (offline && listed)
-        return xstrdup("to allow it, call sandbox_network with network \"web\"");
-    return xformat("to allow it, call sandbox_network with network \"web\" and \"%s\" added to "
-                   "allow_hosts",
-                   host);
-}
 
 /* NULL if no setting would help. */
 static char *how_to_allow(const struct sandbox *sandbox, const struct endpoint *target,
@@ -53,7 +25,7 @@ static char *how_to_allow(const struct sandbox *sandbox, const struct endpoint *
         return xstrdup("network \"web\" would reach it");
     case VERDICT_PUBLIC:
     case VERDICT_NOT_LISTED:
-        return how_to_allow_host(sandbox, target->host.text, by_tool);
+        return sandbox->caller->context->wording->allow_host(sandbox, target->host.text, by_tool);
     case VERDICT_PORT:
         return xstrdup("use an https:// URL, or ask the operator for --web-ports or network nat");
     case VERDICT_NOT_PUBLIC:

@@ -36,7 +36,7 @@ static const char *pick(const struct context *context, const struct sandbox_opti
                   options->project, projects->count ? all : "there are none");
     else
         error_set(err, EINVAL, "there are several projects; %s: %.800s",
-                  context->from_tool ? "set project to one of" : "give --project just one of", all);
+                  context->wording->pick_project, all);
     return NULL;
 }
 
@@ -136,8 +136,8 @@ char *project_apply_advice(const struct sandbox *sandbox)
     bool moved = settings_source(context->settings, "state-dir");
     return xformat("%s can review its changes with `cubby diff %s` and take them with "
                    "`cubby apply %s`%s%s",
-                   context->from_tool ? "The user" : "You", id, id,
-                   moved ? ", given --state-dir " : "", moved ? sandbox->store->path : "");
+                   context->wording->person, id, id, moved ? ", given --state-dir " : "",
+                   moved ? sandbox->store->path : "");
 }
 
 static bool is_wanted(const struct strings *within, const char *path)
@@ -164,10 +164,10 @@ void grants_report(const struct sandbox *sandbox, const struct strings *within,
     if (count > LISTED_MAX)
         buffer_printf(&list, " and %zu more", count - LISTED_MAX);
     if (count)
-        strings_adopt(notes, xformat("Hidden as likely credentials: %s. %s can show one by naming "
-                                     "it with --read.",
-                                     buffer_text(&list),
-                                     sandbox->caller->context->from_tool ? "The user" : "You"));
+        strings_adopt(notes,
+                      xformat("Hidden as likely credentials: %s. %s can show one by naming "
+                              "it with --read.",
+                              buffer_text(&list), sandbox->caller->context->wording->person));
     for (size_t i = 0; i < unfinished.count; i++)
         if (is_wanted(within, unfinished.items[i]))
             strings_adopt(notes, xformat("%.300s is too large to search for credentials in full, "

@@ -9,7 +9,6 @@
 #include "base/utf8.h"
 #include "keeper/expiry.h"
 #include "keeper/keeper.h"
-#include "link/protocol.h"
 #include "sandbox/discover.h"
 #include "sandbox/gate.h"
 #include "sandbox/one_off.h"
@@ -20,9 +19,10 @@
 #define STARTS_MAX 3
 #define TOGETHER_MAX (16 * KIB) /* Fits in a socket that nobody is reading yet. */
 
-void context_init(struct context *context, const struct settings *settings)
+void context_init(struct context *context, const struct settings *settings,
+                  const struct wording *wording)
 {
-    *context = (struct context){ .settings = settings, .store = STORE_CLOSED };
+    *context = (struct context){ .settings = settings, .wording = wording, .store = STORE_CLOSED };
     pthread_mutex_init(&context->lock, NULL);
 }
 
@@ -56,7 +56,7 @@ void caller_notice(const struct caller *caller, const char *fmt, ...)
     va_end(args);
     scoped_free char *safe = utf8_printable(text);
     if (!caller->notices)
-        fprintf(stderr, "cubby: %s\n", safe);
+        say("%s", text);
     else if (!strings_contain(caller->notices, safe))
         strings_add(caller->notices, safe);
 }

@@ -9,9 +9,21 @@
 #include "link/protocol.h"
 #include "link/wire.h"
 
+struct sandbox;
+
+/* How a front end names the remedies that errors and notes suggest. */
+struct wording {
+    const char *person; /* Who can run cubby's commands: "You" or "The user". */
+    const char *discard, *replace, *pick_project;
+    /* How to reach a host that only the mode or the list bars, for the caller to free. It sets
+     * `*names_tool` if that needs one of cubby's own tools, which a profile lacks. */
+    char *(*allow_host)(const struct sandbox *sandbox, const char *host, bool *names_tool);
+};
+
 /* One for each process. */
 struct context {
     const struct settings *settings;
+    const struct wording *wording;
     bool from_tool;    /* The requests come from a model, not from the operator. */
     bool outlived;     /* Temporary sandboxes do not end with this process, one-offs aside. */
     bool fork_keepers; /* See keeper_start(). */
@@ -21,7 +33,8 @@ struct context {
     struct spare *spare; /* A server sets this (one_off.h). */
 };
 
-void context_init(struct context *context, const struct settings *settings);
+void context_init(struct context *context, const struct settings *settings,
+                  const struct wording *wording);
 void context_fini(struct context *context);
 /* Opened on first use, so that a server starts without side effects. NULL on failure. */
 const struct store *context_store(struct context *context, struct error *err);

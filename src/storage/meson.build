@@ -1,7 +1,7 @@
 host_sources += files(
   'image/catalog.c', 'image/host.c', 'image/image.c', 'image/layer.c', 'image/reference.c',
   'image/skeleton.c', 'image/stack.c',
-  'layers/frozen.c', 'layers/layers.c', 'layers/usage.c',
+  'layers/frozen.c', 'layers/layers.c', 'layers/overlay.c', 'layers/usage.c',
   'project/apply.c', 'project/caution.c', 'project/changes.c', 'project/credentials.c',
   'project/hiding.c', 'project/host.c', 'project/ignore.c', 'project/layer_reader.c',
   'project/ledger.c', 'project/review.c', 'project/scanner.c', 'project/undo.c',

@@ -1,13 +1,14 @@
 #include "store/audit.h"
 
 #include <pthread.h>
-#include <sha2.h>
 #include <stdio.h>
 #include <sys/file.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/random.h"
+#include "base/sha256.h"
+#include "base/utf8.h"
 
 #define REVEALED_MAX (64 * KIB)
 #define RESERVE_BYTES (512 * KIB)
@@ -22,24 +23,15 @@ json_t *audit_entry(const char *event)
                      clock_text(clock_wall_ms()).text, "event", event);
 }
 
-static size_t secret_length_at(const char *text, const struct strings *secrets)
-{
-    size_t longest = 0;
-    for (size_t i = 0; i < secrets->count; i++)
-        if (*text == *secrets->items[i] && text_starts(text, secrets->items[i]))
-            longest = MAX(longest, strlen(secrets->items[i]));
-    return longest >= SECRET_MIN ? longest : 0;
-}
-
 static struct strings hidden;
 
 void audit_hide(const char *secret)
 {
-    if (!strings_contain(&hidden, secret))
+    if (strlen(secret) >= SECRET_MIN && !strings_contain(&hidden, secret))
         strings_add(&hidden, secret);
 }
 
-/* `text` is followed by a NUL, and may hold others. They are shown as the symbol for one. */
+/* A NUL in `text` is shown as the symbol for one. */
 static json_t *without_secrets(const char *text, size_t size, const struct strings *variables)
 {
     scoped_strings secrets = { 0 };
@@ -47,20 +39,13 @@ static json_t *without_secrets(const char *text, size_t size, const struct strin
     for (size_t i = 0; i < variables->count; i++) {
         const char *equals = strchr(variables->items[i], '=');
         const char *value = equals ? equals + 1 : getenv(variables->items[i]);
-        if (value)
+        if (value && strlen(value) >= SECRET_MIN)
             strings_add(&secrets, value);
     }
-    scoped_buffer shown = { 0 };
-    for (const char *end = text + size; text < end && shown.length < REVEALED_MAX;) {
-        size_t secret = secret_length_at(text, &secrets);
-        if (secret)
-            buffer_append_text(&shown, "[secret]");
-        else if (!*text)
-            buffer_append_text(&shown, "\u2400");
-        else
-            buffer_append(&shown, text, 1);
-        text += MAX(secret, 1);
-    }
+    scoped_buffer kept = { 0 }, shown = { 0 };
+    text_redact(&kept, (struct bytes){ text, size }, &secrets, REVEALED_MAX);
+    for (size_t i = 0; i < kept.length && shown.length < REVEALED_MAX; i++)
+        buffer_append_text(&shown, kept.data[i] ? (char[]){ kept.data[i], 0 } : "\u2400");
     return json_text(buffer_text(&shown));
 }
 
@@ -72,9 +57,8 @@ json_t *audit_without_secrets(const char *text, const struct strings *variables)
 void audit_add_text(json_t *entry, const char *name, struct bytes text, bool reveal,
                     const struct strings *variables)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
     scoped_free char *hash_key = xformat("%s_sha256", name), *size_key = xformat("%s_bytes", name);
-    json_put(entry, hash_key, json_string(SHA256Data((const uint8_t *)text.data, text.size, hash)));
+    json_put(entry, hash_key, json_string(sha256_of(text).text));
     json_put_number(entry, size_key, text.size);
     if (reveal)
         json_put(entry, name, without_secrets(text.data, text.size, variables));
@@ -178,8 +162,7 @@ static struct {
 
 static char *journal_prefix(const char *log)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
-    return xformat("%.16s-", SHA256Data((const uint8_t *)log, strlen(log), hash));
+    return xformat("%.16s-", sha256_of(bytes_of(log)).text);
 }
 
 /* An entry with no outcome is of a call whose end nobody saw. */
@@ -319,7 +302,7 @@ void audit_end(const struct settings *settings, json_t *entry, const char *outco
     json_put(entry, "outcome", json_string(outcome));
     json_put_number(entry, "duration_ms", clock_now_ms() - began_ms);
     if (audit_write(settings->audit_log, entry, &err) < 0) {
-        fprintf(stderr, "cubby: %s\n", err.text);
+        say("%s", err.text);
         pthread_mutex_lock(&journal.lock);
         journal.unwritten = journal.unwritten ? journal.unwritten : json_array();
         json_array_append_new(journal.unwritten, json_deep_copy(entry));

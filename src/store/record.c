@@ -1,7 +1,6 @@
 #include "store/record.h"
 
 #include "base/file.h"
-#include "store/json.h"
 
 #define RECORD_FILE "record.json"
 #define RECORD_MAX (64 * MIB)
@@ -35,7 +34,7 @@ static const struct member {
     { "temporary", MEMBER_FLAG, AT(temporary) },
     { "one_off", MEMBER_FLAG, AT(one_off) },
     { "outlasts_idle", MEMBER_OPTIONAL_FLAG, AT(outlasts_idle) },
-    { "owner", MEMBER_OPTIONAL_TEXT, AT(owner) },
+    { "owner", MEMBER_OPTIONAL_TEXT, AT(creator) },
     { "tenant", MEMBER_OPTIONAL_TEXT, AT(tenant) },
     { "made_by_model", MEMBER_OPTIONAL_FLAG, AT(made_by_model) },
     { "idle_ms", MEMBER_NUMBER, AT(idle_ms) },

@@ -32,7 +32,7 @@ struct record {
     bool temporary;
     bool one_off;
     bool outlasts_idle; /* Although temporary, it keeps its files when idle. */
-    char *owner;        /* A temporary sandbox ends with this process (store/store.h). */
+    char *creator;      /* A temporary sandbox ends with this process (store/store.h). */
     char *tenant;       /* Whose token made it, if it was made over HTTP. */
     bool made_by_model;
     uint64_t idle_ms, lifetime_ms, boot_timeout_ms;

@@ -12,21 +12,21 @@
 #define LIST_MAX 1000
 #define VALUE_MAX (64 * KIB)
 
-struct origin {
-    const char *label;
-    bool in_file; /* Then a path must not depend on the working directory. */
-};
+bool setting_is_called(const struct setting *setting, const char *name)
+{
+    const char *own = setting->name;
+    for (; *own && (tolower((unsigned char)*name) == *own || (*name == '_' && *own == '-')); own++)
+        name++;
+    return !*own && !*name;
+}
 
 const struct setting *setting_find(const char *name)
 {
-    scoped_free char *dashed = xstrdup(name);
-    for (char *at = dashed; (at = strchr(at, '_'));)
-        *at = '-';
     const struct setting *setting;
     for (size_t row = 0; (setting = setting_at(row)); row++)
-        if (strcasecmp(setting->name, dashed) == 0)
-            return setting;
-    return NULL;
+        if (setting_is_called(setting, name))
+            break;
+    return setting;
 }
 
 static size_t row_of(const struct setting *setting)
@@ -111,13 +111,13 @@ char *settings_parse_path(const char *text, bool in_file, struct error *err)
     return tidy_path(path);
 }
 
-static char *parse_text(const struct setting *setting, const char *text, struct origin origin,
+static char *parse_text(const struct setting *setting, const char *text, enum setting_origin origin,
                         struct error *err)
 {
     int word = text_index_any_case(setting->choices, text);
     scoped_free char *value = word >= 0 ? xstrdup(setting->choices[word])
                               : setting->type == SETTING_PATH
-                                  ? settings_parse_path(text, origin.in_file, err)
+                                  ? settings_parse_path(text, origin == FROM_FILE, err)
                                   : xstrdup(text);
     if (!value || (setting->check && setting->check(value, err) < 0))
         return NULL;
@@ -125,7 +125,7 @@ static char *parse_text(const struct setting *setting, const char *text, struct 
 }
 
 static int add_items(const struct setting *setting, struct strings *list, const char *text,
-                     const char *separators, struct origin origin, struct error *err)
+                     const char *separators, enum setting_origin origin, struct error *err)
 {
     scoped_strings items = { 0 };
     strings_split(&items, text, separators);
@@ -143,12 +143,13 @@ static int add_items(const struct setting *setting, struct strings *list, const 
     return 0;
 }
 
-static int store(struct settings *settings, const struct setting *setting, const char *text,
-                 bool split, struct origin origin, struct error *err)
+int setting_store(const struct setting *setting, void *object, const char *text,
+                  enum setting_origin origin, struct error *err)
 {
     static const char *const switch_words[] = { "off", "on", "false", "true", "no",
                                                 "yes", "0",  "1",     NULL };
-    void *slot = (char *)settings + setting->offset;
+    void *slot = (char *)object + setting->offset;
+    bool split = origin == FROM_VARIABLE;
     if (strlen(text) > VALUE_MAX)
         return fail(err, EINVAL, "the value is longer than %s", units_size(VALUE_MAX).text);
     if (setting->separators)
@@ -178,22 +179,30 @@ static int store(struct settings *settings, const struct setting *setting, const
     return 0;
 }
 
-static int apply(struct settings *settings, const struct setting *setting, const char *text,
-                 bool split, struct origin origin, struct error *err)
+void setting_release(const struct setting *setting, void *object)
 {
-    if (store(settings, setting, text, split, origin, err) < 0)
-        return origin.in_file ? fail_context(err, "%s", setting->name)
-                              : fail_context(err, "%s", origin.label);
+    void *slot = (char *)object + setting->offset;
+    if (setting->separators)
+        strings_fini(slot);
+    else if (setting->type == SETTING_TEXT || setting->type == SETTING_PATH)
+        free(*(char **)slot);
+}
+
+static int apply(struct settings *settings, const struct setting *setting, const char *text,
+                 enum setting_origin origin, const char *label, struct error *err)
+{
+    if (setting_store(setting, settings, text, origin, err) < 0)
+        return fail_context(err, "%s", origin == FROM_FILE ? setting->name : label);
     char **source = &settings->sources[row_of(setting)];
     free(*source);
-    *source = xstrdup(origin.label);
+    *source = xstrdup(label);
     return 0;
 }
 
 int settings_set_from(struct settings *settings, const struct setting *setting, const char *value,
                       const char *source, struct error *err)
 {
-    return apply(settings, setting, value, false, (struct origin){ .label = source }, err);
+    return apply(settings, setting, value, FROM_FLAG, source, err);
 }
 
 int settings_set_flag(struct settings *settings, const struct setting *setting, const char *value,
@@ -213,7 +222,7 @@ static int load_variable(struct settings *settings, const struct setting *settin
     /* Clients pass unset options as empty variables. But an empty list is a list: of nothing. */
     if (!value || (!*value && (!setting->separators || setting->restricts)))
         return 0;
-    return apply(settings, setting, value, true, (struct origin){ .label = name }, err);
+    return apply(settings, setting, value, FROM_VARIABLE, name, err);
 }
 
 struct config_file {
@@ -237,7 +246,7 @@ static int load_key(void *user, const char *section, const char *name, const cha
         return 0;
     if (source && !setting->separators)
         return fail(err, EINVAL, "%s is given twice; keep one", setting->name);
-    return apply(file->settings, setting, value, false, (struct origin){ file->path, true }, err);
+    return apply(file->settings, setting, value, FROM_FILE, file->path, err);
 }
 
 int settings_load(struct settings *settings, struct error *err)
@@ -249,11 +258,11 @@ int settings_load(struct settings *settings, struct error *err)
     scoped_free char *folder = settings_config_dir();
     scoped_free char *path = folder ? xformat("%s/config.ini", folder) : NULL;
     if (path && ini_file_read(path, load_key, &(struct config_file){ settings, path }, err) < 0 &&
-        err->code != ENOENT)
+        err->reason != REASON_NO_DOCUMENT)
         return error_result(err);
     for (size_t row = 0; (setting = setting_at(row)); row++)
         if (!settings->sources[row] && setting->initial &&
-            store(settings, setting, setting->initial, true, (struct origin){ 0 }, err) < 0)
+            setting_store(setting, settings, setting->initial, FROM_VARIABLE, err) < 0)
             return error_result(err);
     return settings_complete(settings, err);
 }
@@ -262,11 +271,7 @@ void settings_fini(struct settings *settings)
 {
     const struct setting *setting;
     for (size_t row = 0; (setting = setting_at(row)); row++) {
-        void *slot = (char *)settings + setting->offset;
-        if (setting->separators)
-            strings_fini(slot);
-        else if (setting->type == SETTING_TEXT || setting->type == SETTING_PATH)
-            free(*(char **)slot);
+        setting_release(setting, settings);
         free(settings->sources[row]);
     }
     *settings = (struct settings){ 0 };

@@ -70,10 +70,23 @@ struct setting {
 #define SETTING_AT(member) .offset = offsetof(struct settings, member)
 #define SETTING_FIXED(member) SETTING_AT(member), .fixed = true
 
+/* These three serve any table of such rows, whose offsets are in `object`. */
+enum setting_origin {
+    FROM_FLAG,
+    FROM_VARIABLE,
+    FROM_FILE /* Where a path must not be relative. */
+};
+/* Replaces a value, or adds to a list. */
+int setting_store(const struct setting *setting, void *object, const char *text,
+                  enum setting_origin origin, struct error *err);
+void setting_release(const struct setting *setting, void *object);
+/* In any case, with "-" or "_" between words. */
+bool setting_is_called(const struct setting *setting, const char *name);
+
 /* The row at `index`, or NULL past the last. */
 const struct setting *setting_at(size_t index);
 
-/* Takes "-" or "_" between words. NULL if there is none. */
+/* NULL if there is none. */
 const struct setting *setting_find(const char *name);
 
 /* Start from a zeroed struct, give it the flags, and then call settings_load() for the rest. */

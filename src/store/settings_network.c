@@ -1,7 +1,5 @@
 #include "store/settings_network.h"
 
-#include <errno.h>
-
 #include "link/protocol.h"
 #include "policy/host.h"
 

@@ -202,8 +202,8 @@ static size_t count_owned(const struct store *store, const struct strings *ids, 
 {
     size_t count = 0;
     for (size_t i = 0; i < ids->count; i++) {
-        scoped_free char *owner = tenant_of(store, ids->items[i]);
-        count += text_equal(owner, tenant ? tenant : "");
+        scoped_free char *its_tenant = tenant_of(store, ids->items[i]);
+        count += text_equal(its_tenant, tenant ? tenant : "");
     }
     return count;
 }
@@ -362,12 +362,12 @@ static char *token_of(pid_t pid)
                  : NULL;
 }
 
-char *owner_token(void)
+char *creator_token(void)
 {
     return token_of(getpid());
 }
 
-int owner_open(const char *token)
+int creator_open(const char *token)
 {
     pid_t pid = (pid_t)strtol(token, NULL, 10);
     scoped_fd fd = (int)syscall(SYS_pidfd_open, pid, 0);

@@ -103,7 +103,7 @@ bool store_read_stop_note(int dir_fd, struct stop_note *note);
 /* Names a process in a way that stays true after its pid is reused or the machine restarts. */
 
 /* For this process. The caller frees it. NULL if /proc cannot be read. */
-char *owner_token(void);
+char *creator_token(void);
 
 /* A pidfd, which becomes readable when the process ends, or -1 if it has ended. */
-int owner_open(const char *token);
+int creator_open(const char *token);

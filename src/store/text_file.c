@@ -1,17 +1,16 @@
 #include "store/text_file.h"
 
 #include <iconv.h>
-#include <ini.h>
 
 #include "base/file.h"
+#include "base/utf8.h"
 
 #define FILE_MAX MIB
 
 /* Windows PowerShell's ">" writes UTF-16. */
 static int convert_to_utf8(struct buffer *text)
 {
-    if (text_starts(buffer_text(text), "\xef\xbb\xbf"))
-        buffer_consume(text, 3);
+    buffer_consume(text, utf8_bom_length(buffer_bytes(text)));
     if (!text_starts(buffer_text(text), "\xff\xfe") && !text_starts(text->data, "\xfe\xff"))
         return 0;
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
@@ -29,23 +28,15 @@ static int convert_to_utf8(struct buffer *text)
 
 int text_file_read(const char *path, size_t limit, struct buffer *text, struct error *err)
 {
-    if (file_read(AT_FDCWD, path, limit, text) < 0)
-        return fail(err, errno == ENOTDIR ? ENOENT : errno, "cannot read %s: %m", path);
+    if (file_read(AT_FDCWD, path, limit, text) < 0) {
+        bool missing = errno == ENOENT || errno == ENOTDIR;
+        return fail_as(err, missing ? REASON_NO_DOCUMENT : REASON_NONE, errno, "cannot read %s: %m",
+                       path);
+    }
     if (convert_to_utf8(text) < 0 || strlen(buffer_text(text)) != text->length)
         return fail(err, EINVAL, "%s is not text; save it as UTF-8", path);
     return 0;
 }
-
-/* inih's line buffer has a size that is fixed in the library, usually 200 bytes. So it is shown
- * each line only up to the "=", and the value is taken from the line itself. */
-struct parser {
-    char *rest, *value;
-    int line;
-    ini_key_handler *handle;
-    void *user;
-    struct error *err;
-    int failed_line;
-};
 
 static char *trim(char *text)
 {
@@ -63,25 +54,6 @@ static char *trim(char *text)
     return text;
 }
 
-static char *next_line(char *out, int size, void *user)
-{
-    struct parser *parser = user;
-    if (!*parser->rest || parser->failed_line)
-        return NULL;
-    char *line = parser->rest, *end = line + strcspn(line, "\r\n");
-    parser->rest = end + (text_starts(end, "\r\n") ? 2 : *end != '\0');
-    parser->line++;
-    *end = '\0';
-    line = trim(line);
-    char *divider = *line == '[' ? NULL : strpbrk(line, "=:");
-    if (divider) {
-        *divider = '\0';
-        parser->value = divider + 1;
-    }
-    snprintf(out, (size_t)size, "%.100s%s\n", trim(line), divider ? "=" : "");
-    return out;
-}
-
 static char *clean_value(char *value)
 {
     value = trim(value);
@@ -96,25 +68,35 @@ static char *clean_value(char *value)
     return trim(value);
 }
 
-static int on_key(void *user, const char *section, const char *name, const char *value)
+/* inih is of no use here: it has a fixed limit on a line, usually 200 bytes. */
+static int read_line(char *line, const char **section, ini_key_handler *handle, void *user,
+                     struct error *err)
 {
-    (void)value;
-    struct parser *parser = user;
-    if (parser->handle(parser->user, section, name, clean_value(parser->value), parser->err) < 0)
-        parser->failed_line = parser->line;
-    return !parser->failed_line;
+    char *divider = strpbrk(line, *line == '[' ? "]" : "=:");
+    if (strchr("#;", *line))
+        return 0;
+    if (!divider)
+        return fail(err, EINVAL, "expected `name = value`, a [heading] or a # comment");
+    *divider = '\0';
+    if (*line != '[')
+        return handle(user, *section, trim(line), clean_value(divider + 1), err);
+    *section = line + 1;
+    return 0;
 }
 
 int ini_file_read(const char *path, ini_key_handler *handle, void *user, struct error *err)
 {
     scoped_buffer text = { 0 };
+    const char *section = "";
     if (text_file_read(path, FILE_MAX, &text, err) < 0)
         return error_result(err);
-    struct parser parser = { .rest = text.data, .handle = handle, .user = user, .err = err };
-    int bad_line = ini_parse_stream(next_line, &parser, on_key, &parser);
-    if (bad_line && bad_line != parser.failed_line)
-        error_set(err, EINVAL, "expected `name = value`, a [heading] or a # comment");
-    if (bad_line && err->code == ENOENT)
-        err->code = EINVAL;
-    return bad_line ? fail_context(err, "%s, line %d", path, bad_line) : 0;
+    char *rest = text.data;
+    for (int number = 1; *rest; number++) {
+        char *line = rest, *end = line + strcspn(line, "\r\n");
+        rest = end + (text_starts(end, "\r\n") ? 2 : *end != '\0');
+        *end = '\0';
+        if (read_line(trim(line), &section, handle, user, err) < 0)
+            return fail_context(err, "%s, line %d", path, number);
+    }
+    return 0;
 }

@@ -43,6 +43,8 @@ test('lingering one-offs make room, oldest first, and one that is at work does n
   for (let i = 0; i < 12; i++) {
     const args = i % 2 ? { command: 'seq 9999' } : { code: 'print("x" * 9999)' };
     cut.push(await server.call(i % 2 ? 'sandbox_run' : 'sandbox_run_code', { ...args, max_output_bytes: 500 }));
+    // Until its last process has gone, it counts as being at work.
+    await eventually(() => named(world, 'cubby-guest').filter((one, _, all) => all.some(({ pid }) => pid === one.parent)).length === 1, 'its reaper to end');
   }
   assert.deepEqual(world.stored('sandboxes').sort(), [working, ...cut.slice(-3)].map((one) => one.sandbox_id).sort());
   await server.use(cut[0].sandbox_id).refuse('sandbox_run', { command: 'true' }, /^not_found: .*to make room/);

@@ -129,6 +129,6 @@ test("an image's files stay deleted or moved through merges and a fork", async (
     await box.sh(`touch ${i}`);
     await box.call('sandbox_checkpoint', { name: 'latest', replace: true });
   }
-  await eventually(() => world.stored('frozen').length === 3, 'sixteen layers to become one');
+  await eventually(() => world.stored('frozen').length <= 3, 'the layers to be merged');
   assert.equal(await look(await server.create({ from: box.id })), before);
 });

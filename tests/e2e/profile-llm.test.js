@@ -104,11 +104,11 @@ test('a setting that cannot be kept fails each call', async (world) => {
     [{ BACKEND: 'lxc' }, /BACKEND is 'lxc'/],
     [{ SANDBOX_NETWORK_MODE: 'host' }, /SANDBOX_NETWORK_MODE.*--network nat/],
     [{ SANDBOX_PRIVILEGED: 'yes' }, /no privileged sandboxes/],
-    [{ SANDBOX_READ_ONLY: 'maybe' }, /SANDBOX_READ_ONLY is 'maybe'/],
+    [{ SANDBOX_READ_ONLY: 'maybe' }, /SANDBOX_READ_ONLY: 'maybe'/],
     [{ SANDBOX_CAP_DROP: 'FLYING' }, /SANDBOX_CAP_DROP has 'FLYING'/],
     [{ SANDBOX_SECURITY_OPT: 'apparmor=strict' }, /only a container engine/],
     [{ SANDBOX_MEMORY: 'lots' }, /SANDBOX_MEMORY: 'lots' is not a size/],
-    [{ SANDBOX_CPU_COUNT: '1.5' }, /SANDBOX_CPU_COUNT is '1.5'/],
+    [{ SANDBOX_CPU_COUNT: '1.5' }, /SANDBOX_CPU_COUNT: '1.5'/],
     [{ SANDBOX_CPUS: '0' }, /SANDBOX_CPUS/],
     [{ SANDBOX_MEMORY: '1g' }, /--memory and SANDBOX_MEMORY set the same thing/, ['--memory', '2g']],
   ]) {

@@ -292,3 +292,19 @@ for number in range(5600):
   assert.ok(events('lookup').length + omitted >= 5600);
   assert.deepEqual(events('connection').map((entry) => entry.outcome), ['ok']);
 });
+
+test('egress starts on first need, confined and with the proxy alone, and is started again', async (world) => {
+  const net = await privateNetwork(world);
+  await net.site('example.com');
+  const box = await webBox(world, [], {}, { env: { API_KEY: 'made-up', no_proxy: 'kept.test' } });
+  const egress = () => world.processes().find((one) => one.name === 'cubby-egress');
+  await box.sh(`${CURL} http://unlisted.test:25/ || true`);
+  assert.equal(egress(), undefined);
+  assert.equal(await box.sh(`${CURL} http://example.com/`), 'hello from example.com\n');
+  const first = egress();
+  assert.match(fs.readFileSync(`/proc/${first.pid}/status`, 'utf8'), /CapEff:\t0+\n[^]*NoNewPrivs:\t1\nSeccomp:\t2/);
+  assert.deepEqual(first.environ.filter((item) => item && !/SAN_OPTIONS=/.test(item)), ['no_proxy=kept.test']);
+  process.kill(first.pid, 'SIGKILL');
+  await eventually(() => !fs.existsSync(`/proc/${first.pid}`), 'it to be reaped');
+  assert.equal(await box.sh(`${CURL} http://example.com/`), 'hello from example.com\n');
+});

@@ -27,7 +27,7 @@ static void build_record(struct buffer *out)
     scoped_json *box = json_pack("{s:s}", "scope", "me");
     struct record record = { .id = "a", .backend = "native", .image = "host", .upper = "u" };
     fuzz_seed_json(record_to_json(&record));
-    record.image_id = record.owner = record.tenant = record.snapshot = record.frozen_upper = "a";
+    record.image_id = record.creator = record.tenant = record.snapshot = record.frozen_upper = "a";
     record.project = record.audit_log = "/p";
     record.screen = "640x480";
     record.env = record.read = record.masks = record.hide = record.show = list;

@@ -45,14 +45,14 @@ static void run_message(struct bytes input)
 /* However the stream is cut, the lines are the same bytes. The input chooses the cuts. */
 static void run_lines(struct bytes input)
 {
-    struct rpc_lines lines = { 0 };
+    struct lines lines = { 0 };
     struct bytes line;
     size_t seen = 0;
     for (size_t fed = 0; fed < input.size;) {
         size_t size = MIN(input.size - fed, 1 + (size_t)(unsigned char)input.data[fed] % 32);
         buffer_append(&lines.data, input.data + fed, size);
         fed += size;
-        while (rpc_next_line(&lines, fed == input.size, &line)) {
+        while (lines_next(&lines, fed == input.size, &line)) {
             require(seen + line.size <= fed &&
                     memcmp(line.data, input.data + seen, line.size) == 0);
             require(!memchr(line.data, '\n', line.size - 1));

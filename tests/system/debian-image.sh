@@ -10,7 +10,7 @@ root=$work/root
 
 mmdebstrap --quiet --mode=root --variant=apt \
     --include=systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,linux-image-cloud-amd64 \
-    --include=procps,libevent-core-2.1-7,libevent-extra-2.1-7,libjansson4,libinih1 \
+    --include=procps,libevent-core-2.1-7,libevent-extra-2.1-7,libjansson4 \
     --include=libmicrohttpd12,libarchive13,libcurl4,libgit2-1.5,libpng16-16 \
     --include=apparmor,docker.io,podman,crun \
     --dpkgopt=force-unsafe-io \

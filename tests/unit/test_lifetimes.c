@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/tree.h"
+#include "front/wording.h"
 #include "keeper/keeper.h"
 #include "link/link.h"
 #include "sandbox/sandbox.h"
@@ -228,7 +229,7 @@ static void tell(void **state)
         assert_int_equal(settings_set_flag(&settings, setting_find(flags[i][0]), flags[i][1], &err),
                          0);
     assert_int_equal(settings_load(&settings, &err), 0);
-    context_init(&context, &settings);
+    context_init(&context, &settings, &wording_for_tools);
     context.from_tool = true;
     context.outlived = story->over_http;
     follow(story, &(struct caller){ &context, -1 });

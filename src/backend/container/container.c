@@ -119,7 +119,14 @@ struct container_box {
     bool connected, ended, out_of_memory;
 };
 
-static void container_release(struct box *box);
+static void container_release(struct box *box)
+{
+    struct container_box *self = (struct container_box *)box;
+    launched_fini(&self->launched);
+    disk_count_fini(&self->disk);
+    site_fini(&self->site);
+    free(self);
+}
 
 static int container_start(const struct box_spec *spec, struct box **out, struct error *err)
 {
@@ -199,17 +206,6 @@ static void container_explain(struct box *box, struct error *err)
     program_explain(&((struct container_box *)box)->launched.stream, err);
 }
 
-static unsigned container_stop(struct box *box);
-
-/* A sandbox with an owner is not shared, whatever its guest says of other keepers. */
-static void container_leave(struct box *box)
-{
-    struct container_box *self = (struct container_box *)box;
-    if (self->site.record->owner)
-        container_stop(box);
-    launched_fini(&self->launched);
-}
-
 /* If the engine cannot be reached, the guest ends by itself for want of a keeper. */
 static unsigned container_stop(struct box *box)
 {
@@ -220,13 +216,13 @@ static unsigned container_stop(struct box *box)
     return self->out_of_memory ? LIMIT_MEMORY : LIMIT_NONE;
 }
 
-static void container_release(struct box *box)
+/* A sandbox with an owner is not shared, whatever its guest says of other keepers. */
+static void container_leave(struct box *box)
 {
     struct container_box *self = (struct container_box *)box;
+    if (self->site.record->creator)
+        container_stop(box);
     launched_fini(&self->launched);
-    disk_count_fini(&self->disk);
-    site_fini(&self->site);
-    free(self);
 }
 
 static int container_halt(const struct record *record, struct error *err)

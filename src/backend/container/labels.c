@@ -1,8 +1,7 @@
 #include "backend/container/labels.h"
 
-#include <sha2.h>
-
 #include "base/base64.h"
+#include "base/sha256.h"
 
 #define RECORD_LABEL_MAX (96 * KIB) /* One argument of a program can have 128 KiB. */
 
@@ -10,9 +9,8 @@
  * sandbox supplies options of their own that match it. */
 static json_t *options_hash(const json_t *options)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
     scoped_free char *text = json_dumps(options, JSON_COMPACT | JSON_SORT_KEYS);
-    return json_string(SHA256Data((const uint8_t *)text, strlen(text), hash));
+    return json_string(sha256_of(bytes_of(text)).text);
 }
 
 static bool localise(json_t *record, const json_t *options, const json_t *address)
@@ -35,7 +33,7 @@ int labels_add(const struct site *site, bool for_note, struct strings *words, st
                                  site->record->temporary ? "true" : "false"));
     scoped_buffer label = { 0 };
     buffer_append_text(&label, "--label=" LABEL_RECORD "=");
-    if (!site->record->owner) {
+    if (!site->record->creator) {
         scoped_json *json = record_to_shared_json(site->record);
         json_object_set_new(json_object_get(json, "box"), "options",
                             options_hash(site->plan.options));
@@ -161,7 +159,7 @@ int labels_lookup(const struct box_spec *spec, json_t **record, struct error *er
 {
     scoped_site site = { 0 };
     scoped_json *newest = json_object();
-    if (spec->record->owner)
+    if (spec->record->creator)
         return 0;
     if (site_open(&site, spec->record, spec->dir_fd, err) < 0 ||
         survey(&site.engine, WORDS(LABEL_KEY, site.plan.key), newest, err) < 0)
@@ -214,7 +212,7 @@ static int write_note(const struct site *site, uint64_t serial, struct error *er
 
 int labels_complete(const struct site *site, struct error *err)
 {
-    if (site->record->owner || site->record->network.mode == NETWORK_NONE)
+    if (site->record->creator || site->record->network.mode == NETWORK_NONE)
         return 0;
     return write_note(site, 1, err);
 }
@@ -224,7 +222,7 @@ int labels_announce(const struct box_spec *spec, struct error *err)
     scoped_site site = { 0 };
     scoped_strings older = { 0 };
     uint64_t highest = 0;
-    if (spec->record->owner)
+    if (spec->record->creator)
         return 0;
     if (site_open(&site, spec->record, spec->dir_fd, err) < 0)
         return error_result(err);

@@ -9,7 +9,6 @@
 #include "base/file.h"
 #include "base/program.h"
 #include "base/random.h"
-#include "guest/boxes/container.h"
 #include "guest/boxes/names.h"
 
 #define CPU_PERIOD_US 100000

@@ -1,11 +1,9 @@
 #include "backend/container/plan.h"
 
-#include <errno.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "backend/container/engine.h"
 #include "backend/container/labels.h"
 #include "base/capability.h"
 #include "base/file.h"

@@ -1,6 +1,5 @@
 #include "store/settings.h"
 
-#include <errno.h>
 #include <strings.h>
 
 #define VALUE_MAX 4096

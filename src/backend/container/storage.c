@@ -179,7 +179,7 @@ int storage_destroy(const struct box_spec *spec, struct error *err)
     scoped_site site = { 0 };
     if (site_open(&site, spec->record, spec->dir_fd, err) < 0)
         return err->code == EBADMSG ? 0 : error_result(err);
-    if (!spec->record->owner) {
+    if (!spec->record->creator) {
         if (labels_remove_all(&site, err) < 0 || add_remote_snapshots(&site, err) < 0)
             return error_result(err);
     } else {

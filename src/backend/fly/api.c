@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "store/json.h"
+#include "store/text_file.h"
 
 #define BOX_VERSION 1
 #define TOKEN_MAX (64 * KIB)
@@ -99,9 +100,8 @@ char *fly_token_parse(const char *text)
 char *fly_token_load(const char *file, struct error *err)
 {
     scoped_buffer stored = { 0 };
-    if (file && file_read(AT_FDCWD, file, TOKEN_MAX, &stored) < 0) {
-        int code = errno;
-        error_set(err, ENOTSUP, "cannot read Fly's token from %.400s: %s", file, strerror(code));
+    if (file && text_file_read(file, TOKEN_MAX, &stored, err) < 0) {
+        error_set(err, ENOTSUP, "Fly's token: %s", err->text);
         return NULL;
     }
     const char *text = file ? buffer_text(&stored) : getenv(FLY_TOKEN_VARIABLE);

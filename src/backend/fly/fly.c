@@ -217,7 +217,14 @@ static int first_connect(struct fly_box *self, struct error *err)
     return MIN(self->first_fd, 0);
 }
 
-static void fly_box_release(struct box *box);
+static void fly_box_release(struct box *box)
+{
+    struct fly_box *self = (struct fly_box *)box;
+    program_close(&self->stream);
+    if (self->first_fd >= 0)
+        close(self->first_fd);
+    free(self);
+}
 
 static int fly_box_start(const struct box_spec *spec, struct box **out, struct error *err)
 {
@@ -267,15 +274,6 @@ static unsigned fly_box_stop(struct box *box)
     }
     program_close(&self->stream);
     return self->out_of_memory ? LIMIT_MEMORY : LIMIT_NONE;
-}
-
-static void fly_box_release(struct box *box)
-{
-    struct fly_box *self = (struct fly_box *)box;
-    program_close(&self->stream);
-    if (self->first_fd >= 0)
-        close(self->first_fd);
-    free(self);
 }
 
 static int fly_box_halt(const struct record *record, struct error *err)

@@ -1,11 +1,8 @@
 #include "backend/fly/machine.h"
 
 #include <elf.h>
-#include <errno.h>
 #include <stdio.h>
 
-#include "backend/backend.h"
-#include "backend/fly/api.h"
 #include "base/base64.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -313,22 +310,6 @@ static bool renew(const struct fly_site *site, const struct fly_machine *machine
 }
 
 static int fly_machine_delete(const struct fly_site *site, struct fly_machine *machine,
-                              struct error *err);
-
-/* Fly would erase a temporary Machine's disk at a stop. So it stays up with a new guest, which
- * ends it unless a keeper comes soon. */
-int fly_machine_halt(const struct fly_site *site, struct fly_machine *machine, bool temporary,
-                     struct error *err)
-{
-    int result = find(site, machine, err);
-    if (result == 0 && !temporary)
-        result = stop(site, machine, err);
-    else if (result == 0 && !renew(site, machine))
-        result = fly_machine_delete(site, machine, err);
-    return result == -ENOENT ? 0 : result;
-}
-
-static int fly_machine_delete(const struct fly_site *site, struct fly_machine *machine,
                               struct error *err)
 {
     int result = find(site, machine, err);
@@ -340,6 +321,19 @@ static int fly_machine_delete(const struct fly_site *site, struct fly_machine *m
         if ((result = fly_machine_look(site, machine, &now, err)) < 0)
             break;
     }
+    return result == -ENOENT ? 0 : result;
+}
+
+/* Fly would erase a temporary Machine's disk at a stop. So it stays up with a new guest, which
+ * ends it unless a keeper comes soon. */
+int fly_machine_halt(const struct fly_site *site, struct fly_machine *machine, bool temporary,
+                     struct error *err)
+{
+    int result = find(site, machine, err);
+    if (result == 0 && !temporary)
+        result = stop(site, machine, err);
+    else if (result == 0 && !renew(site, machine))
+        result = fly_machine_delete(site, machine, err);
     return result == -ENOENT ? 0 : result;
 }
 

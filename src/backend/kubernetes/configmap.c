@@ -1,12 +1,11 @@
 #include "backend/kubernetes/configmap.h"
 
-#include <sha2.h>
-
 #include "backend/kubernetes/kubernetes.h"
 #include "backend/kubernetes/status.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/random.h"
+#include "base/sha256.h"
 
 #define FILE_AUTHOR "kube-author"
 #define CONFLICTS_MAX 8
@@ -106,10 +105,9 @@ int observation_take(const struct record *record, struct observation *observatio
 
 static char *signature(const char *author, const json_t *configmap)
 {
-    char digest[SHA256_DIGEST_STRING_LENGTH];
     scoped_free char *text = xformat("%s %s", label_of(configmap, LABEL_GENERATION),
                                      configmap_note(configmap, NOTE_RECORD));
-    return xformat("%s.%s", author, SHA256Data((const uint8_t *)text, strlen(text), digest));
+    return xformat("%s.%s", author, sha256_of(bytes_of(text)).text);
 }
 
 bool configmap_changed_here(int dir_fd, const json_t *configmap)

@@ -1,7 +1,5 @@
 #include "backend/kubernetes/kubectl.h"
 
-#include <errno.h>
-
 #include "base/clock.h"
 
 #define CALL_MS (2 * MINUTE_MS)

@@ -3,7 +3,6 @@
 
 #include <pthread.h>
 
-#include "backend/backend.h"
 #include "backend/kubernetes/configmap.h"
 #include "backend/kubernetes/manifest.h"
 #include "backend/kubernetes/pod.h"

@@ -1,8 +1,6 @@
 #include "backend/kubernetes/manifest.h"
 
 #include <elf.h>
-#include <errno.h>
-#include <sha2.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -10,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/program.h"
+#include "base/sha256.h"
 #include "guest/boxes/names.h"
 #include "link/protocol.h"
 #include "storage/image/platform.h"
@@ -155,12 +154,11 @@ static int upload(const json_t *site, const char *name, const struct buffer *pro
 char *guest_map_provide(const json_t *site, struct error *err)
 {
     scoped_buffer program = { 0 }, row = { 0 };
-    char digest[SHA256_DIGEST_STRING_LENGTH];
     if (read_guest(&program, err) < 0)
         return NULL;
-    SHA256Data((const uint8_t *)program.data, program.length, digest);
+    struct sha256 digest = sha256_of(buffer_bytes(&program));
     /* No sandbox's name has a dot. */
-    scoped_free char *name = xformat("cubby.guest.%.24s", digest);
+    scoped_free char *name = xformat("cubby.guest.%.24s", digest.text);
     /* Asked for a table, the server leaves the contents out. */
     if (kubectl_text(site, WORDS("get", "configmap", name, "--ignore-not-found"), NULL, &row, err) <
             0 ||

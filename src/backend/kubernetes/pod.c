@@ -5,7 +5,6 @@
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
-#include "backend/kubernetes/configmap.h"
 #include "backend/kubernetes/manifest.h"
 #include "backend/kubernetes/status.h"
 #include "base/clock.h"
@@ -209,7 +208,7 @@ static int create(const struct box_spec *spec, const struct observation *observa
 struct pod_wait {
     const struct record *record;
     uint64_t end_ms;
-    int owner_fd;
+    int creator_fd;
     json_t *pod; /* As last seen. */
     enum pod_state state;
 };
@@ -226,7 +225,7 @@ static void take_pods(struct pod_wait *pod_wait, struct buffer *text, struct err
 static bool is_waiting(const struct pod_wait *pod_wait)
 {
     return pod_wait->state == POD_PENDING && clock_now_ms() < pod_wait->end_ms &&
-           (pod_wait->owner_fd < 0 || fd_wait(pod_wait->owner_fd, POLLIN, 0) == 0);
+           (pod_wait->creator_fd < 0 || fd_wait(pod_wait->creator_fd, POLLIN, 0) == 0);
 }
 
 static void watch_once(struct pod_wait *pod_wait, struct error *why)
@@ -238,7 +237,7 @@ static void watch_once(struct pod_wait *pod_wait, struct error *why)
         WORDS("get", "pod", manifest_pod_name(pod_wait->record).text, "--watch", "--output=json"),
         &stream, why);
     while (fd >= 0 && is_waiting(pod_wait) && text.length < WATCH_TEXT_MAX) {
-        if (fd_await(fd, POLLIN, clock_now_ms() + SECOND_MS, pod_wait->owner_fd,
+        if (fd_await(fd, POLLIN, clock_now_ms() + SECOND_MS, pod_wait->creator_fd,
                      &(struct error){ 0 }) <= 0)
             continue;
         if (buffer_read(&text, fd, 64 * KIB) <= 0) {
@@ -273,8 +272,9 @@ static void add_warning(const struct record *record, struct error *err)
 /* A pod that cannot be scheduled is waited for, since a node may be on its way. */
 static json_t *await(const struct record *record, uint64_t end_ms, struct error *err)
 {
-    scoped_fd owner_fd = record->owner ? owner_open(record->owner) : -1;
-    struct pod_wait pod_wait = { record, record->owner && owner_fd < 0 ? 0 : end_ms, owner_fd };
+    scoped_fd creator_fd = record->creator ? creator_open(record->creator) : -1;
+    struct pod_wait pod_wait = { record, record->creator && creator_fd < 0 ? 0 : end_ms,
+                                 creator_fd };
     error_set(err, ENOTSUP, "its pod is pending");
     for (bool again = false; is_waiting(&pod_wait); again = true) {
         clock_sleep_ms(again ? REWATCH_MS : 0);

@@ -1,7 +1,5 @@
 #include "backend/kubernetes/status.h"
 
-#include <errno.h>
-
 #define CONTAINER "status.containerStatuses.0"
 #define GUEST_GAVE_UP 125
 

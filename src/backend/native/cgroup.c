@@ -1,15 +1,11 @@
 #include "backend/native/cgroup.h"
 
 #include <linux/magic.h>
-#include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/vfs.h>
-#include <sys/wait.h>
 #include <sys/xattr.h>
 
 #include "base/clock.h"
@@ -25,10 +21,6 @@
 #define LEAF "cubby.self"
 #define SCOPE_PATIENCE_MS (5 * SECOND_MS)
 #define SETTLE_TRIES 5
-
-static char *cgroup_delegated_folder(void);
-
-enum { V1_MEMORY, V1_PIDS, V1_CPU, V1_COUNT };
 
 /* This process's cgroup folder for a version 1 controller, or with NULL for version 2. NULL if the
  * host has no such hierarchy. The caller frees it. */
@@ -54,6 +46,33 @@ static char *cgroup_own_folder(const char *controller)
     }
     return NULL;
 }
+
+static char *last_name(char *folder)
+{
+    return strrchr(folder, '/') + 1;
+}
+
+static bool file_has(const char *folder, const char *name, const char *word)
+{
+    scoped_free char *path = xformat("%s/%s", folder, name);
+    scoped_buffer text = { 0 };
+    return file_read(AT_FDCWD, path, KIB, &text) == 0 && strstr(buffer_text(&text), word);
+}
+
+/* Where boxes' cgroups go, or NULL if there is no such place. The caller frees it. */
+static char *cgroup_delegated_folder(void)
+{
+    scoped_free char *folder = cgroup_own_folder(NULL);
+    if (!folder)
+        return NULL;
+    if (text_equal(last_name(folder), LEAF))
+        last_name(folder)[-1] = '\0';
+    else if (!file_has(folder, "cgroup.subtree_control", "memory")) /* Only the top one can. */
+        return NULL;
+    return access(folder, W_OK) == 0 ? take(folder) : NULL;
+}
+
+enum { V1_MEMORY, V1_PIDS, V1_CPU, V1_COUNT };
 
 static bool set_number(int dir_fd, const char *file, uint64_t number)
 {
@@ -195,32 +214,7 @@ void cgroup_remove(int dir_fd)
  * OURS is the cgroup that cubby was started in, or else a scope that it asks systemd for. systemd
  * removes a scope when its last process ends, so a keeper can outlive the front end. */
 
-static bool file_has(const char *folder, const char *name, const char *word)
-{
-    scoped_free char *path = xformat("%s/%s", folder, name);
-    scoped_buffer text = { 0 };
-    return file_read(AT_FDCWD, path, KIB, &text) == 0 && strstr(buffer_text(&text), word);
-}
-
-static char *last_name(char *folder)
-{
-    return strrchr(folder, '/') + 1;
-}
-
-/* Where boxes' cgroups go, or NULL if there is no such place. The caller frees it. */
-static char *cgroup_delegated_folder(void)
-{
-    scoped_free char *folder = cgroup_own_folder(NULL);
-    if (!folder)
-        return NULL;
-    if (text_equal(last_name(folder), LEAF))
-        last_name(folder)[-1] = '\0';
-    else if (!file_has(folder, "cgroup.subtree_control", "memory")) /* Only the top one can. */
-        return NULL;
-    return access(folder, W_OK) == 0 ? take(folder) : NULL;
-}
-
-static bool is_cubby_or_ending(const char *pid_text, const char *self)
+static bool is_cubby_or_ending(const char *pid_text)
 {
     pid_t pid = (pid_t)strtol(pid_text, NULL, 10);
     /* 0 stands for a process outside our PID namespace. /proc may hide another user's. */
@@ -228,19 +222,18 @@ static bool is_cubby_or_ending(const char *pid_text, const char *self)
         return false;
     scoped_free char *path = xformat("/proc/%d/exe", pid);
     scoped_free char *program = file_read_link(AT_FDCWD, path);
-    return program ? text_equal(program, self) : errno == ENOENT || errno == ESRCH;
+    return program ? program_is_ours(program) : errno == ENOENT || errno == ESRCH;
 }
 
 /* False if any is not cubby's. A front end may already have started a sweeper, say. */
 static bool list_own_processes(int folder_fd, struct strings *pids)
 {
-    scoped_free char *self = program_self();
     scoped_buffer text = { 0 };
-    if (!self || file_read(folder_fd, "cgroup.procs", 64 * KIB, &text) < 0)
+    if (file_read(folder_fd, "cgroup.procs", 64 * KIB, &text) < 0)
         return false;
     strings_split(pids, buffer_text(&text), "\n");
     for (size_t i = 0; i < pids->count; i++)
-        if (!is_cubby_or_ending(pids->items[i], self))
+        if (!is_cubby_or_ending(pids->items[i]))
             return false;
     return true;
 }
@@ -311,7 +304,8 @@ static bool bus_shares_our_pids(const char *path)
            getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid > 0;
 }
 
-/* Each box has its own process limit. One on the scope would let a box starve the others. */
+/* Each box has its own process limit. One on the scope would let a box starve the others.
+ * With busctl, since linking sd-bus adds 0.6 ms to every start, whether or not it needs a scope. */
 static bool request_scope(const char *bus, const char *name, bool with_oom_policy,
                           uint64_t deadline_ms)
 {

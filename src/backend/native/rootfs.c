@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 
 #include "backend/native/grant_survey.h"
-#include "backend/native/show.h"
 #include "backend/native/workspace.h"
 #include "backend/native/writable.h"
 #include "base/file.h"

@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "confine/mounts.h"
+#include "storage/layers/overlay.h"
 
 #define PIECES_MAX 4096
 #define EVERY_MS 250
@@ -30,12 +31,12 @@ static bool is_masked(const struct show *show, const char *path, const char *exc
     return false;
 }
 
-static int add_whiteout(int layer_fd, const char *path)
+static int hide_path(int layer_fd, const char *path)
 {
     scoped_free char *parent = NULL, *name = NULL;
     path_split(path, &parent, &name);
     scoped_fd parent_fd = folder_make(layer_fd, parent, 0755);
-    return parent_fd < 0 || (mknodat(parent_fd, name, S_IFCHR, 0) < 0 && errno != EEXIST) ? -1 : 0;
+    return parent_fd < 0 || (overlay_add_whiteout(parent_fd, name) < 0 && errno != EEXIST) ? -1 : 0;
 }
 
 /* A new lower layer, in the scratch space, that hides the masks beneath `real_path`. */
@@ -47,7 +48,7 @@ static int make_mask_layer(struct show *show, const char *real_path, struct erro
         return fail(err, errno, "cannot make a layer: %m");
     for (size_t i = 0; i < show->masks->count; i++) {
         const char *mask = show->masks->items[i], *rest = path_beneath(mask, real_path);
-        if (rest && *rest && !is_masked(show, mask, mask) && add_whiteout(layer_fd, rest) < 0)
+        if (rest && *rest && !is_masked(show, mask, mask) && hide_path(layer_fd, rest) < 0)
             return fail(err, errno, "cannot hide %s: %m", mask);
     }
     return fd_move(&layer_fd);

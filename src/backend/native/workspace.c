@@ -5,6 +5,7 @@
 #include <linux/openat2.h>
 
 #include "base/file.h"
+#include "storage/layers/overlay.h"
 #include "storage/project/hiding.h"
 #include "store/json.h"
 
@@ -236,7 +237,7 @@ int workspace_open_source(struct workspace *workspace, struct error *err)
 }
 
 /* The folders that lead to a whiteout cover the host's, so they must look the same. */
-static int add_whiteout(int layer_fd, int host_fd, const char *path)
+static int hide_path(int layer_fd, int host_fd, const char *path)
 {
     scoped_strings parts = { 0 };
     strings_split(&parts, path, "/");
@@ -249,7 +250,7 @@ static int add_whiteout(int layer_fd, int host_fd, const char *path)
         /* Where the way ends early, as for a mask that does not exist yet, hide from there on. */
         bool last = i + 1 == parts.count || theirs < 0 || fstat(theirs, &folder) < 0;
         if (fstat(ours, &above) < 0 ||
-            ((last ? mknodat(ours, name, S_IFCHR, 0)
+            ((last ? overlay_add_whiteout(ours, name)
                    : mkdirat(ours, name, folder.st_mode & ALLPERMS)) < 0 &&
              errno != EEXIST) ||
             futimens(ours, (struct timespec[]){ above.st_atim, above.st_mtim }) < 0)
@@ -270,7 +271,7 @@ static int make_whiteouts(const struct workspace *workspace, int scratch_fd, str
     if (layer_fd < 0)
         return fail(err, errno, "cannot make a layer: %m");
     for (size_t i = 0; i < hidden->count; i++)
-        if (add_whiteout(layer_fd, workspace->fd, hidden->items[i]) < 0)
+        if (hide_path(layer_fd, workspace->fd, hidden->items[i]) < 0)
             return fail(err, errno, "cannot hide '%.300s': %m", hidden->items[i]);
     return fd_move(&layer_fd);
 }

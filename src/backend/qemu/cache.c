@@ -1,11 +1,11 @@
 #include "backend/qemu/cache.h"
 
-#include <sha2.h>
 #include <stdio.h>
 #include <sys/file.h>
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/sha256.h"
 #include "storage/image/catalog.h"
 
 /* Part of every name, so change it with the way that any of the files is made. */
@@ -27,10 +27,9 @@ void cache_stamp(struct buffer *recipe, const char *path)
 
 char *cache_path(const char *prefix, const char *recipe)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
     scoped_free char *text = xformat(CACHE_FORMAT " %s", recipe);
-    SHA256Data((const uint8_t *)text, strlen(text), hash);
-    return xformat(CACHE_FOLDER "/%s%.*s", prefix, HASH_LENGTH, hash);
+    struct sha256 hash = sha256_of(bytes_of(text));
+    return xformat(CACHE_FOLDER "/%s%.*s", prefix, HASH_LENGTH, hash.text);
 }
 
 static bool still_named(int dir_fd, const char *name, int fd)

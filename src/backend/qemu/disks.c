@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "backend/qemu/cache.h"
-#include "backend/qemu/jail.h"
 #include "backend/qemu/machine.h"
 #include "backend/qemu/qemu.h"
 #include "base/clock.h"
@@ -15,7 +14,6 @@
 #include "base/units.h"
 #include "storage/image/catalog.h"
 #include "storage/layers/frozen.h"
-#include "storage/layers/layers.h"
 
 #define CLUSTER_BITS 16
 #define CLUSTER ((uint64_t)1 << CLUSTER_BITS)

@@ -146,7 +146,8 @@ static void append_padded(struct buffer *archive, const void *data, size_t size)
     buffer_append(archive, "\0\0\0", -archive->length % 4);
 }
 
-/* In the "newc" format. The only device is the console. */
+/* In the "newc" format. The only device is the console. libarchive would add 1.6 ms to every
+ * start of cubby, for these few lines. */
 static void add_entry(struct builder *builder, const char *name, mode_t mode, struct bytes contents)
 {
     bool device = S_ISCHR(mode);

@@ -12,19 +12,17 @@
 void monitor_fini(struct monitor *monitor)
 {
     fd_drop(&monitor->fd);
-    buffer_fini(&monitor->input);
+    buffer_fini(&monitor->input.data);
     json_decref(take(monitor->events));
 }
 
 static int receive(struct monitor *monitor, json_t **message, struct error *err)
 {
-    struct buffer *input = &monitor->input;
+    struct buffer *input = &monitor->input.data;
     for (uint64_t now_ms; (now_ms = clock_now_ms()) < monitor->deadline_ms;) {
-        const char *end = input->length ? memchr(input->data, '\n', input->length) : NULL;
-        if (end) {
-            size_t length = (size_t)(end - input->data) + 1;
-            *message = json_loadb(input->data, length, 0, NULL);
-            buffer_consume(input, length);
+        struct bytes line;
+        if (lines_next(&monitor->input, false, &line)) {
+            *message = json_loadb(line.data, line.size, 0, NULL);
             return *message ? 0
                             : fail(err, EPROTO, "QEMU's monitor sent something that is not JSON");
         }

@@ -9,7 +9,7 @@
 struct monitor {
     int fd;
     uint64_t deadline_ms; /* For every wait, on clock_now_ms(). */
-    struct buffer input;
+    struct lines input;
     json_t *events; /* The newest few that came during a call. */
 };
 

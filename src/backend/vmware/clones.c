@@ -3,7 +3,6 @@
 #include <sys/file.h>
 #include <sys/un.h>
 
-#include "backend/vmware/power.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "base/tree.h"

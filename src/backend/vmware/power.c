@@ -1,7 +1,5 @@
 #include "backend/vmware/power.h"
 
-#include <errno.h>
-
 #include "backend/vmware/clones.h"
 #include "backend/vmware/vmware.h"
 #include "backend/vmware/vmx.h"

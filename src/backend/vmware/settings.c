@@ -1,5 +1,5 @@
 #include "store/settings.h"
-#include "base/file.h"
+#include "store/text_file.h"
 
 #define PASSWORD_MAX 256
 
@@ -27,8 +27,8 @@ char *vmware_password(const char *file, struct error *err)
 {
     scoped_buffer text = { 0 };
     const char *variable = getenv(VMWARE_PASSWORD_VARIABLE);
-    if (file && file_read(AT_FDCWD, file, 64 * KIB, &text) < 0) {
-        error_set(err, errno, "cannot read %.600s (--vmware-password-file): %m", file);
+    if (file && text_file_read(file, 64 * KIB, &text, err) < 0) {
+        error_prefix(err, "--vmware-password-file");
         return NULL;
     }
     const char *password = file ? buffer_text(&text) : variable ? variable : "";
@@ -45,9 +45,7 @@ char *vmware_password(const char *file, struct error *err)
 char *vmware_mask(const char *text, const char *password)
 {
     scoped_buffer out = { 0 };
-    for (const char *at; password && *password && (at = strstr(text, password));
-         text = at + strlen(password))
-        buffer_printf(&out, "%.*s***", (int)(at - text), text);
-    buffer_append_text(&out, text);
+    text_redact(&out, bytes_of(text), &(struct strings){ (char **)&password, password != NULL },
+                SIZE_MAX);
     return xstrdup(buffer_text(&out));
 }

@@ -8,7 +8,6 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "backend/vmware/clones.h"
 #include "backend/vmware/power.h"
 #include "base/file.h"
 #include "base/random.h"

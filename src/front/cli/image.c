@@ -162,35 +162,6 @@ static int provide_base(struct invocation *invocation, const char *name, struct 
                          &(struct image_watcher){ -1, progress_bar_draw, &bar }, err);
 }
 
-static int image_command_local_name(struct invocation *invocation, const char *text,
-                                    struct reference *reference, struct error *err);
-
-static int image_command_build(struct invocation *invocation, struct error *err)
-{
-    scoped_reference reference = { 0 };
-    scoped(plan_fini) struct plan plan = { 0 };
-    scoped_sandbox sandbox = SANDBOX_CLOSED;
-    const char *base = invocation_option(invocation, "from");
-    if (image_command_local_name(invocation, invocation->operands.items[0], &reference, err) < 0 ||
-        check_request(invocation, base, err) < 0 || read_plan(invocation, &plan, err) < 0 ||
-        provide_base(invocation, base, err) < 0)
-        return error_result(err);
-    /* A step that asks a question gets no answer, and the operator's project is no part of this. */
-    if (!freopen("/dev/null", "r", stdin))
-        return fail(err, errno, "cannot open /dev/null: %m");
-    strings_fini(&invocation->settings.projects);
-    if (sandbox_create(&invocation->caller, &(struct sandbox_options){ .image = base }, &sandbox,
-                       err) < 0)
-        return error_result(err);
-    int result = build_in(&sandbox, &plan, reference.name, err);
-    sandbox_destroy(&invocation->caller, sandbox.record.id, true, &(struct error){ 0 });
-    if (result < 0)
-        return result;
-    catalog_sweep(sandbox.store);
-    puts(reference.name);
-    return 0;
-}
-
 /* Also puts it in the audit log. */
 static int read_name(struct invocation *invocation, const char *text, struct reference *reference,
                      struct error *err)
@@ -201,17 +172,6 @@ static int read_name(struct invocation *invocation, const char *text, struct ref
     if (reference_parse(reference, text, err) < 0)
         return error_result(err);
     json_put(invocation->audit, "image", json_text(reference->name));
-    return 0;
-}
-
-/* Reads the name of an image that is made here, and so has no digest, into the audit log too. */
-static int image_command_local_name(struct invocation *invocation, const char *text,
-                                    struct reference *reference, struct error *err)
-{
-    if (read_name(invocation, text, reference, err) < 0)
-        return error_result(err);
-    if (reference_is_digest(reference->version))
-        return fail(err, EINVAL, "only a pull can vouch for a digest; name it NAME:TAG");
     return 0;
 }
 
@@ -239,6 +199,43 @@ static int pull(struct invocation *invocation, struct error *err)
     if (read_name(invocation, invocation->operands.items[0], &reference, err) < 0)
         return error_result(err);
     return add(invocation, reference.name, -1, err);
+}
+
+/* Reads the name of an image that is made here, and so has no digest, into the audit log too. */
+static int image_command_local_name(struct invocation *invocation, const char *text,
+                                    struct reference *reference, struct error *err)
+{
+    if (read_name(invocation, text, reference, err) < 0)
+        return error_result(err);
+    if (reference_is_digest(reference->version))
+        return fail(err, EINVAL, "only a pull can vouch for a digest; name it NAME:TAG");
+    return 0;
+}
+
+static int image_command_build(struct invocation *invocation, struct error *err)
+{
+    scoped_reference reference = { 0 };
+    scoped(plan_fini) struct plan plan = { 0 };
+    scoped_sandbox sandbox = SANDBOX_CLOSED;
+    const char *base = invocation_option(invocation, "from");
+    if (image_command_local_name(invocation, invocation->operands.items[0], &reference, err) < 0 ||
+        check_request(invocation, base, err) < 0 || read_plan(invocation, &plan, err) < 0 ||
+        provide_base(invocation, base, err) < 0)
+        return error_result(err);
+    /* A step that asks a question gets no answer, and the operator's project is no part of this. */
+    if (!freopen("/dev/null", "r", stdin))
+        return fail(err, errno, "cannot open /dev/null: %m");
+    strings_fini(&invocation->settings.projects);
+    if (sandbox_create(&invocation->caller, &(struct sandbox_options){ .image = base }, &sandbox,
+                       err) < 0)
+        return error_result(err);
+    int result = build_in(&sandbox, &plan, reference.name, err);
+    sandbox_destroy(&invocation->caller, sandbox.record.id, true, &(struct error){ 0 });
+    if (result < 0)
+        return result;
+    catalog_sweep(sandbox.store);
+    puts(reference.name);
+    return 0;
 }
 
 static int import(struct invocation *invocation, struct error *err)

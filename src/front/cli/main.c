@@ -8,6 +8,7 @@
 #include "front/http/server.h"
 #include "front/mcp/revision.h"
 #include "front/profiles/profile.h"
+#include "front/wording.h"
 #include "keeper/keeper.h"
 #include "sandbox/copy.h"
 #include "storage/image/catalog.h"
@@ -125,7 +126,7 @@ static int parse_and_run(struct invocation *invocation, char **argv, int first, 
 static int invoke(const struct command *command, char **argv, int first, struct error *err)
 {
     struct invocation invocation = { .command = command };
-    context_init(&invocation.context, &invocation.settings);
+    context_init(&invocation.context, &invocation.settings, &wording_for_commands);
     invocation.context.fork_keepers = true;
     invocation.caller = (struct caller){ .context = &invocation.context, .cancel_fd = -1 };
     int result = parse_and_run(&invocation, argv, first, err);

@@ -8,7 +8,6 @@
 #include "base/signal_watch.h"
 #include "base/units.h"
 #include "front/cli/command.h"
-#include "sandbox/jobs.h"
 #include "sandbox/project.h"
 #include "store/audit.h"
 

@@ -6,6 +6,7 @@
 #include "front/http/server.h"
 #include "front/mcp/stdio.h"
 #include "front/profiles/profile.h"
+#include "front/wording.h"
 #include "sandbox/one_off.h"
 
 static int choose_tools(const struct invocation *invocation, const struct toolset *toolset,
@@ -51,6 +52,7 @@ static int serve(struct invocation *invocation, struct error *err)
         print_notice(
             "waiting for an MCP client on standard input; the README shows how to add one");
     invocation->context.from_tool = true;
+    invocation->context.wording = &wording_for_tools;
     invocation->context.fork_keepers = false;
     invocation->context.spare = spare_new(&invocation->context);
     sandbox_sweep_later(&invocation->context);

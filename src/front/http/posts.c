@@ -6,7 +6,6 @@
 #include "base/base64.h"
 #include "base/clock.h"
 #include "base/random.h"
-#include "front/http/server.h"
 #include "front/mcp/calls.h"
 #include "front/mcp/session.h"
 

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/strings.h"
+#include "base/utf8.h"
 #include "front/http/posts.h"
 #include "front/mcp/stdio.h"
 
@@ -318,8 +318,7 @@ static void on_stop(void *user, unsigned events)
     watch_set(server->stop, 0);
     peers_drain(server->peers);
     if (calls)
-        fprintf(stderr, "cubby: waiting for calls in progress (%zu); signal again to stop now\n",
-                calls);
+        say("waiting for calls in progress (%zu); signal again to stop now", calls);
     server->phase = DRAINING;
     server->phase_ends_ms = clock_now_ms() + server->settings->drain_ms;
     timer_start(server->tick, 0);
@@ -341,8 +340,8 @@ static void announce(const struct server *server, const char *host, const struct
 {
     if (!server->settings->tls_cert && !text_starts(own->host, "127.") &&
         !text_equal(own->host, "[::1]"))
-        fprintf(stderr, "cubby: warning: this address is not loopback, and the traffic is not "
-                        "encrypted; set --tls-cert and --tls-key, or put a TLS proxy in front\n");
+        say("warning: this address is not loopback, and the traffic is not "
+            "encrypted; set --tls-cert and --tls-key, or put a TLS proxy in front");
     scoped_free char *url =
         xformat("%s://%s:%u", server->settings->tls_cert ? "https" : "http", host, own->port);
     server->plan.listening(server->plan.user, url);

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/random.h"
+#include "base/utf8.h"
 
 #define DEFAULT_FILE "http-tokens"
 #define FILE_MAX MIB
@@ -165,9 +166,9 @@ static int open_file(struct tokens *tokens, struct error *err)
     file_has_changed(tokens);
     if (read_file(tokens, err) < 0)
         return error_result(err);
-    fprintf(stderr, "cubby: clients need a bearer token from %s\n", tokens->path);
+    say("clients need a bearer token from %s", tokens->path);
     if (tokens->read_as.st_mode & (S_IROTH | S_IWOTH))
-        fprintf(stderr, "cubby: warning: that file is open to other users; chmod 600 it\n");
+        say("warning: that file is open to other users; chmod 600 it");
     return 0;
 }
 
@@ -180,8 +181,7 @@ static int choose(struct tokens *tokens, const char *operator_token, struct erro
         return fail(err, EINVAL, "set only one of --token-file, --http-token and --http-no-token");
     tokens->unneeded = http->no_token;
     if (http->no_token)
-        fprintf(stderr,
-                "cubby: warning: with no token, whoever can connect can use every sandbox\n");
+        say("warning: with no token, whoever can connect can use every sandbox");
     else if (http->token && add(&tokens->list, http->token, NULL, err) < 0)
         return fail_context(err, "--http-token");
     else if (!http->token && open_file(tokens, err) < 0)
@@ -190,8 +190,7 @@ static int choose(struct tokens *tokens, const char *operator_token, struct erro
     for (size_t i = 0; i < tokens->list.count; i++)
         weak |= tokens->list.items[i].weak;
     if (weak)
-        fprintf(stderr, "cubby: warning: a token of under %d characters can be guessed\n",
-                STRONG_LENGTH);
+        say("warning: a token of under %d characters can be guessed", STRONG_LENGTH);
     return 0;
 }
 
@@ -223,7 +222,7 @@ const struct token *tokens_check(struct tokens *tokens, const char *authorizatio
     if (!authorization || strncasecmp(authorization, SCHEME, strlen(SCHEME)) != 0)
         return NULL;
     if (tokens->path && file_has_changed(tokens) && read_file(tokens, &err) < 0) {
-        fprintf(stderr, "cubby: %s. No token is accepted until that is put right\n", err.text);
+        say("%s. No token is accepted until that is put right", err.text);
         if (err.code != EINVAL && err.code != ENOENT && err.code != EACCES)
             tokens->read_as.st_ino = 0; /* It may pass, as when descriptors run out. */
     }

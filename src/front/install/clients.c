@@ -1,6 +1,5 @@
 #include "front/install/clients.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <unistd.h>
 

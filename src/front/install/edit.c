@@ -1,7 +1,8 @@
 #include "front/install/edit.h"
 
 #include <ctype.h>
-#include <errno.h>
+
+#include "base/utf8.h"
 
 #define DEPTH_MAX 200
 
@@ -136,8 +137,17 @@ static void print_value(const char *const *keys, const json_t *entry, const char
     buffer_printf(out, "\n%s}", indent);
 }
 
+/* Appends `text` with `addition` in place of the bytes from `start` to `end`. The addition
+ * gets the file's kind of line end. */
 static void edit_splice(struct bytes text, size_t start, size_t end, const char *addition,
-                        struct buffer *out);
+                        struct buffer *out)
+{
+    bool crlf = memmem(text.data, text.size, "\r\n", 2);
+    buffer_append(out, text.data, start);
+    for (const char *at = addition; *at; at++)
+        buffer_append_text(out, crlf && *at == '\n' ? "\r\n" : (char[]){ *at, 0 });
+    buffer_append(out, text.data + end, text.size - end);
+}
 
 /* In front of the others, so that their commas and comments need no change. */
 static void add_member(const struct entry_edit *edit, const char *const *keys,
@@ -167,13 +177,13 @@ static int misread(const struct scanner *scanner, struct error *err)
 
 int edit_json(const struct entry_edit *edit, struct buffer *out, struct error *err)
 {
-    struct scanner scanner = { edit->text, bom_length(edit->text) };
+    struct scanner scanner = { edit->text, utf8_bom_length(edit->text) };
     scoped_buffer value = { 0 };
     struct object object;
     skip_space(&scanner);
     if (peek(&scanner) < 0) {
         size_t end = edit->text.size;
-        if (end > bom_length(edit->text) && edit->text.data[end - 1] != '\n')
+        if (end > utf8_bom_length(edit->text) && edit->text.data[end - 1] != '\n')
             buffer_append_text(&value, "\n");
         print_value(edit->keys, edit->entry, "", &value);
         buffer_append_text(&value, "\n");
@@ -211,18 +221,6 @@ struct line {
     bool in_string;
 };
 
-/* Appends `text` with `addition` in place of the bytes from `start` to `end`. The addition
- * gets the file's kind of line end. */
-static void edit_splice(struct bytes text, size_t start, size_t end, const char *addition,
-                        struct buffer *out)
-{
-    bool crlf = memmem(text.data, text.size, "\r\n", 2);
-    buffer_append(out, text.data, start);
-    for (const char *at = addition; *at; at++)
-        buffer_append_text(out, crlf && *at == '\n' ? "\r\n" : (char[]){ *at, 0 });
-    buffer_append(out, text.data + end, text.size - end);
-}
-
 static void line_fini(struct line *line)
 {
     free(take(line->text));
@@ -231,7 +229,7 @@ static void line_fini(struct line *line)
 static bool next_line(struct bytes text, struct line *line)
 {
     scoped_buffer bare = { 0 };
-    size_t at = line->start = MAX(line->end, bom_length(text));
+    size_t at = line->start = MAX(line->end, utf8_bom_length(text));
     bool comment = false;
     for (line->indent = 0; at < text.size && text.data[at] == ' '; at++)
         line->indent++;
@@ -257,7 +255,7 @@ static void print_members(const json_t *entry, size_t indent, const char *betwee
 
 static const char *line_break_before(struct bytes text, size_t at)
 {
-    return at > bom_length(text) && text.data[at - 1] != '\n' ? "\n" : "";
+    return at > utf8_bom_length(text) && text.data[at - 1] != '\n' ? "\n" : "";
 }
 
 static bool toggles_long_string(struct bytes text, const struct line *line)
@@ -296,7 +294,7 @@ int edit_toml(const struct entry_edit *edit, struct buffer *out, struct error *e
     if (line.in_string)
         return fail(err, EINVAL, "it has a long string with no end");
     buffer_printf(&addition, "%s%s%s\n", line_break_before(edit->text, start),
-                  !found && start > bom_length(edit->text) ? "\n" : "", heading);
+                  !found && start > utf8_bom_length(edit->text) ? "\n" : "", heading);
     print_members(edit->entry, 0, " = ", &addition);
     edit_splice(edit->text, start, end, buffer_text(&addition), out);
     return found;

@@ -18,10 +18,3 @@ typedef int entry_editor(const struct entry_edit *edit, struct buffer *out, stru
 
 /* JSON takes comments, trailing commas, single quotes and bare keys, as several clients do. */
 entry_editor edit_json, edit_toml, edit_yaml;
-
-/* For the editors. */
-
-static inline size_t bom_length(struct bytes text)
-{
-    return text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-}

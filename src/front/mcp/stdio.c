@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include "base/fd.h"
+#include "base/utf8.h"
 
 /* For `echo REQUEST | cubby mcp`. Clients wait two seconds after closing before they signal. */
 #define END_GRACE_MS 1000
@@ -119,12 +120,11 @@ static void reject_line(struct stdio_server *transport, int code, const char *te
 static void end_line(struct stdio_server *transport)
 {
     struct buffer *line = &transport->line;
-    if (text_starts(buffer_text(line), "\xef\xbb\xbf")) /* PowerShell starts a pipe with this. */
-        buffer_consume(line, 3);
+    buffer_consume(line, utf8_bom_length(buffer_bytes(line))); /* From PowerShell. */
     if (transport->oversized) {
         reject_line(transport, RPC_INVALID_REQUEST,
                     "the message is over 32 MiB; send less at once, or use sandbox_copy_in");
-    } else if (strspn(line->data, " \t\r") < line->length) {
+    } else if (strspn(buffer_text(line), " \t\r") < line->length) {
         struct error err;
         scoped_json *message = session_parse(line->data, line->length, &err);
         if (message)

@@ -1,10 +1,6 @@
 #include "front/profiles/profile.h"
 
-#include <errno.h>
-#include <strings.h>
-
 #include "backend/backend.h"
-#include "base/units.h"
 #include "front/profiles/scripts.h"
 #include "sandbox/code/run.h"
 #include "storage/image/catalog.h"
@@ -81,29 +77,23 @@ char *variable_path(const char *name)
                : NULL;
 }
 
-int variable_count(const char *name, uint64_t min, uint64_t max, uint64_t *out, struct error *err)
+static int read_variable(const char *name, struct setting row, void *out, struct error *err)
 {
     const char *text = variable_text(name);
-    uint64_t number;
-    if (!text)
-        return 0;
-    if (strchr(text, '.') || !units_parse_decimal(text, 1, &number) || number < min || number > max)
-        return fail(err, EINVAL, "%s is '%.80s'; give a whole number from %ju to %ju", name, text,
-                    (uintmax_t)min, (uintmax_t)max);
-    *out = number;
-    return 0;
+    return text && setting_store(&row, out, text, FROM_VARIABLE, err) < 0
+               ? fail_context(err, "%s", name)
+               : 0;
+}
+
+int variable_count(const char *name, uint64_t min, uint64_t max, uint64_t *out, struct error *err)
+{
+    return read_variable(name, (struct setting){ .type = SETTING_COUNT, .min = min, .max = max },
+                         out, err);
 }
 
 int variable_switch(const char *name, bool *out, struct error *err)
 {
-    static const char *const words[] = { "false", "true", "0", "1", "no", "yes", "off", "on" };
-    const char *text = variable_text(name);
-    for (size_t i = 0; text && i < COUNT_OF(words); i++)
-        if (strcasecmp(text, words[i]) == 0) {
-            *out = i % 2;
-            return 0;
-        }
-    return text ? fail(err, EINVAL, "%s is '%.80s'; give true or false", name, text) : 0;
+    return read_variable(name, (struct setting){ .type = SETTING_SWITCH }, out, err);
 }
 
 int variable_assign(struct settings *settings, const char *setting, const char *value,

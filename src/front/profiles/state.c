@@ -1,8 +1,7 @@
 /* Each lock is on one byte of an empty file, chosen by a hash, so none leaves a file behind. */
 #include "front/profiles/state.h"
 
-#include <sha2.h>
-
+#include "base/sha256.h"
 #include "store/json.h"
 
 #define LOCKS_FILE "profile-locks"
@@ -10,11 +9,10 @@
 
 static struct flock byte_for(const char *purpose, const char *name)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
     scoped_free char *key = xformat("%s %s", purpose, name);
-    SHA256Data((const uint8_t *)key, strlen(key), hash);
-    hash[15] = '\0';
-    return (struct flock){ .l_type = F_WRLCK, .l_start = strtoll(hash, NULL, 16), .l_len = 1 };
+    struct sha256 hash = sha256_of(bytes_of(key));
+    hash.text[15] = '\0';
+    return (struct flock){ .l_type = F_WRLCK, .l_start = strtoll(hash.text, NULL, 16), .l_len = 1 };
 }
 
 static int open_locks(const struct caller *caller, struct error *err)

@@ -1,6 +1,5 @@
 #include "front/tools/toolset.h"
 
-#include "front/tools/tool.h"
 #include "sandbox/network.h"
 
 /* JSON Schema for a tool's arguments, in the small subset that every client and model accepts. */

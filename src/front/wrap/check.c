@@ -6,7 +6,6 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/utf8.h"
-#include "front/wrap/client.h"
 #include "front/wrap/denials.h"
 #include "front/wrap/paths.h"
 #include "policy/host.h"

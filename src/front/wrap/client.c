@@ -8,7 +8,6 @@
 #include "config.h"
 #include "front/mcp/revision.h"
 #include "front/wrap/paths.h"
-#include "front/wrap/server.h"
 #include "front/wrap/session.h"
 #include "store/audit.h"
 #include "store/json.h"
@@ -350,7 +349,7 @@ size_t pins_compare(json_t *pins, const json_t *tools, bool whole, struct string
 static void show(const struct strings *lines)
 {
     for (size_t i = 0; i < lines->count; i++)
-        wrap_say("%s", lines->items[i]);
+        say("%s", lines->items[i]);
 }
 
 void pins_report_held(const struct wrap_server *server, const struct strings *lines)
@@ -358,9 +357,9 @@ void pins_report_held(const struct wrap_server *server, const struct strings *li
     scoped_json *entry = wrap_server_event(server, "held");
     json_put(entry, "outcome", json_string("denied"));
     wrap_server_log(server, entry);
-    wrap_say("the server's tools are not those that %s pins:", server->policy->file);
+    say("the server's tools are not those that %s pins:", server->policy->file);
     show(lines);
-    wrap_say("if that is as it should be, run the same command once with --accept");
+    say("if that is as it should be, run the same command once with --accept");
 }
 
 static int fetch_tools(struct wrap_server *server, struct wrap_visit *visit, struct error *err)
@@ -405,6 +404,6 @@ int pins_accept(struct wrap_server *server, struct error *err)
     json_put_number(entry, "changed", changed);
     wrap_server_log(server, entry);
     size_t count = json_array_size(visit.tools);
-    wrap_say("pinned %zu tool%s in %s; %zu changed", count, count == 1 ? "" : "s", path, changed);
+    say("pinned %zu tool%s in %s; %zu changed", count, count == 1 ? "" : "s", path, changed);
     return 0;
 }

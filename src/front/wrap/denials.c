@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "front/wrap/paths.h"
-#include "front/wrap/server.h"
 #include "policy/policy.h"
 #include "sandbox/outcome.h"
 #include "store/audit.h"
@@ -78,10 +77,10 @@ static void report(struct wrap_server *server, json_t *denial, const char *what)
         xformat("refused %s: %s%s%s%s", what, json_member_text(denial, "reason"), flags ? "; " : "",
                 flags ? flags : "", flags ? " would allow it" : "");
     scoped_json *discreet = audit_without_secrets(line, &server->secrets);
-    wrap_say("%s", json_string_value(discreet));
+    say("%s", json_string_value(discreet));
     log_denial(server, denial, flags);
     if (count + 1 == DENIALS_MAX)
-        wrap_say("that makes %d refusals; no more are reported", DENIALS_MAX);
+        say("that makes %d refusals; no more are reported", DENIALS_MAX);
 }
 
 /* Paths */
@@ -301,7 +300,7 @@ uint64_t denials_from_keeper(struct wrap_server *server, uint64_t since_ms)
     uint64_t asked_ms = clock_now_ms();
     int more = findings_refused_since(&server->sandbox, since_ms, report_refusal, server);
     if (more > 0 && json_array_size(server->denials) < DENIALS_MAX)
-        wrap_say("more hosts were refused at once than are listed; `cubby audit` has them all");
+        say("more hosts were refused at once than are listed; `cubby audit` has them all");
     return more < 0 ? since_ms : asked_ms;
 }
 

@@ -11,7 +11,6 @@
 #include "config.h"
 #include "front/wrap/check.h"
 #include "front/wrap/paths.h"
-#include "front/wrap/server.h"
 #include "storage/project/credentials.h"
 
 #define README_MAX (16 * MIB)

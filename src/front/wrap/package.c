@@ -1,6 +1,5 @@
 #include "front/wrap/package.h"
 
-#include <errno.h>
 #include <glob.h>
 #include <sys/file.h>
 
@@ -10,7 +9,6 @@
 #include "confine/helper.h"
 #include "front/wrap/denials.h"
 #include "front/wrap/paths.h"
-#include "front/wrap/server.h"
 #include "policy/policy.h"
 #include "sandbox/jobs.h"
 #include "store/audit.h"
@@ -262,9 +260,9 @@ static int choose_network(const struct package *package, struct network_policy *
     strings_adopt(&network->allow_hosts, xstrndup(service, (size_t)(port - service)));
     strings_split(&network->web_ports, "80 443", " ");
     strings_add(&network->web_ports, port + 1);
-    wrap_say("the launcher's registry %s must be public; name a private one with cubby's own "
-             "--registry",
-             service);
+    say("the launcher's registry %s must be public; name a private one with cubby's own "
+        "--registry",
+        service);
     return 0;
 }
 
@@ -320,7 +318,7 @@ static json_t *run_script(struct wrap_server *server, const struct strings *args
     strings_split(&lines, buffer_text(&outcome.streams[STREAM_ERR].text), "\n");
     strings_extend(&lines, &outcome.notes);
     for (size_t i = 0; i < lines.count; i++)
-        wrap_say("installer: %s", lines.items[i]);
+        say("installer: %s", lines.items[i]);
     error_set(err, ENOTSUP, "the installer ended with status %d; its words are above",
               outcome.exit_code);
     return NULL;
@@ -398,7 +396,7 @@ static json_t *install(const struct package *package, struct error *err)
         error_set(err, errno, "cannot make a folder for the package: %m");
         return NULL;
     }
-    wrap_say("installing %s, with no grants or secrets", specs);
+    say("installing %s, with no grants or secrets", specs);
     scoped_json *pin = run_installer(package, files, err);
     scoped_json *entry = wrap_server_event(server, "install");
     wrap_server_close(server);
@@ -411,7 +409,7 @@ static json_t *install(const struct package *package, struct error *err)
     json_put(entry, "pinned", json_incref(json_object_get(pin, "pinned")));
     audit_end(&server->settings, entry, audit_outcome(pin ? NULL : err), began_ms);
     if (pin)
-        wrap_say("pinned %.300s; only --update changes that", json_member_text(pin, "pinned"));
+        say("pinned %.300s; only --update changes that", json_member_text(pin, "pinned"));
     else
         error_prefix(err, "cannot install %.300s", specs);
     return take(pin);

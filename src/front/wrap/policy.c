@@ -1,21 +1,18 @@
 #include "front/wrap/policy.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <strings.h>
 #include <sys/stat.h>
 
 #include "base/utf8.h"
 #include "policy/host.h"
+#include "store/settings.h"
 #include "store/settings_network.h"
 #include "store/settings_path.h"
 #include "store/text_file.h"
 
 #define LIST_MAX 200
-#define VALUE_MAX (64 * KIB)
 #define NAME_LENGTH_MAX 63
-
-enum key_type { KEY_TEXT, KEY_SWITCH, KEY_LIST, KEY_PATHS, KEY_WORDS /* Several to a line. */ };
 
 static int check_name(const char *name, struct error *err)
 {
@@ -96,51 +93,43 @@ static int check_registry(const char *url, struct error *err)
 
 #define AT(member) offsetof(struct wrap_policy, member)
 
-static const struct key {
-    const char *name;
-    enum key_type type;
-    size_t offset;
-    int (*check)(const char *value, struct error *err);
-} keys[] = {
-    { "name", KEY_TEXT, AT(name), check_name },
-    { "read", KEY_PATHS, AT(read), check_grant },
-    { "write", KEY_PATHS, AT(write), check_grant },
-    { "allow-host", KEY_WORDS, AT(allow_hosts), settings_check_host },
-    { "allow-private", KEY_WORDS, AT(allow_private), settings_check_private },
-    { "web-ports", KEY_WORDS, AT(web_ports), settings_check_port },
-    { "env", KEY_LIST, AT(env), check_variable },
-    { "env-file", KEY_PATHS, AT(env_files) },
-    { "unix-sockets", KEY_SWITCH, AT(unix_sockets) },
-    { "registry", KEY_TEXT, AT(registry), check_registry },
-    { "install-host", KEY_WORDS, AT(install_hosts), settings_check_host },
-    { "call", KEY_LIST, AT(calls), check_call },
-    { "pin-tools", KEY_SWITCH, AT(pin_tools) },
+#define LINES .separators = "\n"
+#define SEVERAL .separators = ", \t" /* To a line. */
+
+static const struct setting keys[] = {
+    { "name", SETTING_TEXT, AT(name), .check = check_name },
+    { "read", SETTING_PATH, AT(read), LINES, .check = check_grant },
+    { "write", SETTING_PATH, AT(write), LINES, .check = check_grant },
+    { "allow-host", SETTING_TEXT, AT(allow_hosts), SEVERAL, .check = settings_check_host },
+    { "allow-private", SETTING_TEXT, AT(allow_private), SEVERAL, .check = settings_check_private },
+    { "web-ports", SETTING_TEXT, AT(web_ports), SEVERAL, .check = settings_check_port },
+    { "env", SETTING_TEXT, AT(env), SEVERAL, .check = check_variable },
+    { "env-file", SETTING_PATH, AT(env_files), LINES },
+    { "unix-sockets", SETTING_SWITCH, AT(unix_sockets) },
+    { "registry", SETTING_TEXT, AT(registry), .check = check_registry },
+    { "install-host", SETTING_TEXT, AT(install_hosts), SEVERAL, .check = settings_check_host },
+    { "call", SETTING_TEXT, AT(calls), LINES, .check = check_call },
+    { "pin-tools", SETTING_SWITCH, AT(pin_tools) },
 };
 
-static void *slot_of(const struct wrap_policy *policy, const struct key *key)
+static void *slot_of(const struct wrap_policy *policy, const struct setting *key)
 {
     return (char *)policy + key->offset;
 }
 
 void wrap_policy_fini(struct wrap_policy *policy)
 {
-    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++)
-        if (key->type == KEY_TEXT)
-            free(*(char **)slot_of(policy, key));
-        else if (key->type != KEY_SWITCH)
-            strings_fini(slot_of(policy, key));
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        setting_release(&keys[i], policy);
     strings_fini(&policy->values);
     strings_fini(&policy->flags);
     free(policy->file);
 }
 
-static const struct key *find_key(const char *name)
+static const struct setting *find_key(const char *name)
 {
-    scoped_free char *dashed = xstrdup(name + strspn(name, "-"));
-    for (char *at = dashed; (at = strchr(at, '_'));)
-        *at = '-';
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (strcasecmp(keys[i].name, dashed) == 0)
+        if (setting_is_called(&keys[i], name + strspn(name, "-")))
             return &keys[i];
     return NULL;
 }
@@ -150,70 +139,49 @@ bool wrap_policy_has_key(const char *name)
     return find_key(name) != NULL;
 }
 
-static int set_switch(bool *slot, const char *text, struct error *err)
+static void note_flag(struct wrap_policy *policy, const struct setting *key, const char *value)
 {
-    static const char *const words[] = { "off", "on", "false", "true", "no", "yes", "0", "1" };
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (strcasecmp(words[i], text) == 0) {
-            *slot = i % 2;
-            return 0;
-        }
-    return fail(err, EINVAL, "'%.80s' is neither on nor off", text);
+    strings_adopt(&policy->flags, xformat("--%s", key->name));
+    words_add(&policy->flags, WORDS(value));
 }
 
-static int store_item(struct wrap_policy *policy, const struct key *key, const char *text,
-                      bool in_file, struct error *err)
+/* A list keeps each item once, and a variable's value from a flag is kept apart. */
+static int store(struct wrap_policy *policy, const struct setting *key, const char *text,
+                 enum setting_origin origin, struct error *err)
 {
-    scoped_free char *value =
-        key->type == KEY_PATHS ? settings_parse_path(text, in_file, err) : xstrdup(text);
-    if (!value || (key->check && key->check(value, err) < 0))
-        return error_result(err);
-    if (key->offset == AT(env) && !in_file && strchr(value, '=')) {
-        strings_assign(&policy->values, value);
-        value[strcspn(value, "=")] = '\0';
-    }
-    if (!in_file) {
-        strings_adopt(&policy->flags, xformat("--%s", key->name));
-        strings_add(&policy->flags, value);
-    }
-    if (key->type == KEY_TEXT) {
-        free(*(char **)slot_of(policy, key));
-        *(char **)slot_of(policy, key) = take(value);
-        return 0;
-    }
-    struct strings *list = slot_of(policy, key);
-    if (list->count == LIST_MAX)
-        return fail(err, EINVAL, "there are more than %d of them", LIST_MAX);
-    if (!strings_contain(list, value))
-        strings_add(list, value);
-    return 0;
-}
-
-static int store(struct wrap_policy *policy, const struct key *key, const char *text, bool in_file,
-                 struct error *err)
-{
+    scoped_strings items = { 0 };
+    struct setting row = *key;
     if (!*text)
         return fail(err, EINVAL, "the value is empty");
-    if (strlen(text) > VALUE_MAX)
-        return fail(err, EINVAL, "the value is longer than 64 KiB");
-    if (key->type == KEY_SWITCH)
-        return set_switch(slot_of(policy, key), text, err);
-    scoped_strings items = { 0 };
-    bool several = key->type == KEY_WORDS || (key->offset == AT(env) && !strchr(text, '='));
-    strings_split(&items, text, several ? ", \t" : "");
-    for (size_t i = 0; i < items.count; i++)
-        if (store_item(policy, key, items.items[i], in_file, err) < 0)
-            return error_result(err);
+    row.offset = 0;
+    if (key->offset == AT(env) && strchr(text, '='))
+        row.separators = "\n";
+    if (setting_store(&row, row.separators ? &items : slot_of(policy, key), text, origin, err) < 0)
+        return error_result(err);
+    if (origin == FROM_FLAG && !row.separators)
+        note_flag(policy, key, key->type == SETTING_SWITCH ? NULL : text);
+    for (size_t i = 0; i < items.count; i++) {
+        char *item = items.items[i];
+        struct strings *list = slot_of(policy, key);
+        if (key->offset == AT(env) && origin == FROM_FLAG && strchr(item, '=')) {
+            strings_assign(&policy->values, item);
+            item[strcspn(item, "=")] = '\0';
+        }
+        if (origin == FROM_FLAG)
+            note_flag(policy, key, item);
+        if (list->count == LIST_MAX)
+            return fail(err, EINVAL, "there are more than %d of them", LIST_MAX);
+        if (!strings_contain(list, item))
+            strings_add(list, item);
+    }
     return 0;
 }
 
 int wrap_policy_set_flag(struct wrap_policy *policy, const char *name, const char *value,
                          struct error *err)
 {
-    const struct key *key = find_key(name);
-    if (key->type == KEY_SWITCH)
-        strings_adopt(&policy->flags, xformat("--%s", key->name));
-    if (store(policy, key, key->type == KEY_SWITCH ? "on" : value, false, err) < 0)
+    const struct setting *key = find_key(name);
+    if (store(policy, key, key->type == SETTING_SWITCH ? "on" : value, FROM_FLAG, err) < 0)
         return fail_context(err, "--%s", key->name);
     return 0;
 }
@@ -256,7 +224,7 @@ static int read_key(void *user, const char *section, const char *name, const cha
                     struct error *err)
 {
     struct reading *reading = user;
-    const struct key *key = find_key(name);
+    const struct setting *key = find_key(name);
     if (*section && strcasecmp(section, "policy") != 0 && strcasecmp(section, "wrap") != 0)
         return fail(err, EINVAL, "keys go under [policy] or under no heading, not [%.100s]",
                     section);
@@ -264,11 +232,12 @@ static int read_key(void *user, const char *section, const char *name, const cha
         return 0;
     if (!key)
         return refuse_key(name, err);
-    if (key->type <= KEY_SWITCH && reading->seen[key - keys])
+    if (!key->separators && reading->seen[key - keys])
         return fail(err, EINVAL, "%s is given twice; keep one", key->name);
     reading->seen[key - keys] = true;
-    return store(reading->policy, key, value, true, err) < 0 ? fail_context(err, "%s", key->name)
-                                                             : 0;
+    return store(reading->policy, key, value, FROM_FILE, err) < 0
+               ? fail_context(err, "%s", key->name)
+               : 0;
 }
 
 int wrap_policy_load(struct wrap_policy *policy, const char *path, struct error *err)
@@ -316,14 +285,14 @@ void wrap_policy_print_line(const char *key, const char *value, struct buffer *o
 void wrap_policy_print(const struct wrap_policy *policy, struct buffer *out)
 {
     buffer_printf(out, "version = %d\n", WRAP_POLICY_VERSION);
-    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
+    for (const struct setting *key = keys; key < keys + COUNT_OF(keys); key++) {
         const void *slot = slot_of(policy, key);
         const struct strings *list = slot;
-        if (key->type == KEY_TEXT && *(char *const *)slot)
+        if (key->type == SETTING_TEXT && !key->separators && *(char *const *)slot)
             wrap_policy_print_line(key->name, *(char *const *)slot, out);
-        if (key->type == KEY_SWITCH && *(const bool *)slot)
+        if (key->type == SETTING_SWITCH && *(const bool *)slot)
             wrap_policy_print_line(key->name, "on", out);
-        for (size_t i = 0; key->type > KEY_SWITCH && i < list->count; i++)
+        for (size_t i = 0; key->separators && i < list->count; i++)
             wrap_policy_print_line(key->name, list->items[i], out);
     }
 }

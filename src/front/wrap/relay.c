@@ -5,7 +5,6 @@
 #include "front/mcp/session.h"
 #include "front/mcp/stdio.h"
 #include "front/wrap/client.h"
-#include "front/wrap/server.h"
 #include "front/wrap/session.h"
 #include "store/audit.h"
 
@@ -17,7 +16,7 @@
 
 struct relay {
     struct wrap_session session;
-    struct rpc_lines input;
+    struct lines input;
     json_t *pins;    /* NULL unless the policy has them. */
     json_t *pending; /* By id: [the audit entry, when it began] of each call in progress. */
     bool held, client_gone;
@@ -58,7 +57,7 @@ static bool begin_call(struct relay *relay, const json_t *message)
                        &server->secrets);
     end_call(relay, id, "unanswered");
     if (audit_begin(&server->settings, entry, &err) < 0) {
-        wrap_say("%s", err.text);
+        say("%s", err.text);
         return false;
     }
     if (id && json_object_size(relay->pending) < PENDING_MAX)
@@ -165,7 +164,7 @@ static void refuse_unparsed(struct relay *relay, struct bytes line, struct error
     id_scanner_feed(&scanner, line.data, line.size);
     scoped_json *id = id_scanner_result(&scanner);
     error_prefix(err, "cubby refused the client's message");
-    wrap_say("%s", err->text);
+    say("%s", err->text);
     refuse(relay, id, err->text);
 }
 
@@ -196,7 +195,7 @@ static int read_client(struct relay *relay, struct error *err)
     ssize_t got = buffer_read(&relay->input.data, STDIN_FILENO, READ_BLOCK);
     if (got < 0 && (errno == EINTR || errno == EAGAIN))
         return 0;
-    while (rpc_next_line(&relay->input, got <= 0, &line))
+    while (lines_next(&relay->input, got <= 0, &line))
         from_client(relay, line);
     if (relay->input.data.length > RPC_LINE_MAX)
         return fail(err, EMSGSIZE, "the client sent a line of more than 32 MiB");

@@ -1,14 +1,13 @@
 #include "front/wrap/server.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <sha2.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/program.h"
-#include "base/utf8.h"
+#include "base/sha256.h"
+#include "front/wording.h"
 #include "front/wrap/paths.h"
 #include "policy/policy.h"
 #include "sandbox/project.h"
@@ -20,16 +19,6 @@
 
 #define SECRET_MIN 8 /* A shorter value turns up in text by chance. */
 #define LABEL_MAX 40
-
-void wrap_say(const char *fmt, ...)
-{
-    va_list args;
-    va_start(args, fmt);
-    scoped_free char *text = xvformat(fmt, args);
-    va_end(args);
-    scoped_free char *safe = utf8_printable(text);
-    fprintf(stderr, "cubby: %s\n", safe);
-}
 
 char *wrap_quote(const char *word)
 {
@@ -107,38 +96,30 @@ bool wrap_secrets_within(const struct wrap_policy *policy, const struct strings 
     return false;
 }
 
-static void remove_secret(json_t *json, const char *secret)
+static void redact(json_t *json, const struct strings *secrets)
 {
     size_t i;
     const char *key;
     json_t *member;
-    json_array_foreach (json, i, member)
-        remove_secret(member, secret);
-    json_object_foreach (json, key, member)
-        remove_secret(member, secret);
-    if (!json_is_string(json))
-        return;
     scoped_buffer kept = { 0 };
-    const char *at = json_string_value(json), *end = at + json_string_length(json);
-    for (const char *found; (found = memmem(at, (size_t)(end - at), secret, strlen(secret)));
-         at = found + strlen(secret)) {
-        buffer_append(&kept, at, (size_t)(found - at));
-        buffer_append_text(&kept, "[secret]");
-    }
-    if (!kept.length)
-        return;
-    buffer_append(&kept, at, (size_t)(end - at));
+    json_array_foreach (json, i, member)
+        redact(member, secrets);
+    json_object_foreach (json, key, member)
+        redact(member, secrets);
+    text_redact(&kept, (struct bytes){ json_string_value(json), json_string_length(json) }, secrets,
+                SIZE_MAX);
     json_string_setn(json, kept.data, kept.length);
 }
 
 void wrap_secrets_remove(const struct wrap_policy *policy, const struct strings *variables,
                          json_t *json)
 {
-    for (size_t i = 0; i < variables->count; i++) {
-        const char *secret = secret_of(policy, variables->items[i]);
-        if (secret)
-            remove_secret(json, secret);
-    }
+    scoped_strings secrets = { 0 };
+    for (size_t i = 0; i < variables->count; i++)
+        if (secret_of(policy, variables->items[i]))
+            strings_add(&secrets, secret_of(policy, variables->items[i]));
+    if (secrets.count)
+        redact(json, &secrets);
 }
 
 static void forget_grants(struct settings *settings)
@@ -207,17 +188,15 @@ static void warn_of_wide_grants(const struct wrap_server *server)
 {
     scoped_free char *self = program_self();
     if (paths_holder(&server->write, server->user_home))
-        wrap_say("warning: the server can write to your whole home directory. It can read any "
-                 "keys that cubby does not know by name, and change files that run as you, such as "
-                 "~/.profile; grant only the "
-                 "folders that it needs");
+        say("warning: the server can write to your whole home directory. It can read any "
+            "keys that cubby does not know by name, and change files that run as you, such as "
+            "~/.profile; grant only the "
+            "folders that it needs");
     else if (paths_holder(&server->read, server->user_home))
-        wrap_say(
-            "warning: the server can read your whole home directory, with any keys and "
+        say("warning: the server can read your whole home directory, with any keys and "
             "passwords that cubby does not know by name; grant only the folders that it needs");
     if (self && paths_holder(&server->write, self))
-        wrap_say("warning: the server can replace cubby itself, since %s is in a --write grant",
-                 self);
+        say("warning: the server can replace cubby itself, since %s is in a --write grant", self);
 }
 
 /* The private home goes where the user's is, so that "~/x" names a grant of that. */
@@ -240,7 +219,7 @@ int wrap_server_init(struct wrap_server *server, const struct settings *settings
                                     .sandbox = SANDBOX_CLOSED,
                                     .denials = json_array() };
     forget_grants(&server->settings);
-    context_init(&server->context, &server->settings);
+    context_init(&server->context, &server->settings, &wording_for_commands);
     server->context.fork_keepers = true;
     server->caller = (struct caller){ .context = &server->context, .cancel_fd = -1 };
     server->program = (struct wrap_program){ server->user_home, &server->write, &server->write };
@@ -274,13 +253,12 @@ void wrap_server_fini(struct wrap_server *server)
 
 struct wrap_digest wrap_digest(const struct strings *list)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
     struct wrap_digest digest;
     scoped_buffer joined = { 0 };
     for (size_t i = 0; i < list->count; i++)
         buffer_append(&joined, list->items[i], strlen(list->items[i]) + 1);
-    SHA256Data((const uint8_t *)buffer_text(&joined), joined.length, hash);
-    snprintf(digest.text, sizeof digest.text, "%.16s", hash);
+    struct sha256 hash = sha256_of(buffer_bytes(&joined));
+    snprintf(digest.text, sizeof digest.text, "%.16s", hash.text);
     return digest;
 }
 
@@ -389,7 +367,7 @@ static void report_hidden(struct wrap_server *server)
     strings_fini(&server->hidden);
     grants_report(&server->sandbox, &granted, &server->hidden, &notes);
     for (size_t i = 0; i < notes.count; i++)
-        wrap_say("%s", notes.items[i]);
+        say("%s", notes.items[i]);
 }
 
 int wrap_server_open(struct wrap_server *server, struct error *err)
@@ -438,7 +416,7 @@ void wrap_server_close(struct wrap_server *server)
     if (server->sandbox.dir_fd >= 0 &&
         sandbox_destroy(&server->caller, server->sandbox.record.id, true, &err) < 0 &&
         err.reason != REASON_NO_SANDBOX)
-        wrap_say("the sandbox could not be removed: %s", err.text);
+        say("the sandbox could not be removed: %s", err.text);
     sandbox_fini(&server->sandbox);
     strings_fini(&server->shown);
     server->installing = false;
@@ -482,5 +460,5 @@ void wrap_server_log(const struct wrap_server *server, const json_t *entry)
 {
     struct error err;
     if (audit_write(server->settings.audit_log, entry, &err) < 0)
-        wrap_say("%s", err.text);
+        say("%s", err.text);
 }

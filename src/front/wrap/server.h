@@ -1,6 +1,7 @@
 /* A server under `cubby wrap`: who it is, what it can reach, and the sandbox that it runs in. */
 #pragma once
 
+#include "base/utf8.h"
 #include "front/wrap/policy.h"
 #include "front/wrap/program.h"
 #include "sandbox/sandbox.h"
@@ -78,9 +79,6 @@ struct wrap_digest {
 struct wrap_digest wrap_digest(const struct strings *list);
 
 /* Text for the person, who reads it in a terminal or in their client's log. */
-
-/* One line of "cubby: ..." on standard error, with control characters as escapes. */
-void wrap_say(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 
 /* `word` as a shell would need it, for a flag that is meant to be pasted. The caller frees it. */
 char *wrap_quote(const char *word);

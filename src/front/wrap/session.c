@@ -5,8 +5,6 @@
 #include "base/clock.h"
 #include "base/utf8.h"
 #include "front/wrap/denials.h"
-#include "front/wrap/server.h"
-#include "sandbox/jobs.h"
 
 /* The keeper is asked for its refusals this often, for a while after a new socket. */
 #define ASK_EVERY_MS 200
@@ -118,22 +116,6 @@ json_t *rpc_parse(struct bytes line, bool strict)
     return count ? take(parsed) : NULL;
 }
 
-bool rpc_next_line(struct rpc_lines *lines, bool end, struct bytes *line)
-{
-    struct buffer *data = &lines->data;
-    if (lines->given)
-        buffer_consume(data, lines->given);
-    lines->given = 0;
-    if (!data->length)
-        return false;
-    const char *newline =
-        memchr(data->data + lines->searched, '\n', data->length - lines->searched);
-    lines->searched = newline || end ? 0 : data->length;
-    lines->given = newline ? (size_t)(newline - data->data) + 1 : end ? data->length : 0;
-    *line = (struct bytes){ data->data, lines->given };
-    return lines->given;
-}
-
 char *rpc_id_key(const json_t *id)
 {
     if (json_is_number(id))
@@ -162,31 +144,17 @@ void wrap_session_fini(struct wrap_session *session)
 }
 
 /* With escape sequences a server could hide or rewrite the proof, or a change in its tools. */
-static void pass_to_terminal(struct bytes text)
-{
-    scoped_buffer shown = { 0 };
-    for (size_t start = 0, end = 0; end <= text.size; end++) {
-        bool kept = end < text.size && (text.data[end] == '\n' || text.data[end] == '\t');
-        if (end < text.size && text.data[end] && !kept)
-            continue;
-        scoped_free char *part = xstrndup(text.data + start, end - start);
-        scoped_free char *safe = utf8_printable(part);
-        buffer_append_text(&shown, safe);
-        if (kept)
-            buffer_append(&shown, text.data + end, 1);
-        start = end + 1;
-    }
-    fd_write_all(STDERR_FILENO, shown.data, shown.length);
-}
-
 static void pass_to_stderr(struct wrap_session *session, struct bytes text)
 {
-    if (text.size && isatty(STDERR_FILENO))
-        pass_to_terminal(text);
-    else
-        fd_write_all(STDERR_FILENO, text.data, text.size);
-    if (text.size)
-        session->mid_line = text.data[text.size - 1] != '\n';
+    scoped_buffer shown = { 0 };
+    if (!text.size)
+        return;
+    session->mid_line = text.data[text.size - 1] != '\n';
+    if (isatty(STDERR_FILENO)) {
+        utf8_append_printable(&shown, text, "\n\t");
+        text = buffer_bytes(&shown);
+    }
+    fd_write_all(STDERR_FILENO, text.data, text.size);
 }
 
 static void ask_keeper(struct wrap_session *session)
@@ -222,7 +190,7 @@ static int handle_line(struct wrap_session *session, struct bytes line, struct e
 static int handle_output(struct wrap_session *session, bool end, struct error *err)
 {
     struct bytes line;
-    while (rpc_next_line(&session->output, end, &line))
+    while (lines_next(&session->output, end, &line))
         if (handle_line(session, line, err) < 0)
             return error_result(err);
     if (session->output.data.length > RPC_LINE_MAX)
@@ -261,7 +229,7 @@ static int finish(struct wrap_session *session, const struct outcome *outcome, b
     if (outcome->used_network)
         ask_keeper(session);
     for (size_t i = 0; (outcome->limit || lost) && i < outcome->notes.count; i++)
-        wrap_say("%s", outcome->notes.items[i]);
+        say("%s", outcome->notes.items[i]);
     return handle_output(session, true, err);
 }
 

@@ -23,17 +23,6 @@ json_t *rpc_parse(struct bytes line, bool strict);
 /* A batch's messages, or else the one. NULL past the last. */
 json_t *rpc_at(json_t *parsed, size_t index);
 
-/* Gathers a stream into lines. */
-struct rpc_lines {
-    struct buffer data;
-    size_t searched; /* That much of it has no newline. */
-    size_t given;    /* The length of the line last returned. */
-};
-
-/* The next line, with its newline, valid until the next call or addition. At the `end` of the
- * stream the rest counts as one. */
-bool rpc_next_line(struct rpc_lines *lines, bool end, struct bytes *line);
-
 /* A request's id as a key, equal for ids that JSON takes as equal. The caller frees it. */
 char *rpc_id_key(const json_t *id);
 
@@ -47,7 +36,7 @@ struct wrap_session {
     int exit_code;
 
     struct attached job;
-    struct rpc_lines output;
+    struct lines output;
     struct buffer trace;
     bool untraced; /* Its standard error has stopped making sense as a trace. */
     bool mid_line; /* On our standard error. */

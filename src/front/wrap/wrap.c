@@ -70,12 +70,12 @@ static int record(struct wrap_server *server, const json_t *checks, const char *
                   struct error *err)
 {
     if (!check_all_hold(checks)) {
-        wrap_say("%s was left alone, since the check failed", path);
+        say("%s was left alone, since the check failed", path);
         return 0;
     }
     if (readme_record(server, checks, path, err) < 0)
         return fail_context(err, "--record %.300s", path);
-    wrap_say("recorded in %s", path);
+    say("recorded in %s", path);
     return 0;
 }
 
@@ -93,7 +93,7 @@ static int examine(struct wrap_server *server, const struct wrap_request *reques
     result->report = describe(server, &visit);
     if (!request->check) {
         if (visit.problem)
-            wrap_say("%s", visit.problem);
+            say("%s", visit.problem);
         return visit.problem != NULL;
     }
     json_array_extend(checks, walls);
@@ -119,7 +119,7 @@ int wrap_run(const struct settings *settings, const struct wrap_request *request
         find_server(&server, request, err) < 0)
         return error_result(err);
     if (!runs) {
-        wrap_say("%.300s is installed", server.package_version);
+        say("%.300s is installed", server.package_version);
         return 0;
     }
     if (request->accept && (wrap_server_open(&server, err) < 0 || pins_accept(&server, err) < 0))

@@ -13,7 +13,6 @@
 #include <sys/statvfs.h>
 #include <sys/vfs.h>
 
-#include "base/capability.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"

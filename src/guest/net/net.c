@@ -1,6 +1,5 @@
 #include "guest/net/net.h"
 
-#include <errno.h>
 #include <linux/rtnetlink.h>
 #include <netinet/tcp.h>
 #include <stdio.h>

@@ -15,7 +15,11 @@
 /* First every file is copied up where it lies. That is the slow part and the one that can fail,
  * and it changes nothing visible. Then the entries move into a new folder, which takes the name. */
 
-static int renames_direct(int from_fd, const char *from, int to_fd, const char *to, unsigned flags);
+/* The listener's own renameat2(), which does not wait. */
+static int renames_direct(int from_fd, const char *from, int to_fd, const char *to, unsigned flags)
+{
+    return (int)syscall(SYS_renameat2, from_fd, from, to_fd, to, flags, (long)notify_own_mark());
+}
 
 /* Renaming onto a folder that is not empty always fails, and the overlay's own refusal comes
  * first. */
@@ -85,12 +89,6 @@ static void lift_folder(int parent_fd, const char *name)
         move_contents(spare_fd, fd, 0);
     }
     unlinkat(parent_fd, spare, AT_REMOVEDIR);
-}
-
-/* The listener's own renameat2(), which does not wait. */
-static int renames_direct(int from_fd, const char *from, int to_fd, const char *to, unsigned flags)
-{
-    return (int)syscall(SYS_renameat2, from_fd, from, to_fd, to, flags, (long)notify_own_mark());
 }
 
 /* One of a call's two paths, as we can reach it. NULL if the caller's memory is closed to us. */

@@ -1,7 +1,5 @@
 #include "keeper/egress/egress.h"
 
-#include <errno.h>
-
 #include "keeper/egress/connection.h"
 
 #define GRANTS_MAX JOBS_RUNNING_MAX

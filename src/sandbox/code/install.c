@@ -3,7 +3,6 @@
 #include <ctype.h>
 
 #include "base/clock.h"
-#include "sandbox/code/run.h"
 #include "sandbox/code/scripts.h"
 
 #define LIBRARY_NAME_MAX 200

@@ -1,7 +1,6 @@
 #include "sandbox/desktop/keys.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <strings.h>
 
 #include "base/utf8.h"

@@ -1,12 +1,12 @@
 #include "storage/image/catalog.h"
 
-#include <sha2.h>
 #include <stdio.h>
 #include <sys/file.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/random.h"
+#include "base/sha256.h"
 #include "storage/image/reference.h"
 #include "storage/image/skeleton.h"
 #include "store/json.h"
@@ -40,8 +40,7 @@ int manifest_set_variable(struct manifest *manifest, const char *assignment, str
 
 static char *hash_text(const char *text)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
-    return xstrdup(SHA256Data((const uint8_t *)text, strlen(text), hash));
+    return xstrdup(sha256_of(bytes_of(text)).text);
 }
 
 static char *name_path(const char *name)

@@ -1,12 +1,12 @@
 #include "storage/image/layer.h"
 
-#include <sha2.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/statvfs.h>
 
 #include "base/file.h"
 #include "base/random.h"
+#include "base/sha256.h"
 #include "base/tree.h"
 
 #define LAYERS "layers"
@@ -24,8 +24,7 @@ char *layer_key(const struct chain *chain, const char *content)
         xformat(LAYER_FORMAT " %ju %ju %ju %ju %ju %s %s", (uintmax_t)ids->uid, (uintmax_t)ids->gid,
                 (uintmax_t)ids->sub_uid, (uintmax_t)ids->sub_gid, (uintmax_t)ids->sub_count,
                 chain->keys.count ? chain->keys.items[chain->keys.count - 1] : "-", content);
-    char hash[SHA256_DIGEST_STRING_LENGTH];
-    return xstrdup(SHA256Data((const uint8_t *)text, strlen(text), hash));
+    return xstrdup(sha256_of(bytes_of(text)).text);
 }
 
 char *layer_path(const char *key)

@@ -1,6 +1,5 @@
 #include "storage/image/reference.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 
 #define LOWER "abcdefghijklmnopqrstuvwxyz0123456789"

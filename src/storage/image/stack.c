@@ -2,30 +2,11 @@
 
 #include <linux/limits.h>
 #include <linux/openat2.h>
-#include <sys/xattr.h>
 
 #include "base/file.h"
 
-/* Overlays are mounted with `userxattr`. */
-#define OPAQUE "user.overlay.opaque"
 #define LINKS_MAX 40
 #define DEPTH_MAX 256
-
-bool stack_is_whiteout(const struct stat *entry)
-{
-    return S_ISCHR(entry->st_mode) && entry->st_rdev == 0;
-}
-
-bool stack_is_opaque(int dir_fd)
-{
-    char value;
-    return fgetxattr(dir_fd, OPAQUE, &value, 1) == 1 && value == 'y';
-}
-
-char *stack_join(const char *real_folder, const char *name)
-{
-    return xformat("%s%s%s", real_folder, *real_folder ? "/" : "", name);
-}
 
 enum observation { PRESENT, HIDDEN, NOT_MENTIONED };
 
@@ -38,11 +19,11 @@ static enum observation look_in_layer(int root_fd, const struct strings *parts, 
         if (fstatat(dir_fd, parts->items[i], found, AT_SYMLINK_NOFOLLOW) < 0)
             return missing;
         if (i + 1 == parts->count)
-            return stack_is_whiteout(found) ? HIDDEN : PRESENT;
+            return overlay_is_whiteout(found) ? HIDDEN : PRESENT;
         fd_replace(&held, folder_open(dir_fd, parts->items[i]));
         if ((dir_fd = held) < 0)
             return HIDDEN;
-        if (stack_is_opaque(dir_fd))
+        if (overlay_is_opaque(dir_fd))
             missing = HIDDEN;
     }
     return fstat(root_fd, found) == 0 ? PRESENT : HIDDEN;
@@ -83,7 +64,7 @@ static int follow(const struct stack *stack, char **real, const char *path, unsi
         if (!path_is_name(parts.items[i]))
             continue;
         struct stat found;
-        scoped_free char *next = stack_join(*real, parts.items[i]);
+        scoped_free char *next = path_join(*real, parts.items[i]);
         if (strlen(next) >= PATH_MAX || depth_of(next) > DEPTH_MAX) {
             errno = ENAMETOOLONG;
             return -1;
@@ -117,19 +98,14 @@ int stack_open_folder(const struct stack *stack, size_t layer, const char *real_
                               O_RDONLY | O_DIRECTORY, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
-int stack_make_opaque(int dir_fd)
-{
-    return fsetxattr(dir_fd, OPAQUE, "y", 1, 0);
-}
-
 int stack_white_out(int dir_fd, const char *name)
 {
-    if (mknodat(dir_fd, name, S_IFCHR, 0) == 0)
+    if (overlay_add_whiteout(dir_fd, name) == 0)
         return 0;
     if (errno != EEXIST)
         return -1;
     scoped_fd fd = folder_open(dir_fd, name);
-    return fd < 0 ? 0 : stack_make_opaque(fd);
+    return fd < 0 ? 0 : overlay_make_opaque(fd);
 }
 
 int stack_set_attributes(const struct stack *stack, int dir_fd, const char *name,
@@ -158,7 +134,7 @@ static int make_one_folder(const struct stack *stack, int parent_fd, const char 
     bool replaces = unlinkat(parent_fd, name, 0) == 0;
     scoped_fd made = -1;
     if (mkdirat(parent_fd, name, 0700) < 0 || (made = folder_open(parent_fd, name)) < 0 ||
-        (replaces && stack_make_opaque(made) < 0) ||
+        (replaces && overlay_make_opaque(made) < 0) ||
         stack_set_attributes(stack, parent_fd, name, &like) < 0)
         return -1;
     return fd_move(&made);

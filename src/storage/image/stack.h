@@ -5,10 +5,10 @@
  * root's is "". Functions fail as system calls do. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/stat.h>
+
+#include "storage/layers/overlay.h"
 
 struct stack {
     const int *fds; /* Top first. Only the top is written. */
@@ -16,10 +16,6 @@ struct stack {
     bool owners;            /* The id map has more than root. */
     uint64_t *folders_made; /* Optional. Counts them. */
 };
-
-/* An overlay's marks: for a deleted entry, and for a folder that hides the layers beneath. */
-bool stack_is_whiteout(const struct stat *entry);
-bool stack_is_opaque(int dir_fd);
 
 /* The index of the layer that supplies a real path, or -1 if nothing shows there. */
 int stack_find(const struct stack *stack, const char *real_path, struct stat *found);
@@ -37,11 +33,7 @@ int stack_make_folder(const struct stack *stack, const char *real_path, mode_t m
 /* Hides what the lower layers have at `name`, whose folder is open in the top layer. What the top
  * layer has there stays. */
 int stack_white_out(int dir_fd, const char *name);
-/* Hides what the lower layers have inside a folder of the top layer. */
-int stack_make_opaque(int dir_fd);
 
 /* Gives an entry the owner and mode of `like`. A file never gets a set-id bit. */
 int stack_set_attributes(const struct stack *stack, int dir_fd, const char *name,
                          const struct stat *like);
-
-char *stack_join(const char *real_folder, const char *name);

@@ -3,14 +3,12 @@
 #include <linux/magic.h>
 #include <stdio.h>
 #include <sys/vfs.h>
-#include <sys/xattr.h>
 
 #include "base/file.h"
 #include "base/random.h"
 #include "base/tree.h"
+#include "storage/layers/overlay.h"
 
-#define OPAQUE "user.overlay.opaque"
-#define ORIGIN "user.overlay.origin"
 #define UPPER_PREFIX "upper-"
 #define FUSE_MAGIC 0x65735546
 
@@ -24,32 +22,20 @@
  * a folder joins the folder beneath it unless it is opaque, and anything else replaces what is
  * there. Whiteouts and opaque marks stay, since more layers lie beneath the result. */
 
-static bool is_opaque(int fd)
-{
-    char value;
-    return fgetxattr(fd, OPAQUE, &value, 1) == 1 && value == 'y';
-}
-
-/* Made anew, since an overlay's whiteouts share one inode, which may have no links to spare.
- * In a folder that only one layer has, they are listed as files unless it has an origin. */
-static int add_whiteout(int dir_fd, const char *name)
-{
-    return fsetxattr(dir_fd, ORIGIN, "", 0, 0) < 0 ? -1 : mknodat(dir_fd, name, S_IFCHR, 0);
-}
-
 /* `*at` is the target's folder that answers to the one being read. */
 static int enter_folder(int *at, const struct tree_entry *entry, struct error *err)
 {
     struct stat beneath;
     scoped_fd source = folder_open(entry->dir_fd, entry->name);
     bool exists = fstatat(*at, entry->name, &beneath, AT_SYMLINK_NOFOLLOW) == 0;
-    bool covers = entry->depth > 1 && (is_opaque(source) || (exists && !S_ISDIR(beneath.st_mode)));
+    bool covers =
+        entry->depth > 1 && (overlay_is_opaque(source) || (exists && !S_ISDIR(beneath.st_mode)));
     if (covers && tree_remove(*at, entry->name, err) < 0)
         return error_result(err);
     if (source < 0 || (mkdirat(*at, entry->name, 0700) < 0 && errno != EEXIST))
         return fail(err, errno, "cannot merge '%.300s': %m", entry->path);
     fd_replace(at, folder_open(*at, entry->name));
-    if (*at < 0 || (covers && fsetxattr(*at, OPAQUE, "y", 1, 0) < 0))
+    if (*at < 0 || (covers && overlay_make_opaque(*at) < 0))
         return fail(err, errno, "cannot merge '%.300s': %m", entry->path);
     return TREE_CONTINUE;
 }
@@ -66,9 +52,10 @@ static int enter(void *user, const struct tree_entry *entry, struct error *err)
         return enter_folder(at, entry, err);
     if (tree_remove(*at, entry->name, err) < 0)
         return error_result(err);
-    bool whiteout = S_ISCHR(entry->stat.st_mode) && entry->stat.st_rdev == 0;
-    if ((whiteout ? add_whiteout(*at, entry->name)
-                  : linkat(entry->dir_fd, entry->name, *at, entry->name, 0)) < 0)
+    /* Whiteouts are made anew, since they share one inode, which may have no links to spare. */
+    if (overlay_is_whiteout(&entry->stat)
+            ? overlay_mark_copied_up(*at) < 0 || overlay_add_whiteout(*at, entry->name) < 0
+            : linkat(entry->dir_fd, entry->name, *at, entry->name, 0) < 0)
         return fail(err, errno, "cannot link '%.300s': %m", entry->path);
     return TREE_CONTINUE;
 }

@@ -1,11 +1,11 @@
 #include "storage/project/changes.h"
 
-#include <sha2.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
 #include "base/disk.h"
 #include "base/random.h"
+#include "base/sha256.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "link/protocol.h"
@@ -144,10 +144,10 @@ unsigned version_git_mode(const struct version *version)
 
 void version_measure(struct version *version, const struct buffer *bytes)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
-    SHA256Data((const uint8_t *)(bytes->length ? bytes->data : ""), bytes->length, hash);
+    struct sha256 hash = sha256_of(buffer_bytes(bytes));
     version->size = bytes->length;
-    snprintf(version->digest, sizeof version->digest, "%06o:%s", version_git_mode(version), hash);
+    snprintf(version->digest, sizeof version->digest, "%06o:%s", version_git_mode(version),
+             hash.text);
 }
 
 bool version_equal(const struct version *a, const struct version *b)

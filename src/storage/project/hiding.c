@@ -1,6 +1,5 @@
 #include "storage/project/hiding.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 
 #include "storage/project/credentials.h"

@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#include "base/utf8.h"
+
 #define ANY_FOLDERS "**"
 
 struct ignore_rule {
@@ -45,7 +47,7 @@ void ignore_add(struct ignore *ignore, const char *text, size_t size)
         return;
     scoped_free char *copy = xstrndup(text, size);
     scoped_strings lines = { 0 };
-    strings_split(&lines, copy + (text_starts(copy, "\xef\xbb\xbf") ? 3 : 0), "\n");
+    strings_split(&lines, copy + utf8_bom_length(bytes_of(copy)), "\n");
     size_t total = lines.count + ignore->count;
     for (const struct ignore *level = ignore->parent; level; level = level->parent)
         total += level->count;

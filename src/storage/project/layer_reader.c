@@ -5,9 +5,8 @@
 #include <limits.h>
 #include <linux/openat2.h>
 #include <stdio.h>
-#include <sys/xattr.h>
 
-#include "storage/image/stack.h"
+#include "storage/layers/overlay.h"
 
 #define STAY_IN_LAYER (RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV)
 
@@ -24,7 +23,7 @@ static int open_in_layer(int layer_fd, const struct strings *steps, bool *opaque
         if (fd < 0 && (errno == ENOTDIR || errno == ELOOP)) {
             *opaque = true;
             errno = ENOENT;
-        } else if (fd >= 0 && stack_is_opaque(fd)) {
+        } else if (fd >= 0 && overlay_is_opaque(fd)) {
             *opaque = true;
         }
     }
@@ -49,7 +48,7 @@ static int add_entries(int fd, uint32_t layer, json_t *seen, struct buffer *out)
             errno = E2BIG;
             return -1;
         }
-        struct layer_entry entry = { .mode = stack_is_whiteout(&found) ? 0 : found.st_mode,
+        struct layer_entry entry = { .mode = overlay_is_whiteout(&found) ? 0 : found.st_mode,
                                      .layer = layer };
         snprintf(entry.name, sizeof entry.name, "%s", names.items[i]);
         json_object_set_new_nocheck(seen, entry.name, json_true());
@@ -83,7 +82,7 @@ static int serve_file(int layer_fd, const char *path, bool link, struct buffer *
     if (fd < 0 || fstat(fd, &found) < 0)
         return -1;
     message_add_number(answer, FIELD_MODE, found.st_mode);
-    message_add_number(answer, FIELD_COPIED_UP, fgetxattr(fd, "user.overlay.origin", NULL, 0) >= 0);
+    message_add_number(answer, FIELD_COPIED_UP, overlay_is_copied_up(fd));
     if (link ? !S_ISLNK(found.st_mode) : !S_ISREG(found.st_mode)) {
         errno = ENOENT;
         return -1;

@@ -1,7 +1,6 @@
 #include "storage/project/ledger.h"
 
 #include "base/file.h"
-#include "store/json.h"
 
 #define LEDGER_MAX GIB
 

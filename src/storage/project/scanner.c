@@ -64,11 +64,6 @@ static void folder_fini(struct folder *folder)
     json_decref(folder->own_index.paths);
 }
 
-static char *join(const char *folder, const char *name)
-{
-    return xformat("%s%s%s", folder, *folder && *name ? "/" : "", name);
-}
-
 static bool is_file(mode_t mode)
 {
     return S_ISREG(mode) || S_ISLNK(mode);
@@ -94,7 +89,7 @@ static int omit(struct scan *scan, enum omission why, const struct entry *entry)
 
 static mode_t host_mode(const struct scan *scan, const struct folder *folder, const char *name)
 {
-    scoped_free char *path = join(folder->path, name);
+    scoped_free char *path = path_join(folder->path, name);
     struct host_entry entry;
     host_look(scan->changes->project_fd, path, &entry, &(struct error){ 0 });
     return entry.mode;
@@ -109,7 +104,7 @@ static bool either_has(const struct scan *scan, const struct folder *folder, con
 static void add_host_rules(const struct scan *scan, struct folder *folder, const char *name,
                            bool both_sides)
 {
-    scoped_free char *path = join(folder->path, name);
+    scoped_free char *path = path_join(folder->path, name);
     scoped_buffer text = { 0 };
     struct version version;
     if (host_read(scan->changes->project_fd, path, &version, &text, &(struct error){ 0 }) < 0 ||
@@ -126,7 +121,7 @@ static void load_rules(const struct scan *scan, struct folder *folder)
     if (!*folder->path)
         add_host_rules(scan, folder, ".git/info/exclude", true);
     add_host_rules(scan, folder, IGNORE_FILE, !own || !own->mode);
-    scoped_free char *path = join(folder->path, IGNORE_FILE);
+    scoped_free char *path = path_join(folder->path, IGNORE_FILE);
     scoped_buffer text = { 0 };
     struct version version;
     if (own && S_ISREG(own->mode) &&
@@ -292,7 +287,7 @@ static int scan_subfolder(struct scan *scan, const struct folder *parent, const 
 static int scan_entry(struct scan *scan, const struct folder *folder, const char *name,
                       struct error *err)
 {
-    scoped_free char *path = join(folder->path, name);
+    scoped_free char *path = path_join(folder->path, name);
     struct entry entry = { path, name, layer_listing_find(&folder->listing, name) };
     entry.mode = entry.layer ? entry.layer->mode : 0;
     if (caution_is_git(name) || !is_on_the_way(&scan->options->paths, path))

@@ -1,7 +1,7 @@
-#include <stdio.h>
 #include <strings.h>
 
 #include "base/clock.h"
+#include "base/utf8.h"
 #include "front/profiles/code/code.h"
 #include "front/profiles/command.h"
 #include "front/profiles/profile.h"
@@ -71,7 +71,7 @@ static void write_record(const struct tool *tool, const struct call *call, const
     for (size_t i = 0; i < COUNT_OF(facts); i++)
         json_put(entry, facts[i], json_incref(json_object_get(call->facts, facts[i])));
     if (audit_write(code_settings.audit_log, entry, &err) < 0)
-        fprintf(stderr, "cubby: %s\n", err.text);
+        say("%s", err.text);
 }
 
 static void answer(const struct tool *tool, struct call *call, const struct error *failure,

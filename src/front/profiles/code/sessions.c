@@ -1,6 +1,5 @@
 /* A session's id is a secret that is stored nowhere: its sandbox is named after a hash of it. The
  * keeper sees to expiry, and to the end of the sandbox with the server. */
-#include <sha2.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
@@ -8,6 +7,7 @@
 #include "base/base64.h"
 #include "base/clock.h"
 #include "base/random.h"
+#include "base/sha256.h"
 #include "front/profiles/code/code.h"
 #include "front/profiles/command.h"
 #include "front/profiles/profile.h"
@@ -28,8 +28,7 @@ static pthread_mutex_t issued_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static char *hash_digits(struct bytes id, int digits)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
-    return xformat("%.*s", digits, SHA256Data((const uint8_t *)id.data, id.size, hash));
+    return xformat("%.*s", digits, sha256_of(id).text);
 }
 
 char *code_session_hash(struct bytes id)

@@ -1,9 +1,9 @@
-#include <sha2.h>
 
+#include "front/profiles/profile.h"
 #include "base/clock.h"
+#include "base/sha256.h"
 #include "front/profiles/command.h"
 #include "front/profiles/computer/computer.h"
-#include "front/profiles/profile.h"
 #include "front/profiles/state.h"
 #include "front/tools/dashboard.h"
 
@@ -39,21 +39,18 @@ static char *read_id(const json_t *args, struct error *err)
 /* Worked out instead of remembered, so that connections leave nothing behind in the server. */
 static char *default_id(const struct caller *caller)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
     scoped_buffer key = { 0 };
     buffer_append(&key, computer_settings.salt, sizeof computer_settings.salt);
     buffer_printf(&key, "%s\n%s", caller->tenant ? caller->tenant : "",
                   caller->connection ? caller->connection : "");
-    return xformat("default-computer-%.12s",
-                   SHA256Data((const uint8_t *)key.data, key.length, hash));
+    return xformat("default-computer-%.12s", sha256_of(buffer_bytes(&key)).text);
 }
 
 /* What stands for the provider's id: the same until the computer is made anew. */
 static json_t *instance_id(const struct record *record)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
     scoped_free char *key = xformat("%s %ju", record->id, (uintmax_t)record->created_ms);
-    return json_format("%.12s", SHA256Data((const uint8_t *)key, strlen(key), hash));
+    return json_format("%.12s", sha256_of(bytes_of(key)).text);
 }
 
 static bool is_temporary(const struct record *record)
@@ -61,7 +58,33 @@ static bool is_temporary(const struct record *record)
     return record->temporary || record->kept_since_ms;
 }
 
-static int computer_list(struct call *call, struct error *err);
+static json_t *describe(const struct sandbox_summary *item)
+{
+    const struct record *record = &item->record;
+    bool on_fly = text_equal(record->backend, "fly");
+    const char *state =
+        item->running ? (on_fly ? "started" : "running") : (on_fly ? "stopped" : "exited");
+    return json_pack("{s:s, s:o, s:o, s:s, s:b, s:o?, s:s}", "computer_id", record->id,
+                     "sandbox_id", instance_id(record), "backend", json_text(record->backend),
+                     "state", state, "temporary", is_temporary(record), "image",
+                     json_text(record->image), "created_at", clock_text(record->created_ms).text);
+}
+
+static int computer_list(struct call *call, struct error *err)
+{
+    scoped(sandbox_listing_fini) struct sandbox_listing listing = { 0 };
+    if (sandbox_list(call->caller, &listing, err) < 0)
+        return error_result(err);
+    json_t *computers = json_array();
+    for (const struct sandbox_summary *item = listing.items; item < listing.items + listing.count;
+         item++)
+        if (!item->problem && !item->record.one_off && !is_another_profiles(item->record.id))
+            json_array_append_new(computers, describe(item));
+    json_put(call->result, "computers", computers);
+    json_put_number(call->result, "count", json_array_size(computers));
+    call->unlogged = true; /* The dashboard polls it. */
+    return 0;
+}
 
 static int explain_missing(const char *id, struct error *err)
 {
@@ -188,34 +211,6 @@ static int computer_create(struct call *call, struct error *err)
         return error_result(err);
     report_computer(call, &sandbox);
     return sandbox_start(&sandbox, err);
-}
-
-static json_t *describe(const struct sandbox_summary *item)
-{
-    const struct record *record = &item->record;
-    bool on_fly = text_equal(record->backend, "fly");
-    const char *state =
-        item->running ? (on_fly ? "started" : "running") : (on_fly ? "stopped" : "exited");
-    return json_pack("{s:s, s:o, s:o, s:s, s:b, s:o?, s:s}", "computer_id", record->id,
-                     "sandbox_id", instance_id(record), "backend", json_text(record->backend),
-                     "state", state, "temporary", is_temporary(record), "image",
-                     json_text(record->image), "created_at", clock_text(record->created_ms).text);
-}
-
-static int computer_list(struct call *call, struct error *err)
-{
-    scoped(sandbox_listing_fini) struct sandbox_listing listing = { 0 };
-    if (sandbox_list(call->caller, &listing, err) < 0)
-        return error_result(err);
-    json_t *computers = json_array();
-    for (const struct sandbox_summary *item = listing.items; item < listing.items + listing.count;
-         item++)
-        if (!item->problem && !item->record.one_off && !is_another_profiles(item->record.id))
-            json_array_append_new(computers, describe(item));
-    json_put(call->result, "computers", computers);
-    json_put_number(call->result, "count", json_array_size(computers));
-    call->unlogged = true; /* The dashboard polls it. */
-    return 0;
 }
 
 /* Opens the computer that the call names, which must exist. */

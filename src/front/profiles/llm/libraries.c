@@ -3,9 +3,8 @@
  * scripts did, while the code's files and failed installs do not, and no image changes. */
 #include "front/profiles/llm/libraries.h"
 
-#include <sha2.h>
-
 #include "backend/backend.h"
+#include "base/sha256.h"
 #include "front/profiles/llm/llm.h"
 #include "front/profiles/profile.h"
 #include "front/profiles/state.h"
@@ -72,7 +71,6 @@ static void add_value(struct buffer *key, const struct settings *settings,
 /* A fork inherits how its source was made, so other settings must lead to another source. */
 static char *name_source(const struct call *call, const char *language, const char *image)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
     const struct setting *setting;
     scoped_buffer key = { 0 };
     scoped_free char *env = strings_join(&call->settings->env, "\n");
@@ -83,8 +81,8 @@ static char *name_source(const struct call *call, const char *language, const ch
             buffer_printf(&key, "\n%s=", setting->name);
             add_value(&key, call->settings, setting);
         }
-    SHA256Data((const uint8_t *)key.data, key.length, hash);
-    return xformat(LLM_LIBRARIES_PREFIX "%s-%.12s", language, hash);
+    struct sha256 hash = sha256_of(buffer_bytes(&key));
+    return xformat(LLM_LIBRARIES_PREFIX "%s-%.12s", language, hash.text);
 }
 
 /* 1 if it worked, and 0 with the `outcome` if it did not. */

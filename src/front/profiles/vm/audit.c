@@ -1,10 +1,9 @@
 /* Replies and audit records. */
 #include "front/profiles/vm/vm.h"
 
-#include <stdio.h>
-
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/utf8.h"
 #include "front/profiles/state.h"
 #include "store/audit.h"
 
@@ -21,7 +20,7 @@ static void write_record(const json_t *record)
 {
     struct error err;
     if (audit_write(vm_settings.audit_log, record, &err) < 0)
-        fprintf(stderr, "cubby: %s\n", err.text);
+        say("%s", err.text);
 }
 
 /* Keepers' events */
@@ -58,23 +57,19 @@ static json_t *translate_event(const json_t *entry)
 /* Copies the events in whole lines from `offset` on, and returns the offset after them. */
 static uint64_t copy_events(int fd, uint64_t offset)
 {
-    scoped_buffer text = { 0 };
+    struct lines text = { 0 };
     lseek(fd, (off_t)offset, SEEK_SET);
     for (uint64_t end = offset + FOLLOWED_BYTES_MAX;
-         offset + text.length < end && buffer_read(&text, fd, MIB) > 0;) {
-        for (const char *newline;
-             text.length && (newline = memchr(text.data, '\n', text.length));) {
-            size_t length = (size_t)(newline - text.data) + 1;
-            scoped_json *entry = memmem(text.data, length, "\"sbx-", 5)
-                                     ? json_loadb(text.data, length, 0, NULL)
+         offset + text.data.length < end && buffer_read(&text.data, fd, MIB) > 0;)
+        for (struct bytes line; lines_next(&text, false, &line); offset += line.size) {
+            scoped_json *entry = memmem(line.data, line.size, "\"sbx-", 5)
+                                     ? json_loadb(line.data, line.size, 0, NULL)
                                      : NULL;
             scoped_json *record = translate_event(entry);
             if (record)
                 write_record(record);
-            buffer_consume(&text, length);
-            offset += length;
         }
-    }
+    buffer_fini(&text.data);
     return offset;
 }
 

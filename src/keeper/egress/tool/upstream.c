@@ -1,7 +1,6 @@
 #include "keeper/egress/tool/upstream.h"
 
 #include <ctype.h>
-#include <errno.h>
 
 #include "base/base64.h"
 #include "keeper/egress/http.h"

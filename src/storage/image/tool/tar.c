@@ -1,7 +1,5 @@
 #include "storage/image/tool/tar.h"
 
-#include <errno.h>
-
 static const char *reason(struct archive *archive)
 {
     const char *text = archive_error_string(archive);

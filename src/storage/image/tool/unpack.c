@@ -81,7 +81,7 @@ static int enter_folder(struct unpacking *self, const char *folder)
 static int white_out(const struct unpacking *self, const char *name)
 {
     struct stat found;
-    scoped_free char *path = stack_join(self->real_folder, name);
+    scoped_free char *path = path_join(self->real_folder, name);
     /* A whiteout with nothing beneath it can show up in listings. */
     if (!path_is_name(name) || stack_find(self->stack, path, &found) < 0)
         return 0;
@@ -91,7 +91,7 @@ static int white_out(const struct unpacking *self, const char *name)
 static int make_opaque(const struct unpacking *self)
 {
     if (*self->real_folder)
-        return stack_make_opaque(self->folder_fd);
+        return overlay_make_opaque(self->folder_fd);
     /* An overlay ignores that mark on a layer's root. */
     scoped_strings names = { 0 };
     for (size_t i = 1; i < self->stack->count; i++)
@@ -162,7 +162,7 @@ static int make_hard_link(struct unpacking *self, const char *name, const char *
     if (!split_path(target, &folder, &original))
         return fail(err, EBADMSG, "'%.200s' leads out of the image", target);
     scoped_free char *real_folder = stack_resolve(self->stack, folder);
-    scoped_free char *path = real_folder ? stack_join(real_folder, original) : NULL;
+    scoped_free char *path = real_folder ? path_join(real_folder, original) : NULL;
     int layer = path ? stack_find(self->stack, path, &found) : -1;
     if (layer < 0 || S_ISDIR(found.st_mode) || (layer > 0 && !S_ISREG(found.st_mode)))
         return fail(err, EBADMSG, "it is a hard link to '%.200s', which is not a file in the image",
@@ -185,7 +185,7 @@ static int make_hard_link(struct unpacking *self, const char *name, const char *
 static int make_folder(struct unpacking *self, const char *name, const struct stat *like,
                        struct error *err)
 {
-    scoped_free char *path = stack_join(self->real_folder, name);
+    scoped_free char *path = path_join(self->real_folder, name);
     scoped_fd fd = stack_make_folder(self->stack, path, 0755);
     if (fd < 0 || stack_set_attributes(self->stack, self->folder_fd, name, like) < 0)
         return fail(err, errno, "%m");

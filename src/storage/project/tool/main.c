@@ -140,23 +140,6 @@ static int append_change(struct buffer *out, int spool_fd, enum patch_style styl
     return append_file(out, change->path, &absent, &after, style, err);
 }
 
-/* Keeps newlines and tabs. */
-static void make_printable(struct buffer *text)
-{
-    struct buffer safe = { 0 };
-    const char *end = buffer_text(text) + text->length;
-    for (const char *at = text->data; at < end; at++) {
-        scoped_free char *run = xstrndup(at, strcspn(at, "\n\t"));
-        scoped_free char *printable = utf8_printable(run);
-        buffer_append_text(&safe, printable);
-        at += strlen(run);
-        if (at < end)
-            buffer_printf(&safe, *at ? "%c" : "\\x00", *at);
-    }
-    buffer_fini(text);
-    *text = safe;
-}
-
 /* `view_fd` is the project with the owners that the sandbox sees, or -1. A sandbox can delete a
  * file that it cannot read, and root reads anything. */
 static bool may_show(int view_fd, const struct change *change)
@@ -184,8 +167,11 @@ static int write_patch(struct helper_task *task, struct error *err)
                            may_show(task->fds[PATCH_VIEW], change));
         if (fits && append_change(&part, task->fds[PATCH_SPOOL], style, change, err) < 0)
             return fail_context(err, "cannot make a patch for '%.300s'", change->path);
-        if (style == PATCH_TERMINAL)
-            make_printable(&part);
+        if (style == PATCH_TERMINAL) {
+            scoped_buffer raw = part;
+            part = (struct buffer){ 0 };
+            utf8_append_printable(&part, buffer_bytes(&raw), "\n\t");
+        }
         fits = (char)(fits && part.length <= room);
         if (fits && fd_write_all(task->fds[PATCH_OUT], part.data, part.length) < 0)
             return fail(err, errno, "cannot write the patch: %m");

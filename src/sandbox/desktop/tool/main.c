@@ -141,10 +141,13 @@ static void encode(const struct rfb *frame, struct buffer *png)
     png_set_filter(writer, PNG_FILTER_TYPE_BASE, PNG_FILTER_NONE);
     png_set_compression_level(writer, COMPRESSION);
     png_write_info(writer, info);
-    png_set_filler(writer, 0, PNG_FILLER_AFTER);
-    png_set_bgr(writer);
-    for (size_t y = 0; y < frame->height; y++)
-        png_write_row(writer, frame->pixels + y * frame->width * RFB_PIXEL);
+    const uint8_t *pixel = frame->pixels;
+    for (unsigned y = 0; y < frame->height; y++) {
+        uint8_t row[DESKTOP_SIDE_MAX][3]; /* libpng's own reordering takes 3 ms more. */
+        for (unsigned x = 0; x < frame->width; x++, pixel += RFB_PIXEL)
+            memcpy(row[x], (uint8_t[]){ pixel[2], pixel[1], pixel[0] }, 3);
+        png_write_row(writer, (uint8_t *)row);
+    }
     png_write_end(writer, NULL);
     png_destroy_write_struct(&writer, &info);
 }

@@ -81,8 +81,8 @@ static const char *const box_calls[] = {
         "gettimeofday getrandom getpid gettid getuid geteuid getgid getegid uname exit",           \
         "exit_group restart_syscall rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack"
 #define SERVER_CALLS                                                                               \
-    "bind getpeername getsockname getsockopt setsockopt shutdown epoll_ctl epoll_pwait "           \
-    "epoll_pwait2 epoll_wait"
+    "bind getpeername getsockname getsockopt setsockopt shutdown",                                 \
+        "epoll_ctl epoll_pwait epoll_pwait2 epoll_wait"
 /* Landlock does not govern these. */
 #define ATTRIBUTE_CALLS "fchmod fchmodat fchown fchownat fremovexattr fsetxattr utimensat"
 

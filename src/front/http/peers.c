@@ -400,7 +400,11 @@ const char *peer_path(const struct peer *peer)
 
 const char *peer_header(const struct peer *peer, const char *name)
 {
-    return MHD_lookup_connection_value(peer->http, MHD_HEADER_KIND, name);
+    char *value = (char *)MHD_lookup_connection_value(peer->http, MHD_HEADER_KIND, name);
+    /* The library leaves white space at the end, which is no part of the value (RFC 9110). */
+    for (size_t end = value ? strlen(value) : 0; end && strchr(" \t", value[end - 1]);)
+        value[--end] = '\0';
+    return value;
 }
 
 struct buffer *peer_body(struct peer *peer)

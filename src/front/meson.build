@@ -1,7 +1,7 @@
 host_sources += files(
   'wording.c',
   'cli/arguments.c', 'cli/audit.c', 'cli/doctor.c', 'cli/help.c', 'cli/image.c', 'cli/install.c',
-  'cli/plugin.c', 'cli/print.c', 'cli/review.c', 'cli/run.c', 'cli/sandboxes.c', 'cli/serve.c',
+  'cli/network.c', 'cli/plugin.c', 'cli/print.c', 'cli/review.c', 'cli/run.c', 'cli/sandboxes.c', 'cli/serve.c',
   'cli/wrap.c',
   'dashboard/page.c',
   'install/clients.c', 'install/edit.c',

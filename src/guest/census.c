@@ -25,6 +25,7 @@ static bool read_process(int proc_fd, pid_t pid, struct process *process)
     if (!next || strlen(next) < 4)
         return false;
     long fields[17];
+    char state = next[2];
     next += 3;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         fields[i] = strtol(next, &next, 10);
@@ -32,7 +33,8 @@ static bool read_process(int proc_fd, pid_t pid, struct process *process)
                                  .parent = (pid_t)fields[0],
                                  .group = (pid_t)fields[1],
                                  .session = (pid_t)fields[2],
-                                 .threads = (unsigned)MAX(fields[16], 1) };
+                                 .threads = (unsigned)MAX(fields[16], 1),
+                                 .state = state };
     for (size_t i = 10; i < 14; i++) /* utime, stime, cutime and cstime */
         process->cpu_ticks += (uint64_t)fields[i];
     return true;

@@ -13,6 +13,7 @@ struct process {
     pid_t pid, parent, group, session;
     pid_t reaper; /* The reaper above it (or itself), CENSUS_ORPHANS, or 0 if unknown. */
     unsigned threads;
+    char state;         /* As ps shows it. */
     uint64_t cpu_ticks; /* Its own, and those of the children that it has reaped. */
 };
 

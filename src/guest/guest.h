@@ -53,8 +53,8 @@ void control_report_killed(struct guest *guest, enum limit limit);
 void control_report_space(struct guest *guest, const struct disk_space *space,
                           uint64_t written_bytes);
 
-/* job_call.c */
-request_handler job_call_start, job_call_check, job_call_stop;
+/* job_call.c, and job_wait.c */
+request_handler job_call_start, job_call_check, job_call_stop, job_call_input;
 
 /* task.c: runs any file operation in a process of its own. */
 request_handler task_start;

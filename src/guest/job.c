@@ -106,6 +106,9 @@ static void deliver(struct job_stream *stream, const char *data, size_t size)
         job_attach(job, job->attached);
         return;
     }
+    if (job->input.terminal)
+        input_hear(&job->input, (struct bytes){ data, size });
+    job->spoke_ms = clock_now_ms();
     uint64_t before = output_disk_bytes(&stream->output);
     output_append(&stream->output, data, size);
     if (output_disk_bytes(&stream->output) / MIB != before / MIB)
@@ -227,6 +230,14 @@ void job_stop(struct job *job, enum limit limit, uint64_t grace_ms)
         job_kill(job, limit, grace_ms);
 }
 
+void job_signal(const struct job *job, int signal)
+{
+    scoped_census census;
+    census_take(&census);
+    if (job->reaper)
+        census_signal(&census, job->reaper, signal);
+}
+
 static void on_deadline(void *user)
 {
     job_stop(user, LIMIT_TIME, JOB_TERM_GRACE_MS);
@@ -241,6 +252,7 @@ void job_child_ended(struct guest *guest, pid_t pid, int status)
     if (!job)
         return;
     job->reaper = 0;
+    input_close(&job->input);
     timer_stop(job->killer);
     read_report(job);
     first_process_ended(job, WIFSIGNALED(status) ? 128 + SIGKILL : 126);
@@ -258,7 +270,7 @@ struct job *job_new(struct guest *guest, const char *id, uint64_t timeout_ms)
     job->guest = guest;
     job->started_ms = clock_now_ms();
     job->net_activity_before = net_activity(guest->net);
-    job->report_fd = -1;
+    job->report_fd = job->input.fd = -1;
     snprintf(job->id, sizeof job->id, "%s", id);
     job->deadline = timer_new(guest->loop, on_deadline, job);
     job->killer = timer_new(guest->loop, on_kill, job);
@@ -340,6 +352,7 @@ static void job_free(struct job *job)
         close_stream(&job->streams[i]);
         output_fini(&job->streams[i].output);
     }
+    input_close(&job->input);
     artifacts_fini(&job->artifacts);
     buffer_fini(&job->value);
     timer_free(job->deadline);
@@ -433,67 +446,4 @@ int job_make_room(struct guest *guest, struct error *err)
     forget_oldest(guest, true, JOBS_SPENT_MAX);
     forget_oldest(guest, false, JOBS_ENDED_MAX);
     return 0;
-}
-
-struct job_view job_view_from(const struct message *request)
-{
-    struct job_view view = { .max_bytes =
-                                 MIN(message_number(request, FIELD_MAX_BYTES), JOB_REPLY_MAX) };
-    for (int i = 0; i < STREAM_COUNT; i++) {
-        view.paged[i] = message_has(request, FIELD_STREAM_OFFSET + i);
-        view.offset[i] = message_number(request, FIELD_STREAM_OFFSET + i);
-    }
-    return view;
-}
-
-/* True if nothing was left out. */
-static bool add_stream(struct buffer *message, int stream, const struct output *output,
-                       const struct job_view *view)
-{
-    scoped_buffer head = { 0 }, tail = { 0 };
-    uint64_t offset = output_next_kept(output, view->offset[stream]);
-    bool cut = !view->paged[stream] && output->total > view->max_bytes;
-    output_read(output, offset, cut ? view->max_bytes / 2 : view->max_bytes, &head);
-    if (!view->paged[stream] && head.length < output->total) {
-        uint64_t wanted = MIN(view->max_bytes, output->total) - head.length;
-        output_read(output, output_next_kept(output, output->total - wanted), wanted, &tail);
-    }
-    message_add_number(message, FIELD_STREAM_OFFSET + stream, offset);
-    message_add_number(message, FIELD_STREAM_TOTAL + stream, output->total);
-    message_add_bytes(message, FIELD_STREAM_HEAD + stream, head.data, head.length);
-    message_add_bytes(message, FIELD_STREAM_TAIL + stream, tail.data, tail.length);
-    return head.length == output->total;
-}
-
-bool job_send_outcome(const struct job *job, const struct job_view *view, struct channel *channel)
-{
-    uint64_t now_ms = clock_now_ms();
-    bool running = job->status == JOB_RUNNING;
-    bool leftovers =
-        !job->interpreter && (job->streams[STREAM_OUT].fd >= 0 || job->streams[STREAM_ERR].fd >= 0);
-    bool whole = !running && !leftovers;
-    scoped_buffer message = { 0 };
-    message_begin(&message, JOB_OUTCOME);
-    message_add_number(&message, FIELD_STATUS, job->status);
-    message_add_number(&message, FIELD_EXIT_CODE, (uint64_t)job->exit_code);
-    message_add_number(&message, FIELD_LIMIT, job->limit);
-    message_add_number(&message, FIELD_AGE_MS, now_ms - job->started_ms);
-    message_add_number(&message, FIELD_DURATION_MS,
-                       (running ? now_ms : job->ended_ms) - job->started_ms);
-    message_add_number(&message, FIELD_LEFTOVERS, !running && leftovers);
-    message_add_number(&message, FIELD_USED_NETWORK,
-                       net_activity(job->guest->net) != job->net_activity_before);
-    message_add_text(&message, FIELD_NOTE,
-                     !job->note && job->artifacts.more_outputs
-                         ? "It wrote more files than artifacts lists; see sandbox_list_files."
-                         : job->note);
-    message_add_number(&message, FIELD_INTERPRETER, job->interpreter_news);
-    if (!running && job->value.length)
-        message_add_bytes(&message, FIELD_VALUE, job->value.data, job->value.length);
-    message_add_list(&message, FIELD_PLOT, &job->artifacts.plots);
-    message_add_list(&message, FIELD_ARTIFACT, &job->artifacts.others);
-    for (int i = 0; i < STREAM_COUNT; i++)
-        whole &= add_stream(&message, i, &job->streams[i].output, view);
-    channel_send(channel, &message);
-    return whole;
 }

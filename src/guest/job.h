@@ -6,6 +6,7 @@
 
 #include "guest/artifacts.h"
 #include "guest/census.h"
+#include "guest/input.h"
 #include "guest/output.h"
 #include "guest/spawn.h"
 #include "link/protocol.h"
@@ -23,6 +24,7 @@ struct job_stream {
     int fd; /* -1 at its end. */
     struct watch *watch;
     struct output output;
+    uint64_t seen; /* How far its caller has looked. */
 };
 
 struct job {
@@ -36,6 +38,8 @@ struct job {
     const char *note; /* A constant sentence for the outcome, or NULL. */
     uint64_t started_ms, ended_ms;
     struct job_stream streams[STREAM_COUNT];
+    struct input input;
+    uint64_t spoke_ms; /* When it last wrote, or was given input. */
     LIST_HEAD(, job_listener) listeners;
     /* While set, output goes here as JOB_OUTPUT, at the channel's pace, instead of being kept. */
     struct channel *attached;
@@ -90,6 +94,9 @@ void job_stop(struct job *job, enum limit limit, uint64_t grace_ms);
 /* The same, sparing no interpreter. */
 void job_kill(struct job *job, enum limit limit, uint64_t grace_ms);
 
+/* To every process of the job. */
+void job_signal(const struct job *job, int signal);
+
 /* Attaches a channel or NULL. Call it again when the channel's room has changed. */
 void job_attach(struct job *job, struct channel *channel);
 
@@ -99,12 +106,23 @@ void job_child_ended(struct guest *guest, pid_t pid, int status);
 /* Fails if the sandbox has too many jobs. Otherwise forgets old ones as needed. */
 int job_make_room(struct guest *guest, struct error *err);
 
+/* job_outcome.c */
+
 /* Which part of the output a reply holds. */
 struct job_view {
     size_t max_bytes;
-    bool paged[STREAM_COUNT]; /* From `offset` on, instead of the head and the tail. */
+    bool paged[STREAM_COUNT]; /* Unbroken, instead of the head and the tail. */
     uint64_t offset[STREAM_COUNT];
+    bool looks;           /* It moves `seen`. */
+    bool awaits, awaited; /* A text or a port was waited for, and came. */
 };
 struct job_view job_view_from(const struct message *request);
 /* Sends a JOB_OUTCOME. True if it held everything that there will ever be. */
-bool job_send_outcome(const struct job *job, const struct job_view *view, struct channel *channel);
+bool job_send_outcome(struct job *job, const struct job_view *view, struct channel *channel);
+
+/* job_wait.c: takes the channel of the request that started the job, and answers it at the job's
+ * end or after its FIELD_WAIT_MS. A caller that hangs up first cancels the job. */
+void job_wait_for_end(struct job *job, struct channel *channel, const struct message *request);
+
+/* job_attached.c: takes the channel, and streams the job over it until it ends. */
+void job_serve_attached(struct job *job, struct channel *channel);

@@ -25,6 +25,8 @@ static const struct {
     { GUEST_JOB_START, GUEST_JOB_START, job_call_start },
     { GUEST_JOB_CHECK, GUEST_JOB_CHECK, job_call_check },
     { GUEST_JOB_STOP, GUEST_JOB_STOP, job_call_stop },
+    { GUEST_JOB_START_AS, GUEST_JOB_START_AS, job_call_start },
+    { GUEST_JOB_INPUT, GUEST_JOB_INPUT, job_call_input },
     { GUEST_STATUS, GUEST_STATUS, status_report },
     { GUEST_FILE_WRITE, GUEST_COPY_OUT, task_start },
     { MESSAGE_NET_FIRST, MESSAGE_NET_LAST, net_request },

@@ -15,6 +15,7 @@ struct refusal {
     struct endpoint target;
     struct ruling ruling;
     uint64_t epoch, at_ms;
+    char job[JOB_ID_MAX + 1];
 };
 
 struct span {
@@ -41,12 +42,13 @@ static bool is_same(const struct refusal *refusal, const struct endpoint *target
 }
 
 bool refusals_add(struct refusals *refusals, const struct endpoint *target,
-                  const struct ruling *ruling)
+                  const struct ruling *ruling, const char *job)
 {
     uint64_t now_ms = clock_now_ms();
     for (size_t i = 0; i < KEPT_MAX && refusals->kept[i]; i++) {
         struct refusal *old = refusals->kept[i];
-        if (old->epoch != refusals->epoch || !is_same(old, target, ruling))
+        if (old->epoch != refusals->epoch || !is_same(old, target, ruling) ||
+            !text_equal(old->job, job))
             continue;
         if (!target->port && now_ms - old->at_ms < REPEAT_MS)
             return false;
@@ -57,6 +59,7 @@ bool refusals_add(struct refusals *refusals, const struct endpoint *target,
     if (!*slot)
         *slot = xalloc(sizeof **slot);
     **slot = (struct refusal){ *target, *ruling, refusals->epoch, now_ms };
+    snprintf((*slot)->job, sizeof(*slot)->job, "%s", job);
     return true;
 }
 
@@ -111,9 +114,10 @@ void refusals_report(const struct refusals *refusals, const struct message *requ
     size_t count = 0;
     for (uint64_t i = refusals->count - MIN(refusals->count, KEPT_MAX); i < refusals->count; i++) {
         const struct refusal *one = refusals->kept[i % KEPT_MAX];
-        bool wanted = index < 0 ? one->at_ms >= began_ms
-                                : one->epoch >= refusals->spans[index].first_epoch &&
-                                      one->epoch <= refusals->spans[index].last_epoch;
+        bool wanted = index < 0   ? one->at_ms >= began_ms
+                      : *one->job ? text_equal(one->job, refusals->spans[index].job)
+                                  : one->epoch >= refusals->spans[index].first_epoch &&
+                                        one->epoch <= refusals->spans[index].last_epoch;
         for (size_t j = 0; j < count && wanted; j++)
             wanted = !is_same(chosen[j], &one->target, &one->ruling);
         if (wanted && count == REPORTED_MAX) {

@@ -7,9 +7,10 @@ struct refusals;
 
 struct refusals *refusals_new(void);
 
-/* False if it only repeats a lookup of a moment ago, as the one for IPv6 does. */
+/* `job` is the one that caused it, or "" for any that is running. False if it only repeats a lookup
+ * of a moment ago, as the one for IPv6 does. */
 bool refusals_add(struct refusals *refusals, const struct endpoint *target,
-                  const struct ruling *ruling);
+                  const struct ruling *ruling, const char *job);
 
 /* Both do nothing for NULL. */
 void refusals_begin_job(struct refusals *refusals, const char *job);

@@ -564,12 +564,13 @@ static void configure_guest(struct worker *worker, struct client *client,
 
 /* What the egress reports */
 
-static void on_ruled(void *user, const struct endpoint *target, const struct ruling *ruling)
+static void on_ruled(void *user, const struct endpoint *target, const struct ruling *ruling,
+                     const char *job)
 {
     struct worker *worker = user;
     scoped_buffer message = { 0 };
     if (!ruling_allows(ruling) && ruling->verdict != VERDICT_ABANDONED &&
-        !refusals_add(worker->refusals, target, ruling))
+        !refusals_add(worker->refusals, target, ruling, job))
         return;
     host_tally_add(worker->hosts, target, ruling);
     message_begin(&message, NET_AUDIT);

@@ -20,6 +20,8 @@ enum message_type {
     GUEST_JOB_START = 21,
     GUEST_JOB_CHECK = 22,
     GUEST_JOB_STOP = 23,
+    GUEST_JOB_START_AS = 24, /* With a user, a terminal or open input, which 21 may pass over. */
+    GUEST_JOB_INPUT = 25,
     GUEST_FILE_WRITE = 30,
     GUEST_FILE_READ = 31,
     GUEST_FILE_EDIT = 32,
@@ -110,6 +112,14 @@ enum field_tag {
     FIELD_SKIPPED = 50,
     FIELD_HELD_OPEN = 51, /* A process still writes to the file that an edit replaced. */
 
+    FIELD_KEEP_INPUT = 52, /* A job's input stays open for GUEST_JOB_INPUT. */
+    FIELD_KEYS = 53,       /* What a terminal sends for them. */
+    FIELD_CLOSE = 54,
+    FIELD_UNTIL = 55,
+    FIELD_AWAITED = 56,  /* Whether FIELD_UNTIL's text appeared, or FIELD_PORT listens. */
+    FIELD_TERMINAL = 57, /* The output is a terminal's. */
+    FIELD_LOOK = 58,     /* The next GUEST_JOB_INPUT answers with what comes after this reply. */
+
     FIELD_MAX_PROCESSES = 60,
     FIELD_MAX_FILE_BYTES = 61,
     FIELD_PID = 62,
@@ -179,7 +189,9 @@ enum { STREAM_OUT = 0, STREAM_ERR = 1, STREAM_COUNT = 2 };
 #define JOBS_RUNNING_MAX 128
 #define JOB_REPLY_MAX MIB            /* Of one stream, in one outcome. */
 #define JOB_INPUT_WINDOW (256 * KIB) /* Sent to an attached job and not yet taken. */
-#define JOB_TERM_GRACE_MS 2000       /* Between SIGTERM and SIGKILL. */
+#define JOB_TYPED_MAX MIB            /* Given to any other and not yet taken. */
+#define JOB_UNTIL_MAX 1000
+#define JOB_TERM_GRACE_MS 2000 /* Between SIGTERM and SIGKILL. */
 #define EXIT_TIMED_OUT 124
 #define CODE_MAX MIB
 #define CODE_VALUE_MAX (64 * KIB)
@@ -197,6 +209,7 @@ enum net_message_type {
     /* The first message on a channel to the guest. */
     NET_CONFIGURE = 105,
     NET_INBOUND = 106, /* The rest of the channel is a connection to a published port. */
+    NET_IS_LISTENING = 107,
 
     /* Down the control channel: say so if this job is not running. */
     NET_CHECK_JOB = 110,
@@ -226,6 +239,7 @@ enum net_field_tag {
     FIELD_REFUSAL = 109,
     FIELD_TUNNEL = 110,
     FIELD_NAT = 111,
+    FIELD_CAUSE = 112, /* The job that asked, where several could have. It grants nothing. */
 };
 
 #define NET_STUB_ADDRESS "127.0.0.53"

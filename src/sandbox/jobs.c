@@ -4,8 +4,10 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "base/terminal.h"
 #include "sandbox/network.h"
 #include "sandbox/screen.h"
+#include "sandbox/terminal_keys.h"
 #include "sandbox/ticket.h"
 
 #define ANSWER_SLACK_MS (30 * SECOND_MS)
@@ -63,6 +65,8 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
                         struct buffer *start, struct error *err)
 {
     scoped_strings env = { 0 };
+    if (request->terminal) /* A pager would hold the rest of the output back. */
+        strings_split(&env, "TERM=xterm PAGER=cat", " ");
     jobs_environment(sandbox, &env);
     for (size_t i = 0; request->env && i < request->env->count; i++) {
         /* Never a bare name here: that would read cubby's own environment. */
@@ -90,6 +94,12 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
     if (request->args && add_exec_list(start, FIELD_ARG, request->args, err) < 0)
         return error_result(err);
     return add_exec_list(start, FIELD_ENV, &env, err);
+}
+
+static void begin_start(struct buffer *start, const struct job_request *request)
+{
+    bool plain = !request->terminal && !request->keeps_input;
+    message_begin(start, plain ? GUEST_JOB_START : GUEST_JOB_START_AS);
 }
 
 /* `start` is a GUEST_JOB_START with the caller's own fields. */
@@ -137,22 +147,27 @@ int jobs_run(struct sandbox *sandbox, const struct job_request *request,
     scoped_free char *id = request->id ? xstrdup(request->id) : random_name("job-", 8);
     scoped_buffer start = { 0 };
     scoped_wire wire = WIRE_CLOSED;
-    message_begin(&start, GUEST_JOB_START);
+    begin_start(&start, request);
+    if (request->terminal) {
+        message_add_number(&start, FIELD_ROWS, TERMINAL_ROWS);
+        message_add_number(&start, FIELD_COLUMNS, TERMINAL_COLUMNS);
+    }
+    if (request->keeps_input)
+        message_add_number(&start, FIELD_KEEP_INPUT, true);
     output_view_add(view, &start);
     if (start_job(sandbox, request, id, &start, &wire, err) < 0)
         return error_result(err);
     return await_outcome(sandbox, &wire, id, view, outcome, err);
 }
 
-static int ask_about(struct sandbox *sandbox, uint8_t type, const char *job_id,
+/* `request` has its type and its own fields. */
+static int ask_about(struct sandbox *sandbox, struct buffer *request, const char *job_id,
                      const struct output_view *view, struct outcome *outcome, struct error *err)
 {
-    scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
-    message_begin(&request, type);
-    message_add_text(&request, FIELD_JOB, job_id);
-    output_view_add(view, &request);
-    if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0)
+    message_add_text(request, FIELD_JOB, job_id);
+    output_view_add(view, request);
+    if (sandbox_ask_guest(sandbox, NULL, request, &wire, err) < 0)
         return error_result(err);
     return await_outcome(sandbox, &wire, job_id, view, outcome, err);
 }
@@ -160,15 +175,32 @@ static int ask_about(struct sandbox *sandbox, uint8_t type, const char *job_id,
 int jobs_check(struct sandbox *sandbox, const char *job_id, const struct output_view *view,
                struct outcome *outcome, struct error *err)
 {
-    return ask_about(sandbox, GUEST_JOB_CHECK, job_id, view, outcome, err);
+    scoped_buffer request = { 0 };
+    message_begin(&request, GUEST_JOB_CHECK);
+    return ask_about(sandbox, &request, job_id, view, outcome, err);
 }
 
 int jobs_stop(struct sandbox *sandbox, const char *job_id, const struct output_view *view,
               struct outcome *outcome, struct error *err)
 {
+    scoped_buffer request = { 0 };
     struct output_view patient = *view;
     patient.wait_ms = STOP_WAIT_MS;
-    return ask_about(sandbox, GUEST_JOB_STOP, job_id, &patient, outcome, err);
+    message_begin(&request, GUEST_JOB_STOP);
+    return ask_about(sandbox, &request, job_id, &patient, outcome, err);
+}
+
+int jobs_input(struct sandbox *sandbox, const char *job_id, const struct job_input *input,
+               const struct output_view *view, struct outcome *outcome, struct error *err)
+{
+    scoped_buffer request = { 0 }, keys = { 0 };
+    if (input->keys && terminal_keys(input->keys, &keys, err) < 0)
+        return error_result(err);
+    message_begin(&request, GUEST_JOB_INPUT);
+    message_add_bytes(&request, FIELD_DATA, input->text.data, input->text.size);
+    message_add_bytes(&request, FIELD_KEYS, keys.data, keys.length);
+    message_add_number(&request, FIELD_CLOSE, input->close);
+    return ask_about(sandbox, &request, job_id, view, outcome, err);
 }
 
 /* Starts a job whose streams then pass over `wire` as JOB_ messages (docs/link.md), up to its
@@ -178,7 +210,7 @@ static int jobs_attach(struct sandbox *sandbox, const struct job_request *reques
 {
     scoped_free char *id = random_name("job-", 8);
     scoped_buffer start = { 0 };
-    message_begin(&start, GUEST_JOB_START);
+    begin_start(&start, request);
     message_add_number(&start, FIELD_ATTACH, 1);
     if (terminal) {
         message_add_number(&start, FIELD_ROWS, terminal->rows);

@@ -15,7 +15,9 @@ struct job_request {
     const char *requires;              /* A program that it needs. Without it, ENOPKG. */
     enum code_mode code_mode;          /* For `input` that is code. */
     bool find_outputs;                 /* Its artifacts include the other files that it writes. */
-    const char *id; /* For jobs_run(): one that no other job has, or NULL for a random one. */
+    bool terminal;    /* For jobs_run(). `input` is then typed, and all output is stdout. */
+    bool keeps_input; /* For jobs_input(). */
+    const char *id;   /* For jobs_run(): one that no other job has, or NULL for a random one. */
 };
 
 /* Each fills a zeroed outcome. Cancelling jobs_run() kills the job. */
@@ -26,6 +28,17 @@ int jobs_check(struct sandbox *sandbox, const char *job_id, const struct output_
 /* SIGTERM to every process of the job, then SIGKILL. */
 int jobs_stop(struct sandbox *sandbox, const char *job_id, const struct output_view *view,
               struct outcome *outcome, struct error *err);
+
+struct job_input {
+    struct bytes text;
+    const char
+        *keys; /* Optional: combinations such as ctrl+c, between spaces. They follow `text`. */
+    bool close;
+};
+
+/* Returns the output since the last look, once the job seems to want more input. */
+int jobs_input(struct sandbox *sandbox, const char *job_id, const struct job_input *input,
+               const struct output_view *view, struct outcome *outcome, struct error *err);
 
 struct terminal_size {
     unsigned short rows, columns;

@@ -112,6 +112,13 @@ static int choose_again(const struct sandbox *sandbox, const char *mode,
         policy->allow_hosts = (struct strings){ 0 };
         strings_extend(&policy->allow_hosts, &sandbox->record.network.allow_hosts);
     }
+    if (!sandbox->caller->context->from_tool) { /* A person changes only what they name. */
+        strings_fini(&policy->allow_private);
+        strings_fini(&policy->web_ports);
+        strings_extend(&policy->allow_private, &sandbox->record.network.allow_private);
+        strings_extend(&policy->web_ports, &sandbox->record.network.web_ports);
+        return 0;
+    }
     return policy->mode == NETWORK_WEB ? check_hosts(&ceiling, &policy->allow_hosts, err) : 0;
 }
 
@@ -185,6 +192,35 @@ int network_change(struct sandbox *sandbox, const char *mode, const struct strin
     return error_result(err);
 }
 
+static void notice_obstacles(struct sandbox *sandbox, unsigned port, const struct endpoint *at)
+{
+    const struct caller *caller = sandbox->caller;
+    const struct network_policy *policy = &sandbox->record.network;
+    struct endpoint_text place = endpoint_text(at, 0);
+    if (getenv("SSH_CONNECTION"))
+        caller_notice(caller,
+                      "cubby runs over SSH. To open the URL on another computer, add `-L %s:%s` to "
+                      "ssh there.",
+                      place.text, place.text);
+    scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
+    struct message reply;
+    struct error ignored;
+    scoped_free char *number = xformat("%u", port);
+    message_begin(&request, NET_IS_LISTENING);
+    message_add_number(&request, FIELD_PORT, port);
+    if (policy->mode == NETWORK_WEB && strings_contain(&policy->web_ports, number))
+        caller_notice(caller,
+                      "With network web, no new server can listen on port %u. Use another, such "
+                      "as 8000.",
+                      port);
+    else if (sandbox_ask_guest(sandbox, NULL, &request, &wire, &ignored) == 0 &&
+             wire_expect(&wire, MESSAGE_OK, &reply, &ignored) == 0 &&
+             !message_number(&reply, FIELD_AWAITED))
+        caller_notice(caller, "Nothing listens on port %u yet. The URL works once a server does.",
+                      port);
+}
+
 int network_publish(struct sandbox *sandbox, unsigned port, struct endpoint *out, struct error *err)
 {
     scoped_buffer request = { 0 };
@@ -198,6 +234,7 @@ int network_publish(struct sandbox *sandbox, unsigned port, struct endpoint *out
     if (!host || !host_parse(bytes_of(host), &out->host))
         return fail(err, EPROTO, "the sandbox's keeper named no host for the port");
     out->port = (uint16_t)message_number(&reply, FIELD_PORT);
+    notice_obstacles(sandbox, port, out);
     return 0;
 }
 

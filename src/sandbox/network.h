@@ -22,7 +22,8 @@ void network_host_ceiling(const struct settings *settings, const struct record *
 int network_change(struct sandbox *sandbox, const char *mode, const struct strings *allow_hosts,
                    struct error *err);
 
-/* Gives the place on the host's loopback that leads to `port` until the box stops. */
+/* Gives the place on the host's loopback that leads to `port` until the box stops. The caller
+ * gets a notice of whatever would keep a visitor from the server. */
 int network_publish(struct sandbox *sandbox, unsigned port, struct endpoint *out,
                     struct error *err);
 

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/disk.h"
+#include "base/terminal.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "link/protocol.h"
@@ -211,9 +212,30 @@ void output_view_add(const struct output_view *view, struct buffer *request)
 {
     message_add_number(request, FIELD_WAIT_MS, view->wait_ms);
     message_add_number(request, FIELD_MAX_BYTES, view->max_bytes);
+    message_add_text(request, FIELD_UNTIL, view->until);
+    if (view->port)
+        message_add_number(request, FIELD_PORT, view->port);
+    message_add_number(request, FIELD_LOOK, view->looks);
     for (int i = 0; i < STREAM_COUNT; i++)
         if (view->paged[i])
             message_add_number(request, FIELD_STREAM_OFFSET + i, view->offset[i]);
+}
+
+/* Returns how many bytes were not UTF-8. */
+static size_t append_output(struct buffer *text, struct bytes output, bool terminal)
+{
+    scoped_buffer shown = { 0 };
+    if (terminal) {
+        terminal_render(&shown, output);
+        output = buffer_bytes(&shown);
+    }
+    return utf8_append_repaired(text, output.data, output.size);
+}
+
+static size_t unfinished_tail(struct bytes output, bool terminal)
+{
+    size_t sequence = terminal ? terminal_unfinished_tail(output) : 0;
+    return sequence ? sequence : utf8_unfinished_tail(output.data, output.size);
 }
 
 /* Returns how many bytes were not UTF-8. No character is ever split, at a cut or between pages. */
@@ -225,35 +247,38 @@ static size_t read_stream(struct outcome *outcome, int index, const struct messa
     struct bytes tail = message_bytes(message, FIELD_STREAM_TAIL + index);
     uint64_t offset = message_number(message, FIELD_STREAM_OFFSET + index);
     bool growing = outcome->status == JOB_RUNNING || outcome->leftovers;
+    bool terminal = message_number(message, FIELD_TERMINAL);
     head.size = MIN(head.size, view->max_bytes);
     tail.size = MIN(tail.size, view->max_bytes - head.size);
     stream->total =
         MAX(message_number(message, FIELD_STREAM_TOTAL + index), offset + head.size + tail.size);
     stream->truncated = offset + head.size < stream->total;
+    /* A page that holds only part of one sequence must still lead on. */
     if (stream->truncated || growing)
-        head.size -= utf8_unfinished_tail(head.data, head.size);
+        head.size -= unfinished_tail(
+            head, terminal && !(stream->truncated && terminal_unfinished_tail(head) == head.size));
     stream->next_offset = offset + head.size;
-    if (offset > view->offset[index])
+    if (view->paged[index] && offset > view->offset[index])
         strings_adopt(&outcome->notes,
                       xformat("Bytes %ju to %ju of %s are gone: only its start and end are kept.",
                               (uintmax_t)view->offset[index], (uintmax_t)offset,
                               stream_names[index]));
-    size_t replaced = utf8_append_repaired(&stream->text, head.data, head.size);
+    size_t replaced = append_output(&stream->text, head, terminal);
     if (view->paged[index] || !stream->truncated)
         return replaced;
 
     size_t orphaned = utf8_orphaned_head(tail.data, tail.size);
     tail = (struct bytes){ tail.data + orphaned, tail.size - orphaned };
-    uint64_t missing = stream->total - head.size - tail.size;
+    uint64_t missing = stream->total - stream->next_offset - tail.size;
     buffer_printf(&stream->text, "\n[... %ju bytes left out ...]\n", (uintmax_t)missing);
     strings_adopt(&outcome->notes,
                   xformat("%ju of the %ju bytes of %s were left out. To read on, call "
-                          "sandbox_check with %s_offset=%zu.",
+                          "sandbox_check with %s_offset=%ju.",
                           (uintmax_t)missing, (uintmax_t)stream->total, stream_names[index],
-                          stream_names[index], head.size));
+                          stream_names[index], (uintmax_t)stream->next_offset));
     if (growing)
-        tail.size -= utf8_unfinished_tail(tail.data, tail.size);
-    return replaced + utf8_append_repaired(&stream->text, tail.data, tail.size);
+        tail.size -= unfinished_tail(tail, terminal);
+    return replaced + append_output(&stream->text, tail, terminal);
 }
 
 static char *explain_limit(enum limit limit, const struct limits *limits)
@@ -336,6 +361,10 @@ int outcome_read(struct outcome *outcome, const struct sandbox *sandbox,
                                   "Send binary output to a file, or through base64.",
                                   stream_names[i], replaced));
     }
+    if (message_has(message, FIELD_AWAITED) && !message_number(message, FIELD_AWAITED))
+        strings_adopt(&outcome->notes, view->port
+                                           ? xformat("Nothing listens on port %u.", view->port)
+                                           : xstrdup("The text of `until` has not appeared."));
     const char *note = message_text(message, FIELD_NOTE);
     if (note)
         strings_adopt(&outcome->notes, xstrndup(note, 300));

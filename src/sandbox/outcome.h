@@ -10,6 +10,10 @@ struct output_view {
     size_t max_bytes;         /* For each stream. */
     bool paged[STREAM_COUNT]; /* Unbroken from `offset`, instead of the head and the tail. */
     uint64_t offset[STREAM_COUNT];
+    /* Optional. The wait also ends once this is in the output, or once this port listens. */
+    const char *until;
+    unsigned port;
+    bool looks; /* The next jobs_input() returns only what comes after this. */
 };
 
 struct outcome_stream {

@@ -116,9 +116,10 @@ static void send_frame(int fd, uint8_t type, struct bytes body)
     while (serve());
 }
 
-static void on_ruled(void *user, const struct endpoint *target, const struct ruling *ruling)
+static void on_ruled(void *user, const struct endpoint *target, const struct ruling *ruling,
+                     const char *job)
 {
-    (void)user, (void)ruling;
+    (void)user, (void)ruling, (void)job;
     endpoint_text(target, 0);
 }
 

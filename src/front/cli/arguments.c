@@ -94,10 +94,17 @@ const char *invocation_sandbox_id(struct invocation *invocation, size_t index)
 
 int invocation_refuse_creation_flags(const struct invocation *invocation, struct error *err)
 {
+    return invocation_refuse_creation_flags_but(invocation, "", err);
+}
+
+int invocation_refuse_creation_flags_but(const struct invocation *invocation, const char *allowed,
+                                         struct error *err)
+{
     const struct setting *setting;
     for (size_t row = 0; (setting = setting_at(row)); row++) {
         const char *source = settings_source(&invocation->settings, setting->name);
-        if (setting->fixed && source && text_starts(source, "--"))
+        if (setting->fixed && source && text_starts(source, "--") &&
+            !text_equal(setting->name, allowed))
             return fail(err, EINVAL,
                         "%s would have no effect: a sandbox keeps what it was made "
                         "with. Give it to `cubby create`",
@@ -110,12 +117,12 @@ int invocation_refuse_creation_flags(const struct invocation *invocation, struct
 extern const struct command commands_run[], commands_mcp[], commands_sandboxes[], commands_copy[],
     commands_checkpoints[], commands_review[], commands_image[], commands_doctor[],
     commands_audit[], commands_wrap[], commands_plugin[], commands_dashboard[], commands_install[],
-    commands_generate[];
+    commands_generate[], commands_network[];
 
 static const struct command *const groups[] = {
-    commands_run,    commands_mcp,   commands_sandboxes, commands_copy,     commands_checkpoints,
-    commands_review, commands_image, commands_wrap,      commands_plugin,   commands_dashboard,
-    commands_doctor, commands_audit, commands_install,   commands_generate,
+    commands_run,         commands_mcp,    commands_sandboxes, commands_network, commands_copy,
+    commands_checkpoints, commands_review, commands_image,     commands_wrap,    commands_plugin,
+    commands_dashboard,   commands_doctor, commands_audit,     commands_install, commands_generate,
 };
 
 const struct command *command_at(size_t index)

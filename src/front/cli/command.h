@@ -56,6 +56,8 @@ void invocation_option_values(const struct invocation *invocation, const char *n
                               struct strings *values);
 /* For a command on an existing sandbox: fails if a flag was given that could only be ignored. */
 int invocation_refuse_creation_flags(const struct invocation *invocation, struct error *err);
+int invocation_refuse_creation_flags_but(const struct invocation *invocation, const char *allowed,
+                                         struct error *err);
 /* The operand as a sandbox's id, which also goes in the audit log. */
 const char *invocation_sandbox_id(struct invocation *invocation, size_t index);
 

@@ -104,12 +104,22 @@ static int reset(struct invocation *invocation, struct error *err)
 static int destroy(struct invocation *invocation, struct error *err)
 {
     int result = 0;
+    bool all = invocation_option(invocation, "all");
+    scoped(sandbox_listing_fini) struct sandbox_listing listing = { 0 };
+    if (all == (invocation->operands.count > 0))
+        return fail(err, EINVAL, "usage: cubby rm %s", invocation->command->usage);
+    if (all && sandbox_list(&invocation->caller, &listing, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < listing.count; i++)
+        if (!listing.items[i].record.wrap.server)
+            strings_add(&invocation->operands, listing.items[i].record.id);
     scoped_free char *ids = strings_join(&invocation->operands, " ");
     json_put(invocation->audit, "sandbox", json_format("%.4000s", ids));
     for (size_t i = 0; i < invocation->operands.count; i++) {
         struct error failure;
         if (sandbox_destroy(&invocation->caller, invocation->operands.items[i],
-                            invocation_option(invocation, "discard"), &failure) == 0)
+                            invocation_option(invocation, "discard"), &failure) == 0 ||
+            (all && failure.reason == REASON_NO_SANDBOX))
             continue;
         if (result < 0)
             print_notice("%s", err->text);
@@ -133,11 +143,12 @@ const struct command commands_sandboxes[] = {
       NULL, 1, 1, .run = restart },
     { "reset", "ID", "Erase everything written in a sandbox and start it again.",
       NULL, 1, 1, .run = reset },
-    { "rm", "[--discard] ID...", "Destroy sandboxes and their files.",
+    { "rm", "[--discard] ID... | --all", "Destroy sandboxes and their files.",
       (const struct option_row[]){
           { "discard", NULL, "Even if they have changes to a project that were not applied." },
+          { "all", NULL, "Every sandbox but those of wrapped servers." },
           { 0 } },
-      1, OPERANDS_UNLIMITED, .run = destroy },
+      0, OPERANDS_UNLIMITED, .run = destroy },
     { 0 },
 };
 /* clang-format on */

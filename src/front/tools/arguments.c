@@ -136,6 +136,17 @@ static json_t *check_list(const struct param *param, const json_t *value, struct
 
 static json_t *check_value(const struct param *param, json_t *value, struct error *err)
 {
+    if (param->words && json_is_array(value)) {
+        scoped_strings words = { 0 };
+        for (size_t i = 0; i < json_array_size(value); i++) {
+            if (check_text(param->name, json_array_get(value, i), false, err) < 0)
+                return NULL;
+            strings_add(&words, json_string_value(json_array_get(value, i)));
+        }
+        scoped_free char *line = strings_join(&words, " ");
+        scoped_json *joined = json_string(*line ? line : " ");
+        return check_string(param, joined, err);
+    }
     if (is_textual(param))
         return check_string(param, value, err);
     if (param->type == PARAM_INTEGER || param->type == PARAM_NUMBER)

@@ -72,6 +72,7 @@ static int watch_job(struct call *call, struct error *err)
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     scoped_outcome outcome = { 0 };
     struct output_view view = run_view(call);
+    view.looks = false;
     view.wait_ms = OUTPUT_WAIT_MS;
     view.max_bytes = OUTPUT_PAGE_BYTES;
     if (call_open_sandbox(call, &sandbox, err) < 0 ||

@@ -1,6 +1,8 @@
 /* Tools that run commands and follow jobs. */
 #include "front/tools/run.h"
 
+#define INPUT_REPLY_BYTES (16 * KIB)
+
 struct command {
     struct strings args, env;
     char *directory;
@@ -23,7 +25,8 @@ static int read_command(const struct call *call, struct command *command, struct
                                              .args = &command->args,
                                              .input = arg_bytes(call->args, "stdin"),
                                              .directory = command->directory,
-                                             .env = &command->env };
+                                             .env = &command->env,
+                                             .terminal = arg_flag(call->args, "terminal") };
     if (!command->request.command == !command->args.count)
         return fail(err, EINVAL,
                     "give exactly one of command (shell text, such as \"ls -l\") and "
@@ -53,8 +56,10 @@ static int start_job(struct call *call, struct error *err)
     scoped(command_fini) struct command command = { 0 };
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     scoped_outcome outcome = { 0 };
-    if (read_command(call, &command, err) < 0 || call_open_sandbox(call, &sandbox, err) < 0 ||
-        jobs_run(&sandbox, &command.request, &(struct output_view){ 0 }, &outcome, err) < 0)
+    if (read_command(call, &command, err) < 0 || call_open_sandbox(call, &sandbox, err) < 0)
+        return error_result(err);
+    command.request.keeps_input = command.request.terminal || arg_flag(call->args, "input");
+    if (jobs_run(&sandbox, &command.request, &(struct output_view){ 0 }, &outcome, err) < 0)
         return error_result(err);
     if (outcome.status == JOB_STOPPED)
         return fail(err, ECONNRESET, "the sandbox stopped as the job was starting; try again");
@@ -89,6 +94,21 @@ static int stop_job(struct call *call, struct error *err)
     return follow_job(call, jobs_stop, err);
 }
 
+static int give_input(struct call *call, struct error *err)
+{
+    scoped_sandbox sandbox = SANDBOX_CLOSED;
+    scoped_outcome outcome = { 0 };
+    struct output_view view = run_view(call);
+    const struct job_input input = { arg_bytes(call->args, "text"), arg_text(call->args, "keys"),
+                                     arg_flag(call->args, "close") };
+    view.max_bytes = INPUT_REPLY_BYTES;
+    if (call_open_sandbox(call, &sandbox, err) < 0 ||
+        jobs_input(&sandbox, arg_text(call->args, "job_id"), &input, &view, &outcome, err) < 0)
+        return error_result(err);
+    run_report(call, &sandbox, &view, &outcome);
+    return 0;
+}
+
 /* clang-format off */
 #define PARAMS_OF_A_COMMAND \
     { "command", PARAM_TEXT, "Shell text for bash, such as \"make && ./test | tail\".", \
@@ -97,7 +117,11 @@ static int stop_job(struct call *call, struct error *err)
       "as [\"grep\", \"-rn\", \"a b\", \"src\"].", .max = 100000, .audited = true }, \
     { "working_directory", PARAM_TEXT, "Where it starts, if not in /workspace.", \
       .max = PATH_BYTES_MAX }, \
-    { "env", PARAM_TEXTS, "More variables, such as [\"DEBUG=1\"].", .max = 1000 }
+    { "env", PARAM_TEXTS, "More variables, such as [\"DEBUG=1\"].", .max = 1000 }, \
+    { "terminal", PARAM_FLAG, .help = "Give it a terminal. All output is then in stdout." }
+
+#define PARAM_UNTIL \
+    { "until", PARAM_TEXT, "Wait until this text is in the output.", .max = JOB_UNTIL_MAX }
 
 #define PARAM_JOB_ID \
     { "job_id", PARAM_TEXT, "The job, as sandbox_run or sandbox_start gave it.", .required = true, \
@@ -119,10 +143,32 @@ const struct tool tools_jobs[] = {
 
     { "sandbox_start", "Start a job",
       "Start a command in the background with no time limit, such as a server or a long build, and "
-      "get its job_id at once. Give command or args.",
+      "get its job_id at once. Give command or args. With terminal or input, answer it with "
+      "sandbox_input.",
       "`sandbox_id`, `job_id`",
-      (const struct param[]){ PARAM_SANDBOX_ID, PARAMS_OF_A_COMMAND, { 0 } },
+      (const struct param[]){
+          PARAM_SANDBOX_ID,
+          PARAMS_OF_A_COMMAND,
+          { "input", PARAM_FLAG, .help = "Keep its standard input open." },
+          { 0 } },
       .destructive = true, .open_world = true, .handle = start_job },
+
+    { "sandbox_input", "Answer a job",
+      "Type into a job, such as a prompt or a debugger, and get its output since your last look. "
+      "It returns once the job wants more input.",
+      "An outcome, with the output since the last call that returned some",
+      (const struct param[]){
+          PARAM_SANDBOX_ID,
+          PARAM_JOB_ID,
+          { "text", PARAM_DATA, "What to type. End a line with \\n.", .max = JOB_TYPED_MAX,
+            .audited = true },
+          { "keys", PARAM_TEXT, "Keys to press after it, such as ctrl+c or Down Down Enter.",
+            .max = 1000, .words = true },
+          { "close", PARAM_FLAG, .help = "Then end its input." },
+          { "wait_seconds", PARAM_NUMBER, "Wait at most this long.", .max = 3600, .initial = "5" },
+          PARAM_UNTIL,
+          { 0 } },
+      .destructive = true, .open_world = true, .handle = give_input },
 
     { "sandbox_check", "Check a job",
       "Get a job's status and output, optionally waiting for it to end. With an offset, output "
@@ -132,8 +178,10 @@ const struct tool tools_jobs[] = {
       (const struct param[]){
           PARAM_SANDBOX_ID,
           PARAM_JOB_ID,
-          { "wait_seconds", PARAM_NUMBER, "Wait up to this long for it to end. Stay under 55.",
-            .max = 3600, .initial = "0" },
+          { "wait_seconds", PARAM_NUMBER, "Wait up to this long for it to end. Stay under 55. "
+            "Default: 0, or 50 with until or port.", .max = 3600 },
+          PARAM_UNTIL,
+          { "port", PARAM_INTEGER, "Wait until this port listens.", .min = 1, .max = 65535 },
           { "stdout_offset", PARAM_INTEGER, .help = "The byte of stdout to read from." },
           { "stderr_offset", PARAM_INTEGER, .help = "The byte of stderr to read from." },
           PARAM_MAX_OUTPUT,

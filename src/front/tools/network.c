@@ -31,20 +31,7 @@ static int publish_port(struct call *call, struct error *err)
         return error_result(err);
     json_put_number(call->audit, "port", port);
     json_put_number(call->audit, "host_port", at.port);
-    struct endpoint_text place = endpoint_text(&at, 0);
-    json_put(call->result, "url", json_format("http://%s", place.text));
-    if (getenv("SSH_CONNECTION"))
-        call_add_note(call,
-                      "cubby runs over SSH. To open the URL on their own computer, the user adds "
-                      "`-L %s:%s` to ssh.",
-                      place.text, place.text);
-    scoped_free char *number = xformat("%u", port);
-    const struct network_policy *policy = &sandbox.record.network;
-    if (policy->mode == NETWORK_WEB && strings_contain(&policy->web_ports, number))
-        call_add_note(call,
-                      "With network web, no new server can listen on port %u. Use another, "
-                      "such as 8000.",
-                      port);
+    json_put(call->result, "url", json_format("http://%s", endpoint_text(&at, 0).text));
     return 0;
 }
 

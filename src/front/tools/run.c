@@ -9,6 +9,7 @@
 
 /* The official clients drop the connection at a line of 10 MiB. */
 #define ENCODED_OUTPUT_MAX (8 * MIB)
+#define AWAIT_MS (50 * SECOND_MS)
 
 static uint64_t arg_ms(const struct call *call, const char *name)
 {
@@ -19,7 +20,12 @@ struct output_view run_view(const struct call *call)
 {
     static const char *const offsets[STREAM_COUNT] = { "stdout_offset", "stderr_offset" };
     struct output_view view = { .wait_ms = arg_ms(call, "wait_seconds"),
-                                .max_bytes = arg_count(call->args, "max_output_bytes") };
+                                .max_bytes = arg_count(call->args, "max_output_bytes"),
+                                .until = arg_text(call->args, "until"),
+                                .port = (unsigned)arg_count(call->args, "port"),
+                                .looks = true };
+    if (!json_object_get(call->args, "wait_seconds") && (view.until || view.port))
+        view.wait_ms = AWAIT_MS;
     bool paged = false;
     for (int i = 0; i < STREAM_COUNT; i++) {
         paged |= json_object_get(call->args, offsets[i]) != NULL;

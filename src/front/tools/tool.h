@@ -23,6 +23,7 @@ struct param {
     const char *initial; /* The default, as JSON. */
     const char *const *choices;
     const struct param *fields;
+    bool words;   /* A text that may also come as a list of its words. */
     bool audited; /* A command or code: the audit log gets its hash. */
     bool raw;     /* Of PARAM_TEXTS: the items may hold NULs, which the handler looks for. */
 };

@@ -2,19 +2,13 @@
 
 #include <linux/rtnetlink.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
 
 #include "base/fd.h"
-#include "base/file.h"
-#include "guest/census.h"
-#include "guest/job.h"
 #include "guest/keepers.h"
 #include "guest/net/parts.h"
 #include "link/relay.h"
 
 #define LOOPBACK_INDEX 1
-#define TABLE_MAX (16 * MIB)
-#define COLUMNS_BEFORE_INODE 6 /* After the two addresses. */
 
 /* What `ip address add OWN/32 dev lo` and `ip route add local default dev lo` do. */
 
@@ -85,74 +79,6 @@ static int route_switch(bool on, struct error *err)
            : switch_route(false) < 0 || switch_address(false) < 0)
         return fail(err, errno, "cannot change the sandbox's routes: %m");
     return 0;
-}
-
-/* Which job made a connection: from its addresses to its socket, and from that to a process. */
-
-/* As /proc/net/tcp and tcp6 print one. A dual-stack client's addresses are mapped. */
-static void print_endpoint(struct buffer *out, const struct sockaddr_in *endpoint, bool mapped)
-{
-    if (mapped)
-        buffer_printf(out, "%016X%08X", 0, htonl(0xffff));
-    buffer_printf(out, "%08X:%04X ", endpoint->sin_addr.s_addr, ntohs(endpoint->sin_port));
-}
-
-/* 0 if there is none. */
-static unsigned long find_inode(const struct sockaddr_in *client, const struct sockaddr_in *server,
-                                bool mapped)
-{
-    scoped_buffer table = { 0 }, key = { 0 };
-    buffer_append_text(&key, " ");
-    print_endpoint(&key, client, mapped);
-    print_endpoint(&key, server, mapped);
-    if (file_read(AT_FDCWD, mapped ? "/proc/self/net/tcp6" : "/proc/self/net/tcp", TABLE_MAX,
-                  &table) < 0)
-        return 0;
-    const char *at = strstr(buffer_text(&table), buffer_text(&key));
-    if (!at)
-        return 0;
-    at += key.length;
-    for (int column = 0; column < COLUMNS_BEFORE_INODE; column++) {
-        at += strspn(at, " ");
-        at += strcspn(at, " ");
-    }
-    return strtoul(at, NULL, 10);
-}
-
-static bool holds_socket(pid_t pid, const char *link)
-{
-    scoped_free char *path = xformat("/proc/%d/fd", pid);
-    scoped_fd folder = folder_open(AT_FDCWD, path);
-    scoped_strings names = { 0 };
-    folder_list(folder, &names);
-    for (size_t i = names.count; i > 0; i--) { /* A new socket tends to have a high number. */
-        scoped_free char *target = file_read_link(folder, names.items[i - 1]);
-        if (target && text_equal(target, link))
-            return true;
-    }
-    return false;
-}
-
-const char *socket_find_job(const struct net *net, const struct sockaddr_in *client,
-                            const struct sockaddr_in *server)
-{
-    unsigned long inode;
-    if (!net->granted_jobs.count || !((inode = find_inode(client, server, false)) ||
-                                      (inode = find_inode(client, server, true))))
-        return NULL;
-    scoped_free char *link = xformat("socket:[%lu]", inode);
-    scoped_census census = { 0 };
-    census_take(&census);
-    for (size_t i = 0; i < net->granted_jobs.count; i++) {
-        const struct job *job = job_find(net->guest, net->granted_jobs.items[i]);
-        if (!job || job->status != JOB_RUNNING || job->reaper <= 0)
-            continue;
-        for (size_t j = 0; j < census.count; j++)
-            if (census.processes[j].reaper == job->reaper &&
-                holds_socket(census.processes[j].pid, link))
-                return job->id;
-    }
-    return NULL;
 }
 
 /* Connections to a published port. A server may listen on either loopback address. */
@@ -262,6 +188,15 @@ int net_request(struct guest *guest, struct channel *channel, const struct messa
         inbound_open(net, channel, (uint16_t)message_number(request, FIELD_PORT));
         return 0;
     }
+    scoped_buffer reply = { 0 };
+    message_begin(&reply, MESSAGE_OK);
+    if (request->type == NET_IS_LISTENING) {
+        message_add_number(&reply, FIELD_AWAITED,
+                           net_is_listening(net, (uint16_t)message_number(request, FIELD_PORT)));
+        channel_send(channel, &reply);
+        channel_close(channel);
+        return 0;
+    }
     if (request->type != NET_CONFIGURE)
         return fail(err, ENOTSUP, "this sandbox's guest lacks request %u; restart it",
                     request->type);
@@ -273,8 +208,6 @@ int net_request(struct guest *guest, struct channel *channel, const struct messa
     if (is_news && net_configure(net, request, err) < 0)
         return error_result(err);
     net->configured_by = channel_link(channel);
-    scoped_buffer reply = { 0 };
-    message_begin(&reply, MESSAGE_OK);
     channel_send(channel, &reply);
     channel_close(channel);
     return 0;

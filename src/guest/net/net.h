@@ -14,3 +14,6 @@ request_handler net_request;
 
 /* Rises whenever a workload asks for a name or a connection. */
 uint64_t net_activity(const struct net *net);
+
+/* Whether a workload listens on that TCP port. */
+bool net_is_listening(const struct net *net, unsigned port);

@@ -46,6 +46,11 @@ void stub_open(struct net *net);
 void tunnel_set_ports(struct net *net, const struct strings *ports);
 bool tunnel_holds_port(const struct net *net, unsigned port);
 
-/* The granted job that holds the other end of an accepted connection, or NULL. */
+/* sockets.c: the granted job that holds the other end of an accepted connection, or NULL. */
 const char *socket_find_job(const struct net *net, const struct sockaddr_in *client,
                             const struct sockaddr_in *server);
+
+/* Where several jobs have processes, the one that holds that end, or with no `server` the one that
+ * sent a query. Otherwise NULL. */
+const char *socket_find_cause(const struct net *net, const struct sockaddr_in *client,
+                              const struct sockaddr_in *server);

@@ -104,6 +104,7 @@ static bool ask_keeper(struct query *query)
     tunnel_listen(query->net);
     message_begin(&request, NET_LOOKUP);
     message_add_text(&request, FIELD_HOST, query->question.name);
+    message_add_text(&request, FIELD_CAUSE, socket_find_cause(query->net, &query->client, NULL));
     channel_bind(query->channel, on_verdict, query);
     channel_send(query->channel, &request);
     return true;
@@ -195,6 +196,8 @@ static void describe(const struct listener *listener, const struct sockaddr_in *
     const char *name = stub_name_at(listener->net, ntohl(server->sin_addr.s_addr));
     message_begin(request, NET_CONNECT);
     message_add_text(request, FIELD_JOB, socket_find_job(listener->net, client, server));
+    if (!name) /* A name that is refused is refused when it is looked up. */
+        message_add_text(request, FIELD_CAUSE, socket_find_cause(listener->net, client, server));
     message_add_number(request, FIELD_BY_PROXY, !listener->port);
     message_add_number(request, FIELD_PORT, listener->port);
     message_add_text(request, FIELD_HOST,

@@ -14,7 +14,7 @@
 static void report(struct connection *connection)
 {
     const struct egress_observer *observer = &connection->egress->observer;
-    observer->ruled(observer->user, &connection->target, &connection->ruling);
+    observer->ruled(observer->user, &connection->target, &connection->ruling, connection->cause);
     connection->reported = true;
 }
 
@@ -254,6 +254,8 @@ static bool read_opening(struct connection *connection, const struct message *re
     const char *host = message_text(request, FIELD_HOST), *job = message_text(request, FIELD_JOB);
     uint64_t port = message_number(request, FIELD_PORT);
     snprintf(connection->job, sizeof connection->job, "%s", job ? job : "");
+    const char *cause = message_text(request, FIELD_CAUSE);
+    snprintf(connection->cause, sizeof connection->cause, "%s", cause ? cause : "");
     connection->by_proxy = message_number(request, FIELD_BY_PROXY);
     if (request->type == NET_CONNECT && connection->by_proxy)
         return true;

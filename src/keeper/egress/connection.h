@@ -35,7 +35,7 @@ struct connection {
     struct channel *channel;
     enum { OPENING, SNIFFING, DIALLING, RELAYING, FORWARDING, REFUSING, LINGERING } stage;
     struct timer *timer;
-    char job[JOB_ID_MAX + 1];
+    char job[JOB_ID_MAX + 1], cause[JOB_ID_MAX + 1];
     bool by_proxy;          /* Each request may name another target. */
     struct endpoint target; /* Its port is 0 until there is one. */
     struct ruling ruling;

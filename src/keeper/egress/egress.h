@@ -9,7 +9,8 @@ struct egress;
 
 struct egress_observer {
     /* Once for every connection, allowed or not, and for every refused lookup (port 0). */
-    void (*ruled)(void *user, const struct endpoint *target, const struct ruling *ruling);
+    void (*ruled)(void *user, const struct endpoint *target, const struct ruling *ruling,
+                  const char *job);
     /* A grant ran out, so egress_describe() has changed. */
     void (*expired)(void *user);
     void *user;

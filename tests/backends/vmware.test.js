@@ -149,7 +149,7 @@ test('the password is in no error, record or log, and never reaches a command', 
   assert.doesNotMatch(await box.sh('env; cat /proc/*/cmdline'), /pass/);
   await box.sh(`echo '${PASSWORD}'`);
   setFaults(world, { fail: { runScriptInGuest: 'cannot do {args:.70}' } });
-  await box.refuse('sandbox_restart', {}, /-gu root -gp \*\*\* runScript/);
+  await box.refuse('sandbox_restart', {}, /-gu root -gp \[secret\] runScript/);
   const files = fs.readdirSync(world.state, { recursive: true }).map((name) => path.join(world.state, name)).filter((file) => fs.statSync(file).isFile());
   assert.ok(files.length > 2);
   for (const file of files) assert.doesNotMatch(read(file), /guest \\?"pass/, file);

@@ -179,7 +179,7 @@ test('the count of sessions, their expiry, and where the log goes', async (world
 test('bad settings are INTERNAL_ERROR, with the reason', async (world) => {
   for (const [name, value] of Object.entries({ MAX_LIFETIME: '29', IDLE_TIMEOUT: '1801', MAX_SESSIONS: '0', DEFAULT_TIMEOUT: 'x', MAX_TIMEOUT: '301', AUDIT_ENABLED: '1' })) {
     const server = await codeSandbox(world, { [`CODE_SANDBOX_${name}`]: value });
-    assert.match((await server.fails('create_sandbox', {}, 'INTERNAL_ERROR')).error.message, new RegExp(`CODE_SANDBOX_${name} is '${value}'`));
+    assert.match((await server.fails('create_sandbox', {}, 'INTERNAL_ERROR')).error.message, new RegExp(`CODE_SANDBOX_${name}\\b.*'${value}'`));
   }
   await (await codeSandbox(world, { CODE_SANDBOX_DEFAULT_TIMEOUT: '9', CODE_SANDBOX_MAX_TIMEOUT: '8' })).fails('create_sandbox', {}, 'INTERNAL_ERROR');
 });

@@ -23,6 +23,7 @@ export async function start() {
     await cubby('image', 'import', suiteImage(), 'suite');
     await Promise.all(COMMON_SIZES.map((flags) => cubby('run', ...flags, '--', 'true')));
   } catch (error) {
+    console.error(error); // Should the clearing up fail too.
     stop();
     throw error;
   }

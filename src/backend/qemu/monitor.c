@@ -13,6 +13,7 @@ void monitor_fini(struct monitor *monitor)
 {
     fd_drop(&monitor->fd);
     buffer_fini(&monitor->input.data);
+    monitor->input = (struct lines){ 0 };
     json_decref(take(monitor->events));
 }
 

@@ -26,6 +26,7 @@ struct box_report {
 /* The start of each backend's own struct. */
 struct box {
     int ended_fd; /* Becomes readable when the box has died. -1 if only connect() can tell. */
+    int asks_fd;  /* For a backend with answer(). */
     struct box_report report;
     struct disk_space reported_space; /* The guest's latest word, if it `reports_space`. */
     uint64_t reported_written_bytes;
@@ -173,6 +174,8 @@ struct backend {
     /* Optional; never blocks for long. The disk is counted afresh if it may be that what is used,
      * plus `wanted_bytes`, is over the limit. */
     void (*measure)(struct box *box, uint64_t wanted_bytes, struct box_usage *usage);
+    /* Optional. Serves `asks_fd` once it is readable. False at its end. */
+    bool (*answer)(struct box *box);
     /* Optional; without it, network nat is refused. Gives a running box that, or takes it away. */
     int (*nat)(struct box *box, bool on, struct error *err);
     /* Optional. Before stop(), for a box that died or never answered: appends the cause. */

@@ -5,6 +5,7 @@ host_sources += files(
   'fly/api.c', 'fly/fly.c', 'fly/machine.c', 'fly/settings.c',
   'kubernetes/configmap.c', 'kubernetes/kubectl.c', 'kubernetes/kubernetes.c',
   'kubernetes/manifest.c', 'kubernetes/pod.c', 'kubernetes/settings.c', 'kubernetes/status.c',
+  'native/asks.c', 'native/devices.c', 'native/packages.c',
   'native/cgroup.c', 'native/diagnose.c', 'native/grant_survey.c', 'native/launch.c',
   'native/meter.c', 'native/native.c', 'native/rootfs.c', 'native/show.c', 'native/workspace.c',
   'native/writable.c',

@@ -18,6 +18,7 @@
 #define INT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, LOW_32, value)
 #define SOCKET_TYPE_MASK 0xf
 #define UNKNOWN_CALL SCMP_ACT_ERRNO(ENOSYS)
+#define FOREIGN_CALL SCMP_ACT_KILL_PROCESS /* By SIGSYS, which an outcome can explain. */
 #define X32_BIT 0x40000000U
 
 #define CHOWN_CALLS "chown fchown fchownat lchown"
@@ -193,6 +194,9 @@ static void allow_in_box(scmp_filter_ctx filter)
     static const uint32_t personalities[] = { 0, 0x8, 0x40000, 0x40008, LOW_32 };
     allow_if(filter, SCMP_SYS(clone), SCMP_A0(SCMP_CMP_MASKED_EQ, namespaces, 0));
     allow_if(filter, SCMP_SYS(unshare), SCMP_A0(SCMP_CMP_MASKED_EQ, LOW_32 & ~harmless_unshare, 0));
+    /* Only a namespace that the supervisor made can be reached (link/ask.h). It owns no other kind,
+     * and the sandbox's root has every capability over it already. */
+    allow_if(filter, SCMP_SYS(setns), INT_IS(1, CLONE_NEWUSER));
     /* Anybody's limits may be read, but only one's own set: the guest has the same user. */
     allow_if(filter, SCMP_SYS(prlimit64), INT_IS(0, 0));
     allow_if(filter, SCMP_SYS(prlimit64), SCMP_A2(SCMP_CMP_EQ, 0));
@@ -208,10 +212,14 @@ static void allow_in_box(scmp_filter_ctx filter)
     allow_fallocate(filter);
 }
 
-/* With one id there are no groups to change either, and xterm gives up if it cannot. */
 static void ignore_chown(scmp_filter_ctx filter)
 {
-    add_calls(filter, SCMP_ACT_ERRNO(0), CHOWN_CALLS " setgroups");
+    add_calls(filter, SCMP_ACT_ERRNO(0), CHOWN_CALLS);
+}
+
+static void ignore_groups(scmp_filter_ctx filter)
+{
+    add_calls(filter, SCMP_ACT_ERRNO(0), "setgroups");
 }
 
 static void ignore_affinity(scmp_filter_ctx filter)
@@ -314,6 +322,7 @@ static const struct filter {
 } filters[] = {
     { "filter_box", intercept_in_box, box_calls, allow_in_box },
     { "filter_ignore_chown", ignore_chown },
+    { "filter_ignore_groups", ignore_groups },
     { "filter_ignore_affinity", ignore_affinity },
     { "filter_no_set_id", refuse_set_id },
     { "filter_no_unix_sockets", refuse_unix_sockets },
@@ -330,7 +339,7 @@ static scmp_filter_ctx make_rules(uint32_t architecture, uint32_t otherwise, rul
         code_check(seccomp_arch_add(rules, architecture), "the architecture");
         code_check(seccomp_arch_remove(rules, SCMP_ARCH_NATIVE), "the architecture");
     }
-    code_check(seccomp_attr_set(rules, SCMP_FLTATR_ACT_BADARCH, UNKNOWN_CALL),
+    code_check(seccomp_attr_set(rules, SCMP_FLTATR_ACT_BADARCH, FOREIGN_CALL),
                "other architectures");
     if (add)
         add(rules);
@@ -364,9 +373,9 @@ static void verify_allow_list(const struct code *code, const struct filter *filt
     for (uint32_t number = 0; number < 2 * CALL_NUMBERS; number++)
         if (code_verdict(code, architecture, number) !=
                 code_verdict(&plain, architecture, number) ||
-            code_verdict(code, architecture, number | X32_BIT) != UNKNOWN_CALL ||
-            code_verdict(code, SCMP_ARCH_X86, number) != UNKNOWN_CALL ||
-            code_verdict(code, SCMP_ARCH_ARM, number) != UNKNOWN_CALL)
+            code_verdict(code, architecture, number | X32_BIT) != FOREIGN_CALL ||
+            code_verdict(code, SCMP_ARCH_X86, number) != FOREIGN_CALL ||
+            code_verdict(code, SCMP_ARCH_ARM, number) != FOREIGN_CALL)
             code_check(-EINVAL, filter->name);
 }
 

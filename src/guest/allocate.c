@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/disk.h"
@@ -115,8 +114,7 @@ int allocate_in_steps(int listener, const struct seccomp_notif *call, uint64_t l
         struct stat before, after;
         struct disk_space space = disk_space_of(fd);
         uint64_t rate = bytes_per_ms(&space, limit_bytes), step = MIN(end - at, rate * STEP_MS);
-        if (fstat(fd, &before) < 0 ||
-            syscall(SYS_fallocate, fd, mode, at, step, 0L, (long)notify_own_mark()) < 0 ||
+        if (fstat(fd, &before) < 0 || fallocate(fd, mode, (off_t)at, (off_t)step) < 0 ||
             fstat(fd, &after) < 0)
             return errno;
         wait_for_turn((uint64_t)MAX(after.st_blocks - before.st_blocks, 0) * 512, rate);

@@ -100,7 +100,7 @@ static void collect_outputs(struct artifacts *artifacts)
 {
     scoped_strings folders = { 0 };
     size_t budget = ENTRIES_MAX, count = 0;
-    strings_split(&folders, WORKSPACE " /root /tmp", " ");
+    words_add(&folders, WORDS(WORKSPACE, artifacts->home, "/tmp"));
     for (size_t i = 0; i < folders.count && budget && count <= OUTPUTS_MAX; i++) {
         scoped_strings found = { 0 };
         scan_outputs(folders.items[i], artifacts->outputs_since, &budget, &folders, &found);
@@ -110,6 +110,12 @@ static void collect_outputs(struct artifacts *artifacts)
                 keep(artifacts, &artifacts->others, found.items[j]);
     }
     artifacts->more_outputs = count > OUTPUTS_MAX;
+}
+
+void artifacts_find_outputs(struct artifacts *artifacts, struct timespec since, const char *home)
+{
+    artifacts->outputs_since = since;
+    artifacts->home = xstrdup(home);
 }
 
 void artifacts_collect(struct artifacts *artifacts, const char *job_id)
@@ -122,6 +128,7 @@ void artifacts_collect(struct artifacts *artifacts, const char *job_id)
 
 void artifacts_fini(struct artifacts *artifacts)
 {
+    free(artifacts->home);
     strings_fini(&artifacts->before);
     strings_fini(&artifacts->plots);
     strings_fini(&artifacts->others);

@@ -13,7 +13,8 @@
 /* Zero is a job that is not watched. */
 struct artifacts {
     bool watching;
-    struct strings before;         /* A stamp for each such file that the workspace already had. */
+    struct strings before; /* A stamp for each such file that the workspace already had. */
+    char *home;
     struct timespec outputs_since; /* If not zero, every file that changed since then counts. */
     bool more_outputs;             /* Than `others` lists. */
     struct strings plots, others;
@@ -23,3 +24,6 @@ void artifacts_begin(struct artifacts *artifacts);
 /* Fills in `plots` and `others`, in order of name. */
 void artifacts_collect(struct artifacts *artifacts, const char *job_id);
 void artifacts_fini(struct artifacts *artifacts);
+
+/* Also what is written from `since` on, there and in `home` and /tmp. A zero time asks for none. */
+void artifacts_find_outputs(struct artifacts *artifacts, struct timespec since, const char *home);

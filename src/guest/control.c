@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "guest/asks.h"
 #include "guest/census.h"
 #include "guest/job.h"
 #include "guest/keepers.h"
@@ -279,7 +280,12 @@ int control_open(struct guest *guest, struct channel *channel, const struct mess
         .layered = message_number(request, FIELD_LAYERED),
         .disk_watched = message_number(request, FIELD_DISK_WATCHED),
         .reports_space = message_number(request, FIELD_REPORTS_SPACE),
+        .one_id = asks_fd() >= 0 && message_number(request, FIELD_ONE_ID),
+        .no_sudo = message_number(request, FIELD_NO_SUDO),
+        .cpus = (unsigned)message_number(request, FIELD_CPUS),
     };
+    if (!account_parse(message_text(request, FIELD_USER), &guest->config.user))
+        return fail(err, EPROTO, "the sandbox's user is not valid");
     if (!guest->first_keeper_ms)
         guest->first_keeper_ms = clock_wall_ms();
     struct control *control = xalloc(sizeof *control);

@@ -9,6 +9,7 @@
 #include <sys/queue.h>
 
 #include "base/disk.h"
+#include "link/account.h"
 #include "link/link.h"
 #include "link/protocol.h"
 
@@ -17,7 +18,10 @@ struct guest_config {
     uint64_t max_processes;
     uint64_t disk_bytes, max_file_bytes;
     uint64_t idle_ms;
-    bool layered; /* Some of the folders that workloads use lie in an overlay's lower layers. */
+    struct account user; /* Who jobs run as, unless they say. */
+    bool one_id, no_sudo;
+    unsigned cpus; /* How many programs are to see, or 0 for all. */
+    bool layered;  /* Some of the folders that workloads use lie in an overlay's lower layers. */
     bool disk_watched;  /* The disk is shared with others, and the keeper measures our part. */
     bool reports_space; /* The keeper cannot see that disk's free space. */
 };

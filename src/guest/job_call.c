@@ -22,6 +22,7 @@ struct start {
     int script_fd, input_fd;
     int feed_fd; /* The writing end of an input that stays open. */
     struct job_plan plan;
+    struct user user;
     struct timespec outputs_since;
 };
 
@@ -132,7 +133,7 @@ static int call_interpreter(struct start *start, struct strings *argv, struct st
         return error_result(err);
     struct job *job = job_new(start->guest, start->plan.id, start->plan.timeout_ms);
     label_job(job, start, argv);
-    job->artifacts.outputs_since = start->outputs_since;
+    artifacts_find_outputs(&job->artifacts, start->outputs_since, start->user.account.home);
     control_report_jobs(start->guest, NULL);
     interpreter_call(job, argv, env, (struct bytes){ start->script.data, start->script.length },
                      message_number(&start->request, FIELD_CODE_MODE) == CODE_LIVE);
@@ -192,8 +193,15 @@ static int launch(struct start *start, struct error *err)
         build_shell_arguments(start, &argv);
     plan->spawn.argv = argv.items;
     plan->spawn.env = env.items;
+    plan->spawn.user = &start->user;
+    start->user = (struct user){ start->guest->config.user, .ours = true };
+    if (message_has(request, FIELD_USER) &&
+        !account_parse(message_text(request, FIELD_USER), &start->user.account))
+        return fail(err, EPROTO, "the job's user is not valid");
     mkdir(WORKSPACE, 0755); /* An earlier command may have removed it. */
-    if (check_directory(plan->spawn.directory, err) < 0)
+    /* Its reaper makes the user's home. */
+    const char *in_home = path_beneath(plan->spawn.directory, start->user.account.home);
+    if ((!in_home || *in_home) && check_directory(plan->spawn.directory, err) < 0)
         return error_result(err);
     if (for_interpreter(request))
         return call_interpreter(start, &argv, &env, err);
@@ -204,7 +212,7 @@ static int launch(struct start *start, struct error *err)
     if (!(job = job_start(start->guest, plan, err)))
         return error_result(err);
     label_job(job, start, &argv);
-    job->artifacts.outputs_since = start->outputs_since;
+    artifacts_find_outputs(&job->artifacts, start->outputs_since, start->user.account.home);
     return follow(start, job, attached, err);
 }
 

@@ -19,14 +19,10 @@
 /* Installs the filter and returns its listener. Fails as a system call does. */
 int notify_listen(const struct sock_fprog *filter);
 
-/* The same for a reaper, of the renames, the fallocate() calls or both of its descendants. There is
- * one filter for both, since a process can have only one listener. */
-int notify_listen_to_job(bool renames, bool allocations);
-/* As its sixth argument, this lets the reaper's own call by. Workloads cannot know it. */
-uint32_t notify_own_mark(void);
-
 /* Once `listener` is readable: shows one call to `look`, which returns an errno to refuse it with,
- * or 0 to let it go on. */
+ * 0 to let it go on, or NOTIFY_DONE for it to succeed with no more ado. To that it may add a
+ * result, as NOTIFY_DONE - result. */
+#define NOTIFY_DONE (-1)
 void notify_serve(int listener, int (*look)(const struct seccomp_notif *call, void *user),
                   void *user);
 
@@ -35,3 +31,10 @@ bool notify_is_waiting(int listener, const struct seccomp_notif *call);
 
 /* False if the path is empty, or the caller's memory is closed to us. */
 bool notify_read_path(pid_t pid, uint64_t address, char path[PATH_MAX]);
+
+/* A path of the caller's, as we can reach it, or with "" the descriptor itself. The caller frees.
+ */
+char *notify_reach(pid_t pid, int dir_fd, const char *path);
+
+/* False if the caller's memory is closed to us. */
+bool notify_write(pid_t pid, uint64_t address, const void *data, size_t size);

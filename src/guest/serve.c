@@ -15,6 +15,7 @@
 #include "guest/keepers.h"
 #include "guest/net/net.h"
 #include "guest/pressure.h"
+#include "guest/sudo/sudo.h"
 #include "guest/workload.h"
 
 static const struct {
@@ -112,6 +113,7 @@ int guest_serve(const struct serving *serving)
     }
     prctl(PR_SET_NAME, "cubby-guest");
     umask(022);
+    sudo_install();
 
     TAILQ_INIT(&guest.jobs);
     guest.pressure = pressure_new(&guest, serving->oom_fd);

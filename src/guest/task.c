@@ -6,7 +6,9 @@
 
 #include "base/file.h"
 #include "base/staging.h"
+#include "guest/asks.h"
 #include "guest/files.h"
+#include "guest/users.h"
 #include "guest/workload.h"
 #include "link/relay.h"
 
@@ -46,6 +48,11 @@ static int become_task(const struct guest_config *config)
         return -1;
     files.rlim_cur = files.rlim_max;
     mkdir(WORKSPACE, 0755);
+    /* In a native box the usual user's files are root's. */
+    const struct user user = { config->user, .ours = true, .namespace_fd = -1 };
+    user_furnish(&user, config);
+    if (asks_fd() < 0 && user_enter(&user) < 0)
+        return -1;
     return setrlimit(RLIMIT_NOFILE, &files) < 0 ? -1 : chdir(WORKSPACE);
 }
 

@@ -110,11 +110,16 @@ static int lower_limit(int resource, uint64_t value)
     return value ? setrlimit(resource, &limit) : 0;
 }
 
+int workload_limit_processes(const struct guest_config *config)
+{
+    return lower_limit(RLIMIT_NPROC, config->max_processes);
+}
+
 int workload_enter(const struct guest_config *config)
 {
     if ((own_cgroup && file_put(AT_FDCWD, own_cgroup, "0") < 0) ||
         file_put(AT_FDCWD, "/proc/self/oom_score_adj", "1000") < 0 ||
-        lower_limit(RLIMIT_NPROC, config->max_processes) < 0 ||
+        workload_limit_processes(config) < 0 ||
         lower_limit(RLIMIT_FSIZE, config->max_file_bytes) < 0 ||
         setrlimit(RLIMIT_NOFILE, &inherited_files) < 0)
         return -1;

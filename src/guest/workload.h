@@ -15,6 +15,9 @@ int workload_null(void);
 /* In a child, before it touches anything that the sandbox can write. Safe after vfork(). */
 int workload_enter(const struct guest_config *config);
 
+/* The part of that which limits how many processes this one can start. */
+int workload_limit_processes(const struct guest_config *config);
+
 /* Adds the variables that the guest has and `env` lacks. In a container they are the image's. */
 void workload_inherit_environment(struct strings *env);
 

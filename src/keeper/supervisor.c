@@ -392,6 +392,13 @@ static void on_box_ended(void *user, unsigned events)
     finish_failed(user, "the sandbox's guest program died");
 }
 
+static void on_ask(void *user, unsigned events)
+{
+    struct supervisor *self = user;
+    if (!self->backend->answer(self->box) && fd_wait(self->box->ended_fd, POLLIN, 100) >= 0)
+        on_box_ended(self, events);
+}
+
 static void on_creator_ended(void *user, unsigned events)
 {
     (void)events;
@@ -485,6 +492,8 @@ static void serve(struct supervisor *self, const sigset_t *signals)
     watch_new(loop, signalfd(-1, signals, SFD_CLOEXEC), WATCH_READ, on_signal, self);
     if (self->box->ended_fd >= 0)
         watch_new(loop, self->box->ended_fd, WATCH_READ, on_box_ended, self);
+    if (self->backend->answer)
+        watch_new(loop, self->box->asks_fd, WATCH_READ, on_ask, self);
     watch_new(loop, self->worker_fd, WATCH_READ, on_worker, self);
     watch_new(loop, self->orders_fd, WATCH_READ, on_order, self);
     egress_launch_on_need(loop, self->egress_fd);

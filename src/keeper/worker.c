@@ -444,6 +444,10 @@ static void open_link(struct worker *worker, int fd, const struct message *ready
     message_add_number(&config, FIELD_MAX_PROCESSES, worker->record->limits.pids);
     message_add_number(&config, FIELD_MAX_FILE_BYTES, worker->record->limits.disk_bytes);
     message_add_number(&config, FIELD_IDLE_MS, worker->record->idle_ms);
+    message_add_text(&config, FIELD_USER, worker->record->user);
+    message_add_number(&config, FIELD_ONE_ID, !worker->record->ids.sub_count);
+    message_add_number(&config, FIELD_NO_SUDO, worker->record->wrap.server != NULL);
+    message_add_number(&config, FIELD_CPUS, limits_whole_cpus(&worker->record->limits));
     copy_number(&config, ready, FIELD_LAYERED);
     copy_number(&config, ready, FIELD_DISK_WATCHED);
     copy_number(&config, ready, FIELD_REPORTS_SPACE);

@@ -1,5 +1,5 @@
 shared = files(
-  'framer.c', 'link.c', 'message.c', 'relay.c', 'resume.c', 'transfer.c', 'wire.c',
+  'account.c', 'framer.c', 'link.c', 'message.c', 'relay.c', 'resume.c', 'transfer.c', 'wire.c',
 )
 guest_sources += shared
 host_sources += shared

@@ -128,8 +128,13 @@ enum field_tag {
     FIELD_USED_NETWORK = 65,
     FIELD_KEEPERS = 66, /* How many the guest has. */
     FIELD_ALONE = 67,   /* The guest is to dismiss the others. */
-    FIELD_LIVE = 75,    /* enum live, as a set. */
-    FIELD_GUEST = 76,   /* Tells a box's guest from its earlier ones. */
+    FIELD_USER =
+        68, /* As account_parse() reads it. Absent for root, or in a start for the usual. */
+    FIELD_ONE_ID = 69, /* A native box has no user id but its root's. */
+    FIELD_CPUS = 70,   /* How many programs are to see. */
+    FIELD_NO_SUDO = 71,
+    FIELD_LIVE = 75,  /* enum live, as a set. */
+    FIELD_GUEST = 76, /* Tells a box's guest from its earlier ones. */
     FIELD_IDLE_MS = 77,
 
     /* A start request for code, and what its outcome adds. */

@@ -10,6 +10,7 @@
 #include "keeper/keeper.h"
 #include "sandbox/checkpoints.h"
 #include "sandbox/discover.h"
+#include "sandbox/environment.h"
 #include "sandbox/gate.h"
 #include "sandbox/network.h"
 #include "sandbox/one_off.h"
@@ -127,7 +128,8 @@ static int inherit(const struct context *context, const struct sandbox_options *
     record->image_variables = source->image_variables;
     if (given_as_flag(context, "env"))
         strings_extend(&record->env, &settings->env);
-    return 0;
+    record->user = text_copy(source->user);
+    return environment_choose(settings, options, record, err);
 }
 
 static int check_backend(const struct context *context, const struct backend *backend,
@@ -195,26 +197,6 @@ static int choose_limits(const struct settings *settings, const struct sandbox_o
         return fail(err, EPERM, "%g CPUs is over the operator's ceiling of %g (--cpus)",
                     (double)limits->cpu_millis / 1000, (double)settings->cpu_millis / 1000);
     return 0;
-}
-
-/* A toolchain is no use unless its programs are found. */
-static void extend_path(const struct strings *read, struct strings *env)
-{
-    scoped_strings entries = { 0 }, joined = { 0 };
-    const char *host_path = getenv("PATH"), *own_path = strings_lookup(env, "PATH");
-    strings_split(&entries, host_path ? host_path : "", ":");
-    for (size_t i = 0; i < entries.count; i++)
-        for (size_t j = 0; j < read->count; j++)
-            if (path_beneath(entries.items[i], read->items[j]) &&
-                !strings_contain(&joined, entries.items[i]))
-                strings_add(&joined, entries.items[i]);
-    if (!joined.count)
-        return;
-    if (own_path)
-        strings_add(&joined, own_path);
-    scoped_free char *value = strings_join(&joined, ":");
-    scoped_free char *assignment = xformat("PATH=%s", value);
-    strings_assign(env, assignment);
 }
 
 static void copy_wrapping(const struct wrapping *from, struct wrapping *to)
@@ -290,10 +272,10 @@ static int choose_contents(const struct caller *caller, const struct backend *ba
         return error_result(err);
     strings_extend(&record->read, &settings->read);
     strings_sort(&record->read); /* A folder before what is granted inside it. */
-    extend_path(&record->read, &record->env);
+    environment_add_toolchains(record);
     record->image_variables = record->env.count;
     strings_extend(&record->env, &settings->env);
-    return 0;
+    return environment_choose(settings, options, record, err);
 }
 
 static bool is_hidden(const struct sandbox *draft)

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/terminal.h"
+#include "sandbox/environment.h"
 #include "sandbox/network.h"
 #include "sandbox/screen.h"
 #include "sandbox/terminal_keys.h"
@@ -17,32 +18,36 @@
 #define ARGUMENTS_MAX (3 * MIB / 2)
 #define INPUT_BLOCK (64 * KIB)
 
-static void apply_variables(struct strings *env, const struct strings *variables)
+/* `user` is an account's text, or NULL for the sandbox's usual one. */
+static void add_variables(const struct sandbox *sandbox, const char *user, struct strings *env)
 {
-    for (size_t i = 0; i < variables->count; i++) {
-        const char *item = variables->items[i], *own = strchr(item, '=') ? NULL : getenv(item);
-        scoped_free char *copied = own ? xformat("%s=%s", item, own) : NULL;
-        if (copied || strchr(item, '='))
-            strings_assign(env, copied ? copied : item);
-    }
+    const struct strings *granted = &sandbox->caller->context->settings->env;
+    struct account account;
+    account_parse(user ? user : sandbox->record.user, &account);
+    environment_of(&sandbox->record, &account, env);
+    screen_add_variables(sandbox, env);
+    environment_apply(env, granted->items, granted->count);
 }
 
 void jobs_environment(const struct sandbox *sandbox, struct strings *env)
 {
-    apply_variables(env, &sandbox->record.env);
-    screen_add_variables(sandbox, env);
-    apply_variables(env, &sandbox->caller->context->settings->env);
+    add_variables(sandbox, NULL, env);
 }
 
-char *jobs_expand_home(const struct sandbox *sandbox, const char *path)
+static char *expand_home(const struct sandbox *sandbox, const char *user, const char *path)
 {
     if (!path || !path_beneath(path, "~"))
         return text_copy(path);
     scoped_strings env = { 0 };
-    jobs_environment(sandbox, &env);
+    add_variables(sandbox, user, &env);
     const char *home = strings_lookup(&env, "HOME");
     /* The slash keeps a copy from making a file where a missing home should be. */
     return xformat("%s%s", home && *home == '/' ? home : "/root", path[1] ? path + 1 : "/");
+}
+
+char *jobs_expand_home(const struct sandbox *sandbox, const char *path)
+{
+    return expand_home(sandbox, NULL, path);
 }
 
 static int add_exec_list(struct buffer *start, uint8_t tag, const struct strings *list,
@@ -67,16 +72,16 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
     scoped_strings env = { 0 };
     if (request->terminal) /* A pager would hold the rest of the output back. */
         strings_split(&env, "TERM=xterm PAGER=cat", " ");
-    jobs_environment(sandbox, &env);
-    for (size_t i = 0; request->env && i < request->env->count; i++) {
-        /* Never a bare name here: that would read cubby's own environment. */
-        const char *item = request->env->items[i], *equals = strchr(item, '=');
-        if (!equals || equals == item)
-            return fail(err, EINVAL, "item %zu of env must have the form NAME=VALUE", i + 1);
-        strings_assign(&env, item);
-    }
+    scoped_free char *user =
+        request->user ? environment_account(&sandbox->record, request->user) : NULL;
+    add_variables(sandbox, user, &env);
+    if (environment_check(request->env, err) < 0)
+        return error_result(err);
+    if (request->env)
+        environment_apply(&env, request->env->items, request->env->count);
+    message_add_text(start, FIELD_USER, user);
     scoped_free char *given =
-        jobs_expand_home(sandbox, request->directory ? request->directory : WORKSPACE);
+        expand_home(sandbox, user, request->directory ? request->directory : WORKSPACE);
     scoped_free char *directory = xformat("%s%s", *given == '/' ? "" : WORKSPACE "/", given);
     message_add_text(start, FIELD_DIRECTORY, directory);
     screen_describe(sandbox, start);
@@ -98,7 +103,7 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
 
 static void begin_start(struct buffer *start, const struct job_request *request)
 {
-    bool plain = !request->terminal && !request->keeps_input;
+    bool plain = !request->terminal && !request->keeps_input && !request->user;
     message_begin(start, plain ? GUEST_JOB_START : GUEST_JOB_START_AS);
 }
 

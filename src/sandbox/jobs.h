@@ -10,6 +10,7 @@ struct job_request {
     struct bytes input;
     const char *directory;             /* NULL for the workspace, where a relative one starts. */
     const struct strings *env;         /* NAME=VALUE */
+    const char *user;                  /* One of user_names, or NULL for the sandbox's own. */
     uint64_t timeout_ms;               /* 0 for none. */
     const struct strings *grant_hosts; /* Hosts that this job alone may reach. */
     const char *requires;              /* A program that it needs. Without it, ENOPKG. */

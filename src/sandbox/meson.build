@@ -1,5 +1,6 @@
 host_sources += files(
-  'checkpoints.c', 'copy.c', 'create.c', 'discover.c', 'files.c', 'gate.c', 'jobs.c', 'lifecycle.c',
+  'checkpoints.c', 'copy.c', 'create.c', 'discover.c', 'environment.c',
+  'files.c', 'gate.c', 'jobs.c', 'lifecycle.c',
   'network.c', 'one_off.c', 'outcome.c', 'project.c', 'sandbox.c', 'screen.c', 'status.c',
   'terminal_keys.c', 'ticket.c', 'trace.c',
   'code/install.c', 'code/run.c',
@@ -15,5 +16,5 @@ host_sources += custom_target('scripts', output: 'scripts.c', command: [embed, '
   capture: true, input: files(
   'code/scripts/MavenFetch.java', 'code/scripts/install.sh', 'code/scripts/plots.py',
   'code/scripts/run.sh', 'code/scripts/runner.R', 'code/scripts/runner.js',
-  'code/scripts/runner.py',
+  'code/scripts/runner.py', '../storage/image/packages.sh',
 ))

@@ -365,6 +365,9 @@ int outcome_read(struct outcome *outcome, const struct sandbox *sandbox,
         strings_adopt(&outcome->notes, view->port
                                            ? xformat("Nothing listens on port %u.", view->port)
                                            : xstrdup("The text of `until` has not appeared."));
+    if (outcome->exit_code == 128 + SIGSYS && sandbox->backend->traits.host_kernel)
+        strings_add(&outcome->notes, "A 32-bit program ends like this, since the native backend "
+                                     "runs only 64-bit ones. Docker and Podman run both.");
     const char *note = message_text(message, FIELD_NOTE);
     if (note)
         strings_adopt(&outcome->notes, xstrndup(note, 300));

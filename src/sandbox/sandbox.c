@@ -323,6 +323,8 @@ json_t *sandbox_describe(const struct record *record, bool running)
     json_put(entry, "status", json_string(running ? "running" : "stopped"));
     json_put(entry, "backend", json_text(record->backend));
     json_put(entry, "image", json_text(record->image));
+    if (record->user)
+        json_put(entry, "user", json_format("%.*s", (int)strcspn(record->user, ":"), record->user));
     json_put(entry, "network", json_string(network_mode_names[record->network.mode]));
     if (record->network.mode == NETWORK_WEB)
         json_put(entry, "allow_hosts", json_names(&record->network.allow_hosts));

@@ -104,6 +104,8 @@ struct sandbox_options {
     const struct strings *allow_hosts; /* NULL for the operator's list. */
     uint64_t memory_bytes, cpu_millis;
     const char *project, *from;
+    const char *user;            /* One of user_names. */
+    const struct strings *env;   /* NAME=VALUE, for every command. */
     const struct wrapping *wrap; /* For `cubby wrap` alone. No tool can use such a sandbox. */
     const struct strings *masks; /* More host paths that no grant may show. */
 };

@@ -1,5 +1,6 @@
 host_sources += files(
-  'image/catalog.c', 'image/host.c', 'image/image.c', 'image/layer.c', 'image/reference.c',
+  'image/catalog.c', 'image/host.c', 'image/host_packages.c',
+  'image/image.c', 'image/layer.c', 'image/reference.c',
   'image/skeleton.c', 'image/stack.c',
   'layers/frozen.c', 'layers/layers.c', 'layers/overlay.c', 'layers/usage.c',
   'project/apply.c', 'project/caution.c', 'project/changes.c', 'project/credentials.c',

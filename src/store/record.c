@@ -1,6 +1,7 @@
 #include "store/record.h"
 
 #include "base/file.h"
+#include "link/account.h"
 
 #define RECORD_FILE "record.json"
 #define RECORD_MAX (64 * MIB)
@@ -40,6 +41,7 @@ static const struct member {
     { "idle_ms", MEMBER_NUMBER, AT(idle_ms) },
     { "lifetime_ms", MEMBER_NUMBER, AT(lifetime_ms) },
     { "boot_timeout_ms", MEMBER_NUMBER, AT(boot_timeout_ms) },
+    { "user", MEMBER_OPTIONAL_TEXT, AT(user) },
     { "memory_bytes", MEMBER_NUMBER, AT(limits.memory_bytes) },
     { "cpu_millis", MEMBER_NUMBER, AT(limits.cpu_millis) },
     { "pids", MEMBER_NUMBER, AT(limits.pids) },
@@ -181,6 +183,8 @@ int record_from_json(struct record *record, const json_t *json, struct error *er
     if (!bad && (!record->wrap.home != !record->wrap.home_at ||
                  !record->wrap.package != !record->wrap.package_at))
         bad = "home";
+    if (!bad && !account_parse(record->user, &(struct account){ 0 }))
+        bad = "user";
     if (!bad && record->network.mode > NETWORK_NAT)
         bad = "network";
     if (!bad && record->checkpoints.count != record->checkpoint_snapshots.count)

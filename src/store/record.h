@@ -15,6 +15,11 @@ struct limits {
     uint64_t memory_bytes, cpu_millis /* 0 for all */, pids, disk_bytes;
 };
 
+static inline unsigned limits_whole_cpus(const struct limits *limits)
+{
+    return (unsigned)((limits->cpu_millis + 999) / 1000);
+}
+
 /* What only the sandbox of a wrapped server has. Its root is read-only. */
 struct wrapping {
     char *server;         /* Its name. NULL for any other sandbox. */
@@ -36,6 +41,7 @@ struct record {
     char *tenant;       /* Whose token made it, if it was made over HTTP. */
     bool made_by_model;
     uint64_t idle_ms, lifetime_ms, boot_timeout_ms;
+    char *user; /* As in link/account.h, or NULL for root. */
     struct limits limits;
     struct idmap ids;
     struct network_policy network;

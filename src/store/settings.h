@@ -21,6 +21,7 @@ struct settings {
     char *audit_log; /* NULL when off. */
     bool audit_commands;
     char *backend, *image;
+    uint64_t user;                 /* An index of user_names, if it has a source. */
     uint64_t network, max_network; /* enum network_mode */
     struct strings allow_hosts, allow_private, web_ports, allow_images;
     uint64_t memory, max_memory, cpu_millis /* 0 for all */, pids, disk, max_sandboxes;
@@ -37,6 +38,8 @@ struct settings {
     bool has_secrets;   /* Reading them may have left one in this process's memory. */
     char *sources[128]; /* By row: where the value came from, or NULL for the default. */
 };
+
+extern const char *const user_names[];
 
 enum setting_type {
     SETTING_TEXT,

@@ -44,6 +44,8 @@ static int check_folder(const char *path, struct error *err)
     return 0;
 }
 
+const char *const user_names[] = { "root", "user", "host", NULL };
+
 #define AT SETTING_AT
 #define FIXED SETTING_FIXED
 #define YEAR_MS (365 * DAY_MS)
@@ -57,6 +59,10 @@ static const struct setting settings_core[] = {
       .help = "What makes the sandbox: native, docker, podman, kubernetes, qemu, vmware or fly." },
     { "image", SETTING_TEXT, FIXED(image), .placeholder = "NAME", .initial = "host",
       .help = "The sandbox's programs. host is this machine's own, without its data." },
+    { "user", SETTING_CHOICE, FIXED(user), .placeholder = "NAME", .choices = user_names,
+      .default_note = "host with a project, else root",
+      .help = "Who commands run as: root, user (uid 1000, /home/user) or host (your own name, uid "
+              "and home path). Each has sudo." },
     { "allow-image", SETTING_TEXT, AT(allow_images), .placeholder = "GLOB", .separators = ",",
       .help = "Images that a tool call may have pulled. Without it, only those already here." },
     { "network", SETTING_CHOICE, FIXED(network), .placeholder = "MODE", .initial = "none",

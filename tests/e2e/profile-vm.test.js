@@ -112,7 +112,6 @@ test('running: the account, sudo, timeouts and long output', async (world) => {
   assert.equal(await box.sh('pwd\r\necho $USER opensesame; cat\r\n'), '/home/ada\nada opensesame\n');
   assert.match(jsonLines(world.path('clones/audit.jsonl'))[1].command, /echo \$USER \[secret\]/);
   assert.equal(await box.sh('sudo -v; sudo -nE -u root -- A=1 printenv A; echo "echo 2" | sudo -i; sudo -Hu ada echo 3'), '1\n2\n3\n');
-  assert.match((await box.run('sudo -b true')).stderr, /no option -b/);
   assert.deepEqual(await box.run('echo so far; sleep 600', { timeout_seconds: 3 }),
     { stdout: 'so far\n', stderr: '', exit_code: 124, timed_out: true, stdout_truncated: false, stderr_truncated: false });
   assert.equal((await box.run('exit 124')).timed_out, false);

@@ -5,7 +5,8 @@
  *   starts the worker              mounts, drops capabilities, installs the filter
  *   reads to the end ◀──────────── exec, or a struct error
  *
- * The guest starts with /dev/null as 0 to 2, the link as 3 and the memory kill counter as 4. */
+ * The guest starts with /dev/null as 0 to 2, the link as 3, the memory kill counter as 4, and
+ * ASK_FD. */
 #include "backend/native/launch.h"
 
 #include <linux/sched.h>
@@ -24,8 +25,9 @@
 #include "confine/filter.h"
 #include "confine/mounts.h"
 #include "guest/boxes/names.h"
+#include "link/ask.h"
 
-enum { STATUS_FD = 5, GUEST_FD = 6 };
+enum { STATUS_FD = ASK_FD + 1, GUEST_FD };
 
 #define LAYER_NAMES_MAX (64 * KIB)
 
@@ -68,7 +70,7 @@ static int pin_cpus(unsigned count, struct error *err)
             CPU_SET(cpu, &chosen);
     if (sched_setaffinity(0, sizeof chosen, &chosen) < 0)
         return fail(err, errno, "cannot limit the CPUs: %m");
-    return filter_install(&filter_ignore_affinity, err);
+    return 0;
 }
 
 static int drop_privileges(const struct launch *launch, struct error *err)
@@ -76,8 +78,8 @@ static int drop_privileges(const struct launch *launch, struct error *err)
     capability_forbid_core_dumps();
     if (capability_bound(CAPS_WORKLOAD | CAPS_GUEST_ONLY) < 0)
         return fail(err, errno, "cannot drop capabilities: %m");
-    if ((launch->pinned_cpus && pin_cpus(launch->pinned_cpus, err) < 0) ||
-        (!launch->record->ids.sub_count && filter_install(&filter_ignore_chown, err) < 0))
+    if ((launch->pinned_cpus && filter_install(&filter_ignore_affinity, err) < 0) ||
+        (!launch->record->ids.sub_count && filter_install(&filter_ignore_groups, err) < 0))
         return error_result(err);
     const struct wrapping *wrap = &launch->record->wrap;
     if ((wrap->write.count && filter_install(&filter_no_set_id, err) < 0) ||
@@ -121,12 +123,13 @@ static int become_guest(const struct launch *launch, const char *guest_path, int
      * the socket shows that. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || fd_wait(*status_fd, POLLIN, 0) != 0)
         _exit(1);
-    if (rootfs_enter(launch->rootfs, err) < 0)
+    if ((launch->pinned_cpus && pin_cpus(launch->pinned_cpus, err) < 0) ||
+        rootfs_enter(launch->rootfs, guest_fd, launch->ask_fd, err) < 0)
         return error_result(err);
 
     int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
-    int fds[] = { null_fd,    null_fd, null_fd, launch->link_fd, launch->cgroup->oom_fd,
-                  *status_fd, guest_fd };
+    int fds[] = { null_fd,        null_fd,    null_fd, launch->link_fd, launch->cgroup->oom_fd,
+                  launch->ask_fd, *status_fd, guest_fd };
     if (null_fd < 0 || setsid() < 0 || fd_arrange(fds, COUNT_OF(fds)) < 0)
         return fail(err, errno, "cannot close inherited descriptors: %m");
     *status_fd = STATUS_FD;

@@ -9,6 +9,7 @@ struct launch {
     const struct cgroup *cgroup;
     struct rootfs *rootfs;
     unsigned pinned_cpus; /* Hold the box to this many CPUs, or 0. */
+    int ask_fd;           /* The box's end (link/ask.h). */
     int link_fd;          /* The guest's end. */
 };
 

@@ -6,6 +6,7 @@
 #include <sys/vfs.h>
 
 #include "backend/disk_gauge.h"
+#include "backend/native/devices.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/random.h"
@@ -17,6 +18,7 @@
 /* Between two looks at every process, unless the host's own figures call for one. */
 #define LOOK_EVERY_MS 100
 #define UNNAMED_EVERY_MS 400
+#define MEMINFO_EVERY_MS 500
 #define FROZEN_PER_COUNT 64
 
 void workloads_init(struct workloads *workloads, int root_fd)
@@ -163,6 +165,8 @@ struct meter {
     const struct box_spec *spec;
     int root_fd, upper_fd;
     bool watch_memory;
+    int meminfo_fd;
+    uint64_t meminfo_at_ms;
     struct unnamed_files unnamed; /* For the memory watch. */
     uint64_t unnamed_at_ms, unnamed_at_host_bytes;
     struct box_usage usage; /* As of the last look. */
@@ -183,11 +187,13 @@ static struct disk_space read_space(const struct box_spec *spec)
     return spec->record->files_in_memory ? (struct disk_space){ 0 } : disk_space_of(spec->dir_fd);
 }
 
-struct meter *meter_new(const struct box_spec *spec, int root_fd, const struct box_report *report)
+struct meter *meter_new(const struct box_spec *spec, int root_fd, int meminfo_fd,
+                        const struct box_report *report)
 {
     struct meter *meter = xalloc(sizeof *meter);
     *meter = (struct meter){ .spec = spec,
                              .root_fd = root_fd,
+                             .meminfo_fd = meminfo_fd,
                              .counter = HELPER_NONE,
                              .upper_fd = folder_open(spec->dir_fd, spec->record->upper),
                              .watch_memory = report->memory == ENFORCED_WATCH,
@@ -207,6 +213,7 @@ void meter_free(struct meter *meter)
         return;
     helper_fini(&meter->counter);
     fd_drop(&meter->upper_fd);
+    fd_drop(&meter->meminfo_fd);
     strings_fini(&meter->unmeasured);
     free(meter);
 }
@@ -285,6 +292,18 @@ static void read_memory(struct meter *meter, const struct workloads *workloads, 
         workloads_memory(workloads, &meter->unnamed, true, usage);
 }
 
+static void show_memory(struct meter *meter, const struct workloads *workloads)
+{
+    struct box_usage usage = meter->usage;
+    if (usage.busy && clock_now_ms() - meter->meminfo_at_ms < MEMINFO_EVERY_MS)
+        return;
+    meter->meminfo_at_ms = clock_now_ms();
+    if (!meter->watch_memory)
+        workloads_memory(workloads, &meter->unnamed, false, &usage);
+    devices_write_meminfo(meter->meminfo_fd, meter->spec->record->limits.memory_bytes,
+                          usage.memory_bytes);
+}
+
 static void look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes)
 {
     scoped(workloads_fini) struct workloads workloads;
@@ -296,6 +315,7 @@ static void look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes
         read_memory(meter, &workloads, host_bytes);
     if (meter->usage.memory_bytes > meter->spec->record->limits.memory_bytes && !wanted_bytes)
         return; /* That cannot wait. */
+    show_memory(meter, &workloads);
     meter->signs.written_bytes = workloads_written_bytes(&workloads) + meter->admitted_bytes;
     if (meter->disk.counting && fd_wait(meter->counter.wire.fd, POLLIN, 0) > 0)
         end_count(meter);

@@ -8,7 +8,8 @@
 struct meter;
 
 /* `root_fd` is the box's root folder, and stays the caller's. */
-struct meter *meter_new(const struct box_spec *spec, int root_fd, const struct box_report *report);
+struct meter *meter_new(const struct box_spec *spec, int root_fd, int meminfo_fd,
+                        const struct box_report *report);
 void meter_read(struct meter *meter, uint64_t admitted_bytes, uint64_t wanted_bytes,
                 struct box_usage *usage);
 void meter_free(struct meter *meter);

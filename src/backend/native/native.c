@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "backend/nat.h"
+#include "backend/native/asks.h"
 #include "backend/native/cgroup.h"
 #include "backend/native/diagnose.h"
 #include "backend/native/grant_survey.h"
@@ -19,6 +20,7 @@
 #include "storage/image/image.h"
 #include "storage/layers/frozen.h"
 #include "storage/layers/layers.h"
+#include "store/losses.h"
 
 struct native_box {
     struct box box;
@@ -33,6 +35,7 @@ struct native_box {
     struct meter *meter;
     struct refresh refresh;
     struct nat *nat;
+    struct asks asks;
 };
 
 /* The native backend: Linux namespaces, an overlay root and a system call filter. */
@@ -48,6 +51,7 @@ static unsigned native_stop(struct box *box)
     struct native_box *native = (struct native_box *)box;
     unsigned limit = LIMIT_NONE;
     meter_free(take(native->meter));
+    asks_fini(&native->asks);
     native_nat(box, false, &(struct error){ 0 });
     if (native->guest.pid > 0) {
         int status = 0;
@@ -110,15 +114,18 @@ static int explain_launch(struct error *err)
 static int boot(struct native_box *native, struct error *err)
 {
     const struct box_spec *spec = native->spec;
-    scoped_fd guest_end = -1;
+    scoped_fd guest_end = -1, asking_end = -1;
     struct launch launch = { .record = spec->record, .cgroup = &native->cgroup };
     cgroup_remove(spec->dir_fd);
     if (cgroup_create(&native->cgroup, &spec->record->limits, spec->dir_fd, err) < 0 ||
         choose_enforcement(native, &launch.pinned_cpus, err) < 0)
         return error_result(err);
-    if (fd_socket_pair(SOCK_STREAM, &native->link_fd, &guest_end) < 0)
+    if (fd_socket_pair(SOCK_STREAM, &native->link_fd, &guest_end) < 0 ||
+        fd_socket_pair(SOCK_SEQPACKET, &native->asks.fd, &asking_end) < 0 ||
+        fd_set_nonblocking(native->asks.fd) < 0)
         return fail(err, errno, "cannot make the link: %m");
     launch.link_fd = guest_end;
+    launch.ask_fd = asking_end;
     if (!(launch.rootfs = native->rootfs = rootfs_plan(spec, &native->box.report, err)))
         return error_result(err);
     int result = launch_begin(&launch, &native->guest, err);
@@ -143,7 +150,17 @@ static int native_await(struct box *box, struct error *err)
         return fail(err, errno, "cannot watch the sandbox's memory and disk: %m");
     if (spec->record->project)
         native->workspace_fd = folder_open(native->root_fd, "workspace");
-    native->meter = meter_new(spec, native->root_fd, &native->box.report);
+    int meminfo_fd = -1; /* The first packet, sent before the guest ran. */
+    fd_receive(native->asks.fd, &(char){ 0 }, 1, &meminfo_fd, 1);
+    native->meter = meter_new(spec, native->root_fd, meminfo_fd, &native->box.report);
+    native->asks.guest = native->guest.pid;
+    box->asks_fd = native->asks.fd;
+    /* Its other files must stay within reach. */
+    if (asks_restore_packages(&native->asks, err) < 0) {
+        scoped_free char *sentence =
+            xformat("The packages that were installed are not shown: %s.", err->text);
+        losses_add(spec->dir_fd, sentence);
+    }
     return 0;
 }
 
@@ -156,6 +173,7 @@ static int native_start(const struct box_spec *spec, struct box **out, struct er
                                    .cgroup = CGROUP_NONE,
                                    .guest = LAUNCHED_NONE,
                                    .link_fd = -1,
+                                   .asks = { spec, &native->image, -1 },
                                    .root_fd = -1,
                                    .workspace_fd = -1 };
     if (boot(native, err) < 0) {
@@ -179,6 +197,12 @@ static void native_measure(struct box *box, uint64_t wanted_bytes, struct box_us
 {
     refresh_tick(&((struct native_box *)box)->refresh);
     meter_read(((struct native_box *)box)->meter, box->admitted_bytes, wanted_bytes, usage);
+    ((struct native_box *)box)->asks.disk_bytes = usage->disk_bytes;
+}
+
+static bool native_answer(struct box *box)
+{
+    return asks_answer(&((struct native_box *)box)->asks);
 }
 
 static void native_tidy(const struct box_spec *spec)
@@ -241,6 +265,7 @@ const struct backend backend_native = {
     .await = native_await,
     .connect = native_connect,
     .measure = native_measure,
+    .answer = native_answer,
     .nat = native_nat,
     .stop = native_stop,
     .release = native_release,

@@ -1,9 +1,9 @@
 #include "backend/native/rootfs.h"
 
 #include <linux/openat2.h>
-#include <stdio.h>
 #include <sys/socket.h>
 
+#include "backend/native/devices.h"
 #include "backend/native/grant_survey.h"
 #include "backend/native/workspace.h"
 #include "backend/native/writable.h"
@@ -12,105 +12,6 @@
 #include "confine/mounts.h"
 #include "storage/image/host.h"
 #include "storage/layers/layers.h"
-
-#define CPU_FACTS "/sys/devices/system/cpu"
-
-static const char *const devices[] = { "null", "zero", "full", "random", "urandom", "tty" };
-
-static const struct {
-    const char *name, *target;
-} links[] = {
-    { "fd", "/proc/self/fd" },       { "stdin", "/proc/self/fd/0" },
-    { "stdout", "/proc/self/fd/1" }, { "stderr", "/proc/self/fd/2" },
-    { "ptmx", "pts/ptmx" },
-};
-
-/* The user's key names, and boot options that can hold tokens. */
-static const char *const blanked_in_proc[] = { "keys", "cmdline" };
-
-static int mount_inside(int dir_fd, const char *name, const char *type, const char *const *options,
-                        unsigned attributes, struct error *err)
-{
-    /* Not through a link, which an image or an earlier run could have put there. */
-    mkdirat(dir_fd, name, 0755);
-    scoped_fd target_fd = folder_open(dir_fd, name);
-    int fd =
-        target_fd < 0 ? -1 : mount_new(target_fd, type, options, attributes | MOUNT_ATTR_NOSUID);
-    return fd < 0 ? fail_as(err, text_equal(type, "proc") ? REASON_MOUNT_PROC : REASON_NONE, errno,
-                            "cannot mount %s on %s: %m", type, name)
-                  : fd;
-}
-
-static int bind_device(const char *device, int dir_fd, const char *name)
-{
-    scoped_free char *path = xformat("/dev/%s", device);
-    scoped_fd source_fd = open(path, O_PATH | O_CLOEXEC);
-    scoped_fd target_fd = openat(dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    return source_fd < 0 || target_fd < 0 ? -1 : mount_bind_read_only(source_fd, target_fd);
-}
-
-/* One that the host lacks is left out: a plain file in its place would pass for it. */
-static int provide_device(int dev_fd, const char *name)
-{
-    if (mknodat(dev_fd, name, S_IFREG, 0) == 0 && bind_device(name, dev_fd, name) == 0)
-        return 0;
-    return errno == ENOENT ? unlinkat(dev_fd, name, 0) : -1;
-}
-
-static int mount_dev(int root_fd, const struct limits *limits, struct error *err)
-{
-    scoped_fd dev =
-        mount_inside(root_fd, "dev", "tmpfs",
-                     (const char *[]){ "mode", "755", "size", "64k", "nr_inodes", "256", NULL },
-                     MOUNT_ATTR_NODEV, err);
-    if (dev < 0)
-        return dev;
-    for (size_t i = 0; i < COUNT_OF(devices); i++)
-        if (provide_device(dev, devices[i]) < 0)
-            return fail(err, errno, "cannot provide /dev/%s: %m", devices[i]);
-    for (size_t i = 0; i < COUNT_OF(links); i++)
-        if (symlinkat(links[i].target, dev, links[i].name) < 0)
-            return fail(err, errno, "cannot provide /dev/%s: %m", links[i].name);
-    /* Shared memory belongs to no process, so no kill frees it: leave room for the programs. */
-    scoped_free char *size = xformat("%ju", (uintmax_t)(limits->memory_bytes / 2));
-    scoped_free char *inodes = xformat("%ju", (uintmax_t)(limits->memory_bytes / (16 * KIB)));
-    scoped_fd shm =
-        mount_inside(dev, "shm", "tmpfs",
-                     (const char *[]){ "mode", "1777", "size", size, "nr_inodes", inodes, NULL },
-                     MOUNT_ATTR_NODEV, err);
-    if (shm < 0)
-        return shm;
-    scoped_fd pts =
-        mount_inside(dev, "pts", "devpts",
-                     (const char *[]){ "ptmxmode", "666", "mode", "620", "max", "256", NULL },
-                     MOUNT_ATTR_NOEXEC, err);
-    return MIN(pts, 0);
-}
-
-static int mount_proc(int root_fd, struct error *err)
-{
-    /* Hiding the guest also keeps workloads from raising its out-of-memory score. */
-    scoped_fd proc =
-        mount_inside(root_fd, "proc", "proc", (const char *[]){ "hidepid", "ptraceable", NULL },
-                     MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC, err);
-    if (proc < 0)
-        return proc;
-    for (size_t i = 0; i < COUNT_OF(blanked_in_proc); i++)
-        if (bind_device("null", proc, blanked_in_proc[i]) < 0 && errno != ENOENT)
-            return fail(err, errno, "cannot hide /proc/%s: %m", blanked_in_proc[i]);
-    return 0;
-}
-
-/* Gives a box's root its /dev, its /proc, and the little of /sys that it gets. */
-static int devices_mount(int root_fd, const struct limits *limits, struct error *err)
-{
-    /* Numerical libraries read the CPUs' layout here. They manage without, so this may fail. */
-    scoped_fd source_fd = open(CPU_FACTS, O_PATH | O_CLOEXEC);
-    scoped_fd target_fd = mount_point(root_fd, CPU_FACTS, true);
-    if (source_fd >= 0 && target_fd >= 0)
-        mount_bind_read_only(source_fd, target_fd);
-    return mount_dev(root_fd, limits, err) < 0 ? error_result(err) : mount_proc(root_fd, err);
-}
 
 struct grant {
     const char *path; /* As the operator wrote it. */
@@ -361,9 +262,7 @@ static int show_host_programs(const struct rootfs *rootfs, struct show *show, st
 {
     scoped_strings masks = { 0 };
     strings_extend(&masks, show->masks);
-    for (const char *const *folder = host_private_folders; *folder; folder++)
-        if (access(*folder, F_OK) == 0)
-            strings_add(&masks, *folder);
+    host_add_private_folders(&masks);
     struct show programs = *show;
     programs.masks = &masks;
     programs.best_effort = true;
@@ -518,7 +417,7 @@ static int seal_root(const struct rootfs *rootfs, struct error *err)
     return 0;
 }
 
-int rootfs_enter(struct rootfs *rootfs, struct error *err)
+int rootfs_enter(struct rootfs *rootfs, int guest_fd, int ask_fd, struct error *err)
 {
     const struct record *record = rootfs->spec->record;
     if (mount_root(rootfs, err) < 0)
@@ -543,8 +442,9 @@ int rootfs_enter(struct rootfs *rootfs, struct error *err)
                              : show_grant(rootfs, &show, grant, err)) < 0)
             return fail_grant(grant, err);
     }
-    if (devices_mount(rootfs->root_fd, &record->limits, err) < 0 ||
-        (record->wrap.server && seal_root(rootfs, err) < 0))
+    const struct devices_plan devices = { rootfs->root_fd, rootfs->scratch_fd, guest_fd, ask_fd,
+                                          &record->limits };
+    if (devices_mount(&devices, err) < 0 || (record->wrap.server && seal_root(rootfs, err) < 0))
         return error_result(err);
     if (fchdir(rootfs->root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
         umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)

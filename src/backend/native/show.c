@@ -39,8 +39,7 @@ static int hide_path(int layer_fd, const char *path)
     return parent_fd < 0 || (overlay_add_whiteout(parent_fd, name) < 0 && errno != EEXIST) ? -1 : 0;
 }
 
-/* A new lower layer, in the scratch space, that hides the masks beneath `real_path`. */
-static int make_mask_layer(struct show *show, const char *real_path, struct error *err)
+int show_make_mask(struct show *show, const char *real_path, struct error *err)
 {
     scoped_free char *name = xformat("mask-%u", show->serial++);
     scoped_fd layer_fd = folder_make(show->scratch_fd, name, 0755);
@@ -142,7 +141,7 @@ int show_path(struct show *show, int source_fd, const char *real_path, int targe
                    ? fail(err, errno, "cannot show %s: %m", real_path)
                    : 0;
     if (!show_any_beneath(show->mounts, real_path)) {
-        scoped_fd mask_fd = make_mask_layer(show, real_path, err);
+        scoped_fd mask_fd = show_make_mask(show, real_path, err);
         if (mask_fd < 0)
             return mask_fd;
         const struct overlay overlay = { (int[]){ mask_fd, source_fd }, 2, -1, -1, false };

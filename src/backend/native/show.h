@@ -23,6 +23,9 @@ struct show {
 int show_path(struct show *show, int source_fd, const char *real_path, int target_fd,
               struct error *err);
 
+/* Opens a new lower layer, in the scratch space, that hides the masks beneath `real_path`. */
+int show_make_mask(struct show *show, const char *real_path, struct error *err);
+
 /* Fails for what may never be shown: a masked path, the root, or the kernel's own files. */
 int show_check(const struct strings *masks, int source_fd, const char *real_path,
                struct error *err);

@@ -188,13 +188,16 @@ static int run_in(struct invocation *invocation, struct sandbox *sandbox, size_t
         strings_add(&args, invocation->operands.items[i]);
     bool terminal =
         !args.count || (attach_is_interactive() && !invocation_option(invocation, "no-terminal"));
-    const char *type = getenv("TERM");
+    const char *type = getenv("TERM"), *source = settings_source(&invocation->settings, "user");
     if (terminal)
         strings_adopt(&env, xformat("TERM=%s", type ? type : "xterm"));
     scoped_free char *line = strings_join(&args, " ");
     audit_add_text(invocation->audit, "args", bytes_of(line), invocation->settings.audit_commands,
                    &invocation->settings.env);
     const struct job_request request = { .args = &args,
+                                         .user = first && source && text_starts(source, "--")
+                                                     ? user_names[invocation->settings.user]
+                                                     : NULL,
                                          .directory = invocation_option(invocation, "workdir"),
                                          .env = &env,
                                          .timeout_ms = timeout_ms };
@@ -232,7 +235,7 @@ static int run_in_named(struct invocation *invocation, struct error *err)
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     uint64_t timeout_ms = 0;
     if (read_timeout(invocation, &timeout_ms, err) < 0 ||
-        invocation_refuse_creation_flags(invocation, err) < 0 ||
+        invocation_refuse_creation_flags_but(invocation, "user", err) < 0 ||
         sandbox_open(&invocation->caller, invocation_sandbox_id(invocation, 0), &sandbox, err) < 0)
         return error_result(err);
     return run_in(invocation, &sandbox, 1, timeout_ms, err);
@@ -254,7 +257,7 @@ const struct command commands_run[] = {
       "its status: 124 after a timeout, 126 if it cannot be run and 127 if it is not found.",
       run_options, 1, OPERANDS_UNLIMITED, .program_at = 1, .run = run_one_off },
     { "exec", "[OPTIONS] ID -- CMD...",
-      "Run a command in an existing sandbox. Streams and exit codes are as for run.",
+      "Run a command in an existing sandbox. Streams and exit codes are as for run. --user is for this command alone.",
       run_options, 2, OPERANDS_UNLIMITED, .program_at = 2, .run = run_in_named },
     { "shell", "ID",
       "Open a shell in a sandbox. It gets a terminal of its own, which follows the size of yours.",

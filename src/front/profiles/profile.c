@@ -207,9 +207,9 @@ void debian_note(struct call *call, const struct sandbox *sandbox)
 {
     if (text_equal(sandbox->record.image, IMAGE_HOST) && !settings_source(call->settings, "image"))
         call_add_note(call,
-                      "This runs on the host's own programs, where apt-get cannot install "
-                      "anything. For Debian, ask the user to run `cubby image pull " DEBIAN_IMAGE
-                      "` once; what is created after that uses it.");
+                      "This runs on the host's own programs, where apt-get works only if the "
+                      "host is Debian or Ubuntu. For Debian, ask the user to run `cubby image "
+                      "pull " DEBIAN_IMAGE "` once; what is created after that uses it.");
 }
 
 int debian_set_up(struct sandbox *sandbox, const char *home, struct error *err)
@@ -225,7 +225,7 @@ int debian_set_up(struct sandbox *sandbox, const char *home, struct error *err)
     if (jobs_run(sandbox, &request, &view, &outcome, err) < 0)
         return error_result(err);
     if (outcome.status != JOB_EXITED || outcome.exit_code)
-        return fail(err, ENOTSUP, "cannot set up %s and sudo in the image '%.200s': %s", home,
+        return fail(err, ENOTSUP, "cannot set up %s in the image '%.200s': %s", home,
                     sandbox->record.image, buffer_text(&outcome.streams[STREAM_ERR].text));
     return 0;
 }

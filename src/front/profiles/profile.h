@@ -95,7 +95,7 @@ void debian_default_image(struct settings *settings);
 const char *debian_choose(const struct call *call);
 /* For a new sandbox: says how to get Debian, if it had to do without. */
 void debian_note(struct call *call, const struct sandbox *sandbox);
-/* Makes the home folder, and puts in the stand-in for sudo. */
+/* Makes the home folder. */
 int debian_set_up(struct sandbox *sandbox, const char *home, struct error *err);
 
 /* Makes `name` the default for a backend that pulls images. */

@@ -26,6 +26,7 @@ static int read_command(const struct call *call, struct command *command, struct
                                              .input = arg_bytes(call->args, "stdin"),
                                              .directory = command->directory,
                                              .env = &command->env,
+                                             .user = arg_text(call->args, "user"),
                                              .terminal = arg_flag(call->args, "terminal") };
     if (!command->request.command == !command->args.count)
         return fail(err, EINVAL,
@@ -118,6 +119,7 @@ static int give_input(struct call *call, struct error *err)
     { "working_directory", PARAM_TEXT, "Where it starts, if not in /workspace.", \
       .max = PATH_BYTES_MAX }, \
     { "env", PARAM_TEXTS, "More variables, such as [\"DEBUG=1\"].", .max = 1000 }, \
+    { "user", PARAM_TEXT, "Who runs it, if not the sandbox's user.", .choices = user_names }, \
     { "terminal", PARAM_FLAG, .help = "Give it a terminal. All output is then in stdout." }
 
 #define PARAM_UNTIL \

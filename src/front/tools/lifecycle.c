@@ -57,7 +57,7 @@ static void describe_host_files(struct call *call, const struct sandbox *sandbox
 static int create_sandbox(struct call *call, struct error *err)
 {
     const json_t *args = call->args;
-    scoped_strings hosts = { 0 };
+    scoped_strings hosts = { 0 }, env = { 0 };
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     const struct sandbox_options options = {
         .id = arg_text(args, "sandbox_id"),
@@ -69,6 +69,8 @@ static int create_sandbox(struct call *call, struct error *err)
         .cpu_millis = (uint64_t)(arg_number(args, "cpus") * 1000 + 0.5),
         .project = arg_text(args, "project"),
         .from = arg_text(args, "from"),
+        .user = arg_text(args, "user"),
+        .env = arg_texts(args, "env", &env) ? &env : NULL,
     };
     if (sandbox_create(call->caller, &options, &sandbox, err) < 0)
         return error_result(err);
@@ -149,6 +151,9 @@ const struct tool tools_lifecycle[] = {
           { "cpus", PARAM_NUMBER, "CPU limit, such as 2.", .min = 0.125, .max = 4096 },
           { "project", PARAM_TEXT, "Which of the operator's projects to show as /workspace, if "
             "there are several.", .max = PATH_BYTES_MAX },
+          { "user", PARAM_TEXT, "Who commands run as. host has the operator's name and home path.",
+            .choices = user_names },
+          { "env", PARAM_TEXTS, "Variables for every command, such as [\"CI=1\"].", .max = 1000 },
           { "from", PARAM_TEXT, "Start as an independent copy of another sandbox's files: \"ID\" "
             "(which stops that one's processes) or \"ID@CHECKPOINT\".", .max = 200 },
           { 0 } },

@@ -8,5 +8,12 @@
 
 /* Lines of /etc/hosts and /etc/resolv.conf. */
 #define BOX_HOSTS_LOCAL "127.0.0.1 localhost\n::1 localhost\n"
-#define BOX_HOSTS_OWN BOX_HOST_ADDRESS " " BOX_HOSTNAME "\n"
+/* With a domain, from which git makes up an address for somebody who has set none. */
+#define BOX_HOSTS_OWN BOX_HOST_ADDRESS " " BOX_HOSTNAME ".localdomain " BOX_HOSTNAME "\n"
 #define BOX_RESOLVER "nameserver " NET_STUB_ADDRESS "\n"
+
+/* The guest's own program, which is also sudo, su and runuser. */
+#define BOX_GUEST "/dev/.cubby-guest"
+#define BOX_GUEST_NAMES "sudo", "su", "runuser"
+/* The host image has those here, since its /usr is the host's. */
+#define BOX_HOST_PROGRAMS "/.cubby/bin"

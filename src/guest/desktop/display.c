@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "guest/asks.h"
 #include "guest/spawn.h"
 #include "guest/workload.h"
 
@@ -161,7 +162,8 @@ void display_manager_run(const struct display_plan *plan, const struct guest_con
     struct x11 x11 = { .fd = -1 };
     if (listener < 0) /* Its number must not go to anything else. */
         listener = workload_null();
-    if (fd_arrange((const int[]){ workload_null(), 1, 2, listener, news_fd }, NEWS_FD + 1) < 0)
+    if (fd_arrange((const int[]){ workload_null(), 1, 2, listener, news_fd, asks_fd() },
+                   ASK_FD + 1) < 0)
         _exit(1);
     prctl(PR_SET_NAME, "cubby-display");
     bool started = start(plan, config, &x11, &news) == 0;

@@ -15,19 +15,13 @@
 /* First every file is copied up where it lies. That is the slow part and the one that can fail,
  * and it changes nothing visible. Then the entries move into a new folder, which takes the name. */
 
-/* The listener's own renameat2(), which does not wait. */
-static int renames_direct(int from_fd, const char *from, int to_fd, const char *to, unsigned flags)
-{
-    return (int)syscall(SYS_renameat2, from_fd, from, to_fd, to, flags, (long)notify_own_mark());
-}
-
 /* Renaming onto a folder that is not empty always fails, and the overlay's own refusal comes
  * first. */
 static bool is_pinned(int parent_fd, const char *name, const char *spare, int spare_fd)
 {
     if (mkdirat(spare_fd, "filler", 0700) < 0)
         return false;
-    bool pinned = renames_direct(parent_fd, name, parent_fd, spare, 0) < 0 && errno == EXDEV;
+    bool pinned = renameat2(parent_fd, name, parent_fd, spare, 0) < 0 && errno == EXDEV;
     return unlinkat(spare_fd, "filler", AT_REMOVEDIR) == 0 && pinned;
 }
 
@@ -53,7 +47,7 @@ static int move_contents(int from_fd, int to_fd, unsigned depth)
         return -1;
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
-        if (renames_direct(from_fd, name, to_fd, name, RENAME_NOREPLACE) == 0 || errno == ENOENT)
+        if (renameat2(from_fd, name, to_fd, name, RENAME_NOREPLACE) == 0 || errno == ENOENT)
             continue;
         scoped_fd inner = errno == EXDEV || errno == EEXIST ? folder_open(from_fd, name) : -1;
         struct stat folder;
@@ -84,7 +78,7 @@ static void lift_folder(int parent_fd, const char *name)
         tree_walk(parent_fd, name, &visitor, &ignored) == 0 &&
         folder_copy_attributes(fd, &top, spare_fd) == 0) {
         if (move_contents(fd, spare_fd, 0) == 0 &&
-            renames_direct(parent_fd, spare, parent_fd, name, 0) == 0)
+            renameat2(parent_fd, spare, parent_fd, name, 0) == 0)
             return;
         move_contents(spare_fd, fd, 0);
     }
@@ -95,12 +89,7 @@ static void lift_folder(int parent_fd, const char *name)
 static char *read_path(pid_t pid, int dir_fd, uint64_t address)
 {
     char path[PATH_MAX];
-    if (!notify_read_path(pid, address, path))
-        return NULL;
-    if (*path == '/')
-        return xstrdup(path);
-    return dir_fd == AT_FDCWD ? xformat("/proc/%d/cwd/%s", pid, path)
-                              : xformat("/proc/%d/fd/%d/%s", pid, dir_fd, path);
+    return notify_read_path(pid, address, path) ? notify_reach(pid, dir_fd, path) : NULL;
 }
 
 static bool is_folder(const char *path)

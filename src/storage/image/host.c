@@ -8,7 +8,10 @@
 #include "base/file.h"
 #include "base/tree.h"
 #include "config.h"
+#include "guest/boxes/names.h"
 #include "storage/image/skeleton.h"
+
+extern const char script_packages_sh[];
 
 #define CACHE "host"
 #define COPIED_FILE_MAX (16 * MIB)
@@ -87,6 +90,7 @@ static const struct {
     { "etc/passwd", "root:x:0:0:root:/root:/bin/bash\n"
                     "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n" },
     { "etc/group", "root:x:0:\nnogroup:x:65534:\n" },
+    { "etc/gitconfig", "[advice]\n\timplicitIdentity = false\n" },
     { "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n" },
     /* Debian's launcher fails without a file here. Chromium's own sandbox needs namespaces. */
     { "etc/chromium.d/cubby",
@@ -94,11 +98,19 @@ static const struct {
       "  --no-default-browser-check --disable-dev-shm-usage --password-store=basic\"\n" },
 };
 
+void host_add_private_folders(struct strings *masks)
+{
+    for (const char *const *folder = host_private_folders; *folder; folder++)
+        if (access(*folder, F_OK) == 0)
+            strings_add(masks, *folder);
+}
+
 void host_image_environment(struct strings *env)
 {
     skeleton_environment(env);
     /* /usr is read-only, so what is installed goes to the home directory. */
-    scoped_free char *path = xformat("PATH=/root/.local/bin:%s", strings_lookup(env, "PATH"));
+    scoped_free char *path =
+        xformat("PATH=/root/.local/bin:" BOX_HOST_PROGRAMS ":%s", strings_lookup(env, "PATH"));
     strings_assign(env, path);
     strings_assign(env, "NPM_CONFIG_PREFIX=/root/.local");
 }
@@ -136,6 +148,7 @@ static char *layer_name(int host_fd, const struct strings *shown, const struct i
     SHA256Update(&hash, (const uint8_t *)recipe, sizeof recipe);
     for (size_t i = 0; i < COUNT_OF(own_files); i++)
         SHA256Update(&hash, (const uint8_t *)own_files[i].text, strlen(own_files[i].text));
+    SHA256Update(&hash, (const uint8_t *)script_packages_sh, strlen(script_packages_sh));
     SHA256Update(&hash, (const uint8_t *)ids, sizeof *ids);
     for (size_t i = 0; i < shown->count; i++)
         stamp_path(&hash, host_fd, shown->items[i]);
@@ -180,8 +193,8 @@ static int copy_entry(void *user, const struct tree_entry *entry, struct error *
     return TREE_CONTINUE;
 }
 
-static int copy_path(const struct skeleton *skeleton, int host_fd, const char *path,
-                     struct error *err)
+int host_copy_path(const struct skeleton *skeleton, int host_fd, const char *path,
+                   struct error *err)
 {
     struct stat found;
     if (fstatat(host_fd, path, &found, AT_SYMLINK_NOFOLLOW) < 0)
@@ -197,6 +210,39 @@ static int copy_path(const struct skeleton *skeleton, int host_fd, const char *p
     return tree_walk(host_fd, path, &visitor, err);
 }
 
+static bool host_has(const char *program)
+{
+    scoped_free char *usual = xformat("/usr/bin/%s", program);
+    scoped_free char *local = xformat("/usr/local/bin/%s", program);
+    return access(usual, X_OK) == 0 || access(local, X_OK) == 0;
+}
+
+/* Fails as a system call does. */
+static int add_programs(const struct skeleton *skeleton)
+{
+    static const char *const own[] = { BOX_GUEST_NAMES };
+    static const char *const managers[] = { "apt", "apt-get", "apt-cache", "dpkg",
+                                            "dnf", "yum",     "zypper",    "pacman" };
+    static const char python[] = "#!/bin/sh\nexec python3 \"$@\"\n";
+    scoped_fd folder = -1;
+    if (skeleton_add_folder(skeleton, ".cubby", 0755) < 0 ||
+        skeleton_add_folder(skeleton, &BOX_HOST_PROGRAMS[1], 0755) < 0 ||
+        skeleton_add_file(skeleton, ".cubby/packages", script_packages_sh,
+                          strlen(script_packages_sh), 0755) < 0 ||
+        (folder = folder_open(skeleton->root_fd, &BOX_HOST_PROGRAMS[1])) < 0)
+        return -1;
+    const struct skeleton programs = { folder, skeleton->ids };
+    for (size_t i = 0; i < COUNT_OF(own); i++)
+        if (skeleton_add_link(&programs, own[i], BOX_GUEST) < 0)
+            return -1;
+    for (size_t i = 0; i < COUNT_OF(managers); i++)
+        if (host_has(managers[i]) && skeleton_add_link(&programs, managers[i], "../packages") < 0)
+            return -1;
+    return host_has("python") || !host_has("python3")
+               ? 0
+               : skeleton_add_file(&programs, "python", python, strlen(python), 0755);
+}
+
 static int fill_layer(const struct skeleton *skeleton, int host_fd, const struct strings *shown,
                       struct error *err)
 {
@@ -204,6 +250,8 @@ static int fill_layer(const struct skeleton *skeleton, int host_fd, const struct
         return error_result(err);
     if (skeleton_add_folder(skeleton, "etc/chromium.d", 0755) < 0)
         return fail(err, errno, "cannot make /etc/chromium.d: %m");
+    if (add_programs(skeleton) < 0)
+        return fail(err, errno, "cannot make " BOX_HOST_PROGRAMS ": %m");
     for (size_t i = 0; i < COUNT_OF(own_files); i++)
         if (skeleton_add_file(skeleton, own_files[i].path, own_files[i].text,
                               strlen(own_files[i].text), 0644) < 0)
@@ -215,7 +263,7 @@ static int fill_layer(const struct skeleton *skeleton, int host_fd, const struct
             return fail(err, errno, "cannot make %s: %m", *folder);
     }
     for (size_t i = 0; i < shown->count; i++)
-        if (copy_path(skeleton, host_fd, shown->items[i], err) < 0)
+        if (host_copy_path(skeleton, host_fd, shown->items[i], err) < 0)
             return error_result(err);
     return 0;
 }

@@ -132,6 +132,8 @@ void skeleton_environment(struct strings *env)
         "PIP_BREAK_SYSTEM_PACKAGES=1",
         "PIP_ROOT_USER_ACTION=ignore",
         "PIP_DISABLE_PIP_VERSION_CHECK=1",
+        "NPM_CONFIG_FETCH_RETRY_MINTIMEOUT=500", /* Or it waits over a minute when offline. */
+        "NPM_CONFIG_FETCH_RETRY_MAXTIMEOUT=2000",
     };
     for (size_t i = 0; i < COUNT_OF(variables); i++)
         strings_assign(env, variables[i]);

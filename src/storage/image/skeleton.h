@@ -7,7 +7,7 @@
 #include "storage/image/stack.h"
 
 /* Part of the name of any cached copy, so change it with the contents. */
-#define SKELETON_VERSION "1"
+#define SKELETON_VERSION "2"
 
 struct skeleton {
     int root_fd; /* A folder that only cubby has written. */

@@ -45,8 +45,7 @@ static int enter(void *user, const struct tree_entry *entry, struct error *err)
     int *at = user;
     if (entry->depth == 0)
         return TREE_CONTINUE;
-    if (entry->depth == 1 && !text_equal(entry->name, "root") &&
-        !text_equal(entry->name, "project"))
+    if (entry->depth == 1 && text_index(LAYER_PARTS, entry->name) < 0)
         return TREE_SKIP;
     if (S_ISDIR(entry->stat.st_mode))
         return enter_folder(at, entry, err);

@@ -3,7 +3,8 @@
  *
  *   upper-XXXX/root       the upper layer of the root file system
  *   upper-XXXX/project    the upper layer of /workspace, if there is a project
- *   upper-XXXX/work       the overlay's own scratch space, as is project-work
+ *   upper-XXXX/usr        the upper layer of the host image's /usr, once it installs packages
+ *   upper-XXXX/work       the overlay's own scratch space, as are project-work and usr-work
  *
  * All of it belongs to the sandbox's root, and the host touches it only through a helper.
  * The functions are those of a backend and its storage table. */
@@ -11,6 +12,8 @@
 
 #include "confine/helper.h"
 #include "storage/layers/frozen.h"
+
+#define LAYER_PARTS WORDS("root", "project", "usr")
 
 /* What a sandbox has done to its project: overlay upper layers (with user.overlay.* attributes)
  * that lie over the host's folder. They belong to the sandbox, so only a helper may read them. */
@@ -38,7 +41,7 @@ bool layers_settle(const struct box_spec *spec);
 int layers_of_project(const struct box_spec *spec, struct project_layers *out, struct error *err);
 int layers_destroy(const struct box_spec *spec, struct error *err);
 
-/* Adds the paths of the frozen layers of `part` ("root" or "project"), top first, from the state
+/* Adds the paths of the frozen layers of `part`, one of LAYER_PARTS, top first, from the state
  * directory. */
 int layers_list_frozen(const struct box_spec *spec, const char *part, struct strings *paths,
                        struct error *err);

@@ -1,0 +1,27 @@
+/* What a native box asks of its supervisor, because the box's own filter forbids it. One packet
+ * goes each way on a socket that only the guest and its reapers have. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define ASK_FD 5
+
+enum ask_kind {
+    /* A user namespace inside the box's, in which the box's root is `uid` and `gid`. Whoever enters
+     * it and runs a program has no capability, and still owns the same files. */
+    ASK_USER,
+    ASK_DISK,
+    ASK_PACKAGES, /* Make the host image's /usr writable, for this sandbox alone. */
+};
+
+struct ask {
+    uint32_t serial, kind, uid, gid;
+};
+
+struct ask_answer {
+    uint32_t serial;
+    uint64_t used_bytes;  /* For ASK_DISK. */
+    struct error failure; /* If its code is not 0. */
+};

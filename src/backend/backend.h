@@ -69,6 +69,8 @@ struct box_screen {
     char password[9];
 };
 
+struct copy_terms;
+
 /* Checkpoints and forks, under the sandbox's lock. The first three are for a box that is not
  * running, and take effect only when the caller saves the record. */
 struct backend_storage {
@@ -85,6 +87,10 @@ struct backend_storage {
     void (*sweep)(const struct store *store);
     /* Optional. For a fork that is given --disk: fails if that cannot be enforced. */
     int (*check_disk)(const struct record *record, struct error *err);
+    /* Optional. For a running box that stands still: makes `record->upper_copy` name its present
+     * files. From then on compact() works on that. */
+    int (*copy)(const struct box_spec *spec, struct record *record, const struct copy_terms *terms,
+                struct error *err);
 };
 
 /* For boxes that other machines use too. The engine keeps each one's record (record_to_json()), and

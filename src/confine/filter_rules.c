@@ -96,7 +96,7 @@ static const char *const helper_calls[] = {
     ATTRIBUTE_CALLS,
     "access dup faccessat faccessat2 fgetxattr flistxattr fstatfs ftruncate getdents64 linkat",
     "mkdirat mknodat openat openat2 pwrite64 readlink readlinkat renameat renameat2 sendfile",
-    "sendto statx symlinkat unlinkat",
+    "copy_file_range fdatasync sendto statx symlinkat umask unlinkat",
     NULL,
 };
 
@@ -277,6 +277,13 @@ static void allow_in_helper(scmp_filter_ctx filter)
     allow_if(filter, SCMP_SYS(ioctl), INT_IS(1, FIONREAD));
 }
 
+/* A lease signals only its holder. */
+static void allow_with_leases(scmp_filter_ctx filter)
+{
+    allow_in_helper(filter);
+    allow_if(filter, SCMP_SYS(fcntl), INT_IS(1, F_SETLEASE));
+}
+
 static void refuse_attributes(scmp_filter_ctx filter)
 {
     add_calls(filter, SCMP_ACT_ERRNO(EPERM), ATTRIBUTE_CALLS);
@@ -328,7 +335,7 @@ static const struct filter {
     { "filter_no_unix_sockets", refuse_unix_sockets },
     { "filter_worker", NULL, worker_calls, allow_in_worker },
     { "filter_egress", NULL, egress_calls, allow_in_egress },
-    { "filter_helper", NULL, helper_calls, allow_in_helper },
+    { "filter_helper", NULL, helper_calls, allow_with_leases },
     { "filter_no_attributes", refuse_attributes },
 };
 

@@ -11,6 +11,7 @@
 #include "guest/job.h"
 #include "guest/keepers.h"
 #include "guest/net/net.h"
+#include "guest/pause.h"
 #include "guest/pressure.h"
 
 #define PERIOD_MIN_MS 250
@@ -189,7 +190,9 @@ void control_report_jobs(struct guest *guest, const char *ended_id)
 {
     scoped_buffer message = { 0 };
     message_begin(&message, CONTROL_JOBS);
-    message_add_number(&message, FIELD_COUNT, job_count_running(guest));
+    /* A pause counts as a job, or idleness would end what it keeps. */
+    message_add_number(&message, FIELD_COUNT,
+                       job_count_running(guest) + pause_is_lasting(guest->pause));
     message_add_text(&message, FIELD_JOB, ended_id);
     message_add_number(&message, FIELD_KEEPERS, keepers_count(guest));
     message_add_number(&message, FIELD_LIVE, job_live_set(guest));

@@ -37,6 +37,7 @@ struct guest {
     uint64_t first_keeper_ms; /* When it was first configured, which names this guest. */
     struct activity *activity;
     struct pressure *pressure;
+    struct pause *pause;
     struct net *net;
     struct desktop *desktop; /* NULL until a request mentions a screen. */
 };

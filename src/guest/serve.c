@@ -14,6 +14,7 @@
 #include "guest/job.h"
 #include "guest/keepers.h"
 #include "guest/net/net.h"
+#include "guest/pause.h"
 #include "guest/pressure.h"
 #include "guest/sudo/sudo.h"
 #include "guest/workload.h"
@@ -28,6 +29,7 @@ static const struct {
     { GUEST_JOB_STOP, GUEST_JOB_STOP, job_call_stop },
     { GUEST_JOB_START_AS, GUEST_JOB_START_AS, job_call_start },
     { GUEST_JOB_INPUT, GUEST_JOB_INPUT, job_call_input },
+    { GUEST_HOLD, GUEST_RESUME, pause_request },
     { GUEST_STATUS, GUEST_STATUS, status_report },
     { GUEST_FILE_WRITE, GUEST_COPY_OUT, task_start },
     { MESSAGE_NET_FIRST, MESSAGE_NET_LAST, net_request },
@@ -37,7 +39,17 @@ static const struct {
 struct arrival {
     struct guest *guest;
     struct channel *channel;
+    struct timer *retry; /* For a request that a hold has put off. */
 };
+
+#define RETRY_MS 5
+
+static bool only_looks(uint8_t type)
+{
+    return type == GUEST_CONTROL || type == GUEST_JOB_CHECK || type == GUEST_STATUS ||
+           (type >= GUEST_HOLD && type <= GUEST_RESUME) || type == NET_CONFIGURE ||
+           type == NET_IS_LISTENING;
+}
 
 static int dispatch(struct arrival arrival, const struct message *request, struct error *err)
 {
@@ -55,9 +67,16 @@ static void on_input(void *user)
     struct arrival arrival = *(struct arrival *)user;
     struct message request;
     struct error err;
+    struct bytes input = channel_input(arrival.channel);
+    if (input.size && !only_looks((uint8_t)*input.data) && !channel_ended(arrival.channel) &&
+        pause_defers(arrival.guest->pause)) {
+        timer_start(arrival.retry, RETRY_MS);
+        return;
+    }
     int received = channel_receive(arrival.channel, MESSAGE_MAX, &request);
     if (received == 0 && !channel_ended(arrival.channel))
         return;
+    timer_free(arrival.retry);
     free(user);
     channel_bind(arrival.channel, NULL, NULL);
     if (received <= 0)
@@ -69,7 +88,8 @@ static void on_input(void *user)
 void request_accept(void *guest, struct channel *channel)
 {
     struct arrival *arrival = xalloc(sizeof *arrival);
-    *arrival = (struct arrival){ guest, channel };
+    *arrival = (struct arrival){ guest, channel,
+                                 timer_new(((struct guest *)guest)->loop, on_input, arrival) };
     channel_bind(channel, on_input, arrival);
 }
 
@@ -87,10 +107,10 @@ static void on_children(void *user, unsigned events)
         continue;
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
-        if (WIFSTOPPED(status))
-            kill(pid, SIGCONT); /* A workload stopped its reaper. */
-        else
+        if (!WIFSTOPPED(status))
             job_child_ended(children->guest, pid, status);
+        else if (!pause_has_stopped(children->guest->pause, pid))
+            kill(pid, SIGCONT); /* A workload stopped its reaper. */
     }
 }
 
@@ -117,6 +137,7 @@ int guest_serve(const struct serving *serving)
 
     TAILQ_INIT(&guest.jobs);
     guest.pressure = pressure_new(&guest, serving->oom_fd);
+    guest.pause = pause_new(&guest);
     guest.activity = activity_new(&guest);
     guest.net = net_new(&guest);
     if (serving->link_fd >= 0)

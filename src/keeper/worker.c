@@ -214,6 +214,7 @@ static void deliver_findings(struct worker *worker, const struct message *measur
         message_begin(&reply, MESSAGE_OK);
         for (size_t i = 0; i < COUNT_OF(fields); i++)
             copy_number(&reply, measured, fields[i]);
+        message_add_number(&reply, FIELD_PUBLISHED, worker->published != NULL);
         refusals_report(worker->refusals, &client->request, &reply);
         LIST_REMOVE(client, entry);
         client_reply(client, &reply);

@@ -22,6 +22,9 @@ enum message_type {
     GUEST_JOB_STOP = 23,
     GUEST_JOB_START_AS = 24, /* With a user, a terminal or open input, which 21 may pass over. */
     GUEST_JOB_INPUT = 25,
+    GUEST_HOLD = 26,  /* Every process stands still until the channel closes. */
+    GUEST_PAUSE = 27, /* The same, until the sandbox is next used, or: */
+    GUEST_RESUME = 28,
     GUEST_FILE_WRITE = 30,
     GUEST_FILE_READ = 31,
     GUEST_FILE_EDIT = 32,
@@ -133,8 +136,9 @@ enum field_tag {
     FIELD_ONE_ID = 69, /* A native box has no user id but its root's. */
     FIELD_CPUS = 70,   /* How many programs are to see. */
     FIELD_NO_SUDO = 71,
-    FIELD_LIVE = 75,  /* enum live, as a set. */
-    FIELD_GUEST = 76, /* Tells a box's guest from its earlier ones. */
+    FIELD_PUBLISHED = 72, /* Some port is. */
+    FIELD_LIVE = 75,      /* enum live, as a set. */
+    FIELD_GUEST = 76,     /* Tells a box's guest from its earlier ones. */
     FIELD_IDLE_MS = 77,
 
     /* A start request for code, and what its outcome adds. */

@@ -6,6 +6,8 @@
 #include "keeper/keeper.h"
 #include "sandbox/discover.h"
 #include "sandbox/gate.h"
+#include "sandbox/pause.h"
+#include "storage/layers/layers.h"
 
 #define NAMES_SUGGESTED 10
 
@@ -97,6 +99,50 @@ static int freeze(struct sandbox *sandbox, const struct backend *backend, bool *
     return backend->storage->freeze(sandbox->store, sandbox->dir_fd, &sandbox->record, err);
 }
 
+static void release(void *hold)
+{
+    wire_fini(&((struct hold *)hold)->wire);
+}
+
+/* 1 if it has been done, and 0 if the box is to be stopped instead: that takes no time and no
+ * space, and an idle one loses nothing by it. */
+static int copy_while_running(struct sandbox *sandbox, const struct backend *backend,
+                              struct error *err)
+{
+    struct hold hold = { WIRE_CLOSED };
+    const struct box_spec spec = sandbox_spec(sandbox);
+    if (!backend->storage->copy || !store_is_running(sandbox->dir_fd))
+        return 0;
+    int result = sandbox_hold(sandbox, &hold, err);
+    if (result < 0 || !hold.busy) {
+        release(&hold);
+        return result < 0 && err->code == ECANCELED ? result : 0;
+    }
+    if (backend->storage->copy(&spec, &sandbox->record,
+                               &(struct copy_terms){ hold.room_bytes, release, &hold }, err) == 0)
+        return 1;
+    if (backend->storage->settle(&spec))
+        keeper_sweep_later(sandbox->store);
+    if (err->reason != REASON_NO_ROOM)
+        return fail_context(err, "cannot save the running sandbox's files");
+    caller_notice(sandbox->caller, "There was no room on disk to copy the sandbox's files while it "
+                                   "ran, so it was stopped instead.");
+    return 0;
+}
+
+/* Makes present_snapshot() name the present files. */
+static int save(struct sandbox *sandbox, const struct backend *backend, bool *stopped,
+                struct error *err)
+{
+    int copied = copy_while_running(sandbox, backend, err);
+    return copied ? MIN(copied, 0) : freeze(sandbox, backend, stopped, err);
+}
+
+static const char *present_snapshot(const struct record *record)
+{
+    return record->upper_copy ? record->upper_copy : record->snapshot;
+}
+
 /* The new snapshot lies over the one that it replaces, and would keep every rewritten file of that.
  * The saved record names the old checkpoint until the caller saves the merged one. */
 static int drop_replaced(struct sandbox *sandbox, const struct backend *backend, int index,
@@ -106,7 +152,7 @@ static int drop_replaced(struct sandbox *sandbox, const struct backend *backend,
     if (discover_save(sandbox, err) < 0)
         return error_result(err);
     forget(record, index);
-    scoped_free char *frozen = xstrdup(record->snapshot);
+    scoped_free char *frozen = text_copy(record->snapshot);
     /* If this fails, the space is only freed later. */
     backend->storage->compact(sandbox->store, sandbox->dir_fd, record, &(struct error){ 0 });
     if (!record->snapshot) /* This backend's snapshots do not lie over each other. */
@@ -126,13 +172,13 @@ static int add(struct sandbox *sandbox, const struct backend *backend, const cha
     if (index < 0 && record->checkpoints.count >= CHECKPOINTS_MAX)
         return fail(err, EDQUOT, "sandbox '%s' has %d checkpoints, the most allowed; delete one",
                     record->id, CHECKPOINTS_MAX);
-    if (freeze(sandbox, backend, stopped, err) < 0 ||
+    if (save(sandbox, backend, stopped, err) < 0 ||
         (index >= 0 && drop_replaced(sandbox, backend, index, err) < 0))
         return error_result(err);
     if (sandbox->caller->context->from_tool && !record->made_by_model)
         strings_add(&record->model_checkpoints, name);
     strings_add(&record->checkpoints, name);
-    strings_add(&record->checkpoint_snapshots, record->snapshot);
+    strings_add(&record->checkpoint_snapshots, present_snapshot(record));
     return 0;
 }
 
@@ -141,6 +187,12 @@ static int delete_checkpoint(struct sandbox *sandbox, const struct backend *back
                              bool *stopped, struct error *err)
 {
     struct record *record = &sandbox->record;
+    if (record->upper_copy) { /* Only the next copy would be made over it. */
+        forget(record, index);
+        if (!strings_contain(&record->checkpoint_snapshots, record->upper_copy))
+            free(take(record->upper_copy));
+        return 0;
+    }
     bool compacts = record->snapshot != NULL;
     for (size_t i = 0; compacts && i < record->checkpoint_snapshots.count; i++)
         compacts = i == (size_t)index ||
@@ -204,8 +256,8 @@ const char *checkpoint_snapshot(struct sandbox *sandbox, const char *name, bool 
     const struct backend *backend = capable_backend(sandbox, err);
     int index = backend && name ? find(record, name, err) : 0;
     if (!backend || index < 0 ||
-        (!name && (freeze(sandbox, backend, stopped, err) < 0 || discover_save(sandbox, err) < 0)))
+        (!name && (save(sandbox, backend, stopped, err) < 0 || discover_save(sandbox, err) < 0)))
         return NULL;
     backend->storage->settle(&spec); /* Also ends a checkpoint that a crash cut short. */
-    return name ? record->checkpoint_snapshots.items[index] : record->snapshot;
+    return name ? record->checkpoint_snapshots.items[index] : present_snapshot(record);
 }

@@ -1,7 +1,8 @@
 host_sources += files(
   'checkpoints.c', 'copy.c', 'create.c', 'discover.c', 'environment.c',
   'files.c', 'gate.c', 'jobs.c', 'lifecycle.c',
-  'network.c', 'one_off.c', 'outcome.c', 'project.c', 'sandbox.c', 'screen.c', 'status.c',
+  'network.c', 'one_off.c', 'outcome.c', 'pause.c',
+  'project.c', 'sandbox.c', 'screen.c', 'status.c',
   'terminal_keys.c', 'ticket.c', 'trace.c',
   'code/install.c', 'code/run.c',
   'desktop/input.c', 'desktop/keys.c', 'desktop/viewer.c',

@@ -183,6 +183,26 @@ int findings_check_room(struct sandbox *sandbox, uint64_t bytes, struct error *e
     return fail(err, ENOSPC, "%s would not fit, because the %s", units_size(bytes).text, cause);
 }
 
+int findings_room(const struct sandbox *sandbox, uint64_t *bytes, bool *published,
+                  struct error *err)
+{
+    scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
+    struct message reply;
+    uint64_t limit = sandbox->record.limits.disk_bytes;
+    message_begin(&request, KEEPER_FINDINGS);
+    /* A copy can be as large as what is there, so this has it counted afresh if that could matter.
+     */
+    message_add_number(&request, FIELD_SIZE, limit / 2);
+    if (sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, err) < 0)
+        return error_result(err);
+    uint64_t used = message_number(&reply, FIELD_DISK_BYTES);
+    struct disk_space space = space_in(&reply);
+    *bytes = MIN(limit - MIN(limit, used), (uint64_t)MAX(disk_room(&space, used), 0));
+    *published = message_number(&reply, FIELD_PUBLISHED);
+    return 0;
+}
+
 const char *const stream_names[STREAM_COUNT] = { "stdout", "stderr" };
 const char *const job_status_names[JOB_STOPPED + 1] = { "running", "exited", "stopped" };
 

@@ -83,3 +83,7 @@ int findings_refused_since(const struct sandbox *sandbox, uint64_t since_ms, ref
 /* Fails with EDQUOT if writing `bytes` more would take the sandbox over its disk limit, and
  * with ENOSPC if it would take from the host's reserve. */
 int findings_check_room(struct sandbox *sandbox, uint64_t bytes, struct error *err);
+
+/* Of a running sandbox: what it may still write, and whether it has published a port. */
+int findings_room(const struct sandbox *sandbox, uint64_t *bytes, bool *published,
+                  struct error *err);

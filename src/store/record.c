@@ -80,6 +80,7 @@ static const struct member {
     { "model_checkpoints", MEMBER_OPTIONAL_LIST, AT(model_checkpoints) },
     { "snapshot", MEMBER_OPTIONAL_TEXT, AT(snapshot) },
     { "frozen_upper", MEMBER_OPTIONAL_TEXT, AT(frozen_upper) },
+    { "upper_copy", MEMBER_OPTIONAL_TEXT, AT(upper_copy) },
     { "kept_since_ms", MEMBER_NUMBER, AT(kept_since_ms) },
 };
 

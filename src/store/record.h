@@ -61,6 +61,7 @@ struct record {
     bool files_in_memory; /* They do not survive a stop. */
     char *snapshot;       /* What `upper` lies over besides the image, as the backend names it. */
     char *frozen_upper;   /* The upper that became `snapshot`, which may not have moved yet. */
+    char *upper_copy;     /* The snapshot that was last made of `upper` while it was in use. */
     struct strings checkpoints, checkpoint_snapshots; /* In step, oldest first. */
     struct strings model_checkpoints; /* Those that a model saved in a person's sandbox. */
     /* When it would have ended but for its unapplied changes, or 0. It is then not `temporary`. */

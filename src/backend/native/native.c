@@ -249,6 +249,7 @@ static const struct backend_storage storage = {
     .freeze = native_freeze,
     .rewind = native_rewind,
     .compact = native_compact,
+    .copy = layers_copy_upper,
     .settle = layers_settle,
     .sweep = frozen_collect,
 };

@@ -6,6 +6,7 @@
 #include "front/cli/command.h"
 #include "sandbox/checkpoints.h"
 #include "sandbox/copy.h"
+#include "sandbox/pause.h"
 #include "sandbox/project.h"
 
 int invocation_create_sandbox(struct invocation *invocation, const struct sandbox_options *options,
@@ -100,6 +101,16 @@ static int reset(struct invocation *invocation, struct error *err)
     return sandbox_reset(&invocation->caller, invocation_sandbox_id(invocation, 0), &sandbox, err);
 }
 
+static int switch_pause(struct invocation *invocation, struct error *err)
+{
+    scoped_sandbox sandbox = SANDBOX_CLOSED;
+    if (invocation_refuse_creation_flags(invocation, err) < 0 ||
+        sandbox_open(&invocation->caller, invocation_sandbox_id(invocation, 0), &sandbox, err) < 0)
+        return error_result(err);
+    return text_equal(invocation->command->name, "pause") ? sandbox_pause(&sandbox, err)
+                                                          : sandbox_resume(&sandbox, err);
+}
+
 /* Goes on past a failure, and reports the last one as its own. */
 static int destroy(struct invocation *invocation, struct error *err)
 {
@@ -141,6 +152,10 @@ const struct command commands_sandboxes[] = {
       (const struct option_row[]){ OPTION_JSON, { 0 } }, .unlogged = true, .run = list },
     { "restart", "ID", "End a sandbox's processes and start it again. Its files stay.",
       NULL, 1, 1, .run = restart },
+    { "pause", "ID",
+      "Make a sandbox's processes stand still. They keep their memory, and go on when it is next used.",
+      NULL, 1, 1, .run = switch_pause },
+    { "resume", "ID", "Let a paused sandbox's processes go on.", NULL, 1, 1, .run = switch_pause },
     { "reset", "ID", "Erase everything written in a sandbox and start it again.",
       NULL, 1, 1, .run = reset },
     { "rm", "[--discard] ID... | --all", "Destroy sandboxes and their files.",
@@ -189,7 +204,8 @@ static int restore(struct invocation *invocation, struct error *err)
 /* clang-format off */
 const struct command commands_checkpoints[] = {
     { "checkpoint", "[OPTIONS] ID NAME",
-      "Save a sandbox's files under a name. Its processes are stopped.",
+      "Save a sandbox's files under a name. On the native backend its processes go on; elsewhere "
+      "they are stopped.",
       (const struct option_row[]){
           { "replace", NULL, "Overwrite a checkpoint of this name." },
           { "delete", NULL, "Delete this checkpoint instead of saving one." },

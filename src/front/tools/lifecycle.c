@@ -155,7 +155,7 @@ const struct tool tools_lifecycle[] = {
             .choices = user_names },
           { "env", PARAM_TEXTS, "Variables for every command, such as [\"CI=1\"].", .max = 1000 },
           { "from", PARAM_TEXT, "Start as an independent copy of another sandbox's files: \"ID\" "
-            "(which stops that one's processes) or \"ID@CHECKPOINT\".", .max = 200 },
+            "or \"ID@CHECKPOINT\".", .max = 200 },
           { 0 } },
       .handle = create_sandbox },
 
@@ -224,8 +224,8 @@ static int restore(struct call *call, struct error *err)
 const struct tool tools_checkpoints[] = {
     { "sandbox_checkpoint", "Save a checkpoint",
       "Save a sandbox's files under a name, to go back to with sandbox_restore or to copy with "
-      "sandbox_create's from. It stops the sandbox's "
-      "processes and does not save them.",
+      "sandbox_create's from. Processes are not saved. They go on, unless the result says "
+      "processes_stopped.",
       "`checkpoints[]`, oldest first, and `processes_stopped`",
       (const struct param[]){
           PARAM_SANDBOX_ID,

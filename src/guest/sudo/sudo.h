@@ -9,7 +9,7 @@
 #include "guest/users.h"
 
 #define SUDO_SOCKET "cubby-sudo-" /* Abstract. The reaper's pid follows. */
-enum sudo_request { SUDO_RUN = 1, SUDO_PACKAGES };
+enum sudo_request { SUDO_RUN = MESSAGE_ERROR + 1, SUDO_PACKAGES };
 
 /* service.c */
 

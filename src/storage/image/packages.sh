@@ -32,6 +32,8 @@ set_up() {
     cat >/etc/apt/apt.conf.d/00cubby <<'END'
 APT::Sandbox::User "root";
 Acquire::Languages "none";
+Acquire::EnableSrvRecords "false";
+Acquire::Retries::Delay "false";
 APT::Keep-Downloaded-Packages "false";
 DPkg::Pre-Install-Pkgs { "/.cubby/packages"; };
 DPkg::Options { "--force-unsafe-io"; "--force-confmiss"; };

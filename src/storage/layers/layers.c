@@ -7,9 +7,11 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/tree.h"
+#include "storage/layers/delta.h"
 #include "storage/layers/overlay.h"
 
 #define UPPER_PREFIX "upper-"
+#define LIST_PREFIX "list-" /* The name of the copy that it describes follows. */
 #define FUSE_MAGIC 0x65735546
 
 /* Layers merge as the digits of a counter carry, so a stack grows with the logarithm of its
@@ -149,6 +151,7 @@ int layers_reset(layer_merger *merge, const struct store *store, int dir_fd, str
     record->upper = take(name);
     free(take(record->snapshot));
     free(take(record->frozen_upper));
+    free(take(record->upper_copy));
     return 0;
 }
 
@@ -195,13 +198,13 @@ static int merge_top(layer_merger *merge, const struct box_spec *spec,
                  : merge_layers(spec->store, stack, count, files, err);
 }
 
-/* Sets the parent of the layer that is about to go on top of the sandbox's stack. */
-static int choose_parent(layer_merger *merge, const struct box_spec *spec, struct frozen *layer,
-                         struct error *err)
+/* Sets the parent of the layer that is about to go on `top`, which may be NULL. */
+static int choose_parent(layer_merger *merge, const struct box_spec *spec, const char *top,
+                         struct frozen *layer, struct error *err)
 {
     scoped_stack stack = { 0 };
     struct frozen merged = { 0 };
-    if (frozen_stack_load(&stack, spec->store, spec->record->snapshot, err) < 0)
+    if (frozen_stack_load(&stack, spec->store, top, err) < 0)
         return error_result(err);
     if (!stack.count)
         return 0;
@@ -222,20 +225,27 @@ int layers_compact(layer_merger *merge, const struct store *store, int dir_fd,
     scoped_stack stack = { 0 };
     struct frozen merged = { 0 };
     size_t count = 0;
-    if (finish_freezing(&spec, err) < 0 ||
-        frozen_stack_load(&stack, store, record->snapshot, err) < 0)
+    /* What a running box lies over must stay. */
+    char **top = record->upper_copy ? &record->upper_copy : &record->snapshot;
+    const char *mounted = record->upper_copy && record->snapshot ? record->snapshot : "";
+    if (finish_freezing(&spec, err) < 0 || frozen_stack_load(&stack, store, *top, err) < 0)
         return error_result(err);
     for (; count < stack.count && !strings_contain(named, stack.items[count].name) &&
-           !strings_contain(named, stack.items[count].source);
+           !strings_contain(named, stack.items[count].source) &&
+           !text_equal(mounted, stack.items[count].name);
          count++)
         merged.level = MAX(merged.level, stack.items[count].level);
     if (count < 2)
         return 0;
     if (merge_top(merge, &spec, &stack, count, &merged, err) < 0)
         return error_result(err);
+    scoped_free char *old_list = xformat(LIST_PREFIX "%s", *top);
+    scoped_free char *new_list = xformat(LIST_PREFIX "%s", merged.name);
+    if (record->upper_copy && linkat(dir_fd, old_list, dir_fd, new_list, 0) < 0)
+        return fail(err, errno, "cannot keep the list of files: %m");
     free(take(record->frozen_upper));
-    free(record->snapshot);
-    record->snapshot = xstrdup(merged.name);
+    free(*top);
+    *top = xstrdup(merged.name);
     return 0;
 }
 
@@ -251,7 +261,7 @@ int layers_freeze(layer_merger *merge, const struct store *store, int dir_fd, st
         errno == ENOENT)
         return 0;
     struct frozen layer = { .ids = record->ids };
-    if (choose_parent(merge, &spec, &layer, err) < 0)
+    if (choose_parent(merge, &spec, record->snapshot, &layer, err) < 0)
         return error_result(err);
     scoped_fd fd = frozen_create(store, dir_fd, &layer, !record->temporary, err);
     scoped_free char *upper = xstrdup(record->upper);
@@ -260,6 +270,73 @@ int layers_freeze(layer_merger *merge, const struct store *store, int dir_fd, st
     record->snapshot = xstrdup(layer.name);
     record->frozen_upper = take(upper);
     return 0;
+}
+
+/* Fills the folder `draft` and writes `list`. True if it lies over the last copy. */
+static int copy_changes(const struct box_spec *spec, const char *draft, const char *list,
+                        uint64_t room, struct error *err)
+{
+    const struct record *record = spec->record;
+    scoped_free char *old_list =
+        xformat(LIST_PREFIX "%s", record->upper_copy ? record->upper_copy : "none");
+    scoped_fd upper_fd = folder_open(spec->dir_fd, record->upper);
+    scoped_fd old_fd = openat(spec->dir_fd, old_list, O_RDONLY | O_CLOEXEC);
+    scoped_fd draft_fd = idmap_make_folder(&record->ids, spec->dir_fd, draft, 0700);
+    scoped_fd new_fd = openat(spec->dir_fd, list, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (upper_fd < 0 || draft_fd < 0 || new_fd < 0)
+        return fail(err, errno, "cannot make a layer: %m");
+    const struct helper_file files[] = {
+        [DELTA_UPPER] = { upper_fd, HELPER_READ },
+        [DELTA_TARGET] = { draft_fd, HELPER_WRITE },
+        [DELTA_NEW_LIST] = { new_fd, HELPER_USE },
+        [DELTA_OLD_LIST] = { old_fd, HELPER_USE },
+    };
+    scoped_buffer request = { 0 };
+    message_begin(&request, MESSAGE_OK);
+    message_add_number(&request, FIELD_SIZE, room);
+    const struct helper_plan plan = {
+        "delta",  NULL,           &record->ids, files, COUNT_OF(files) - (old_fd < 0),
+        &request, spec->cancel_fd
+    };
+    if (helper_run(&plan, err) == 0)
+        return old_fd >= 0;
+    err->reason = err->code == EDQUOT || err->code == ENOSPC ? REASON_NO_ROOM : REASON_NONE;
+    return error_result(err);
+}
+
+int layers_copy_upper(const struct box_spec *spec, struct record *record,
+                      const struct copy_terms *terms, struct error *err)
+{
+    /* Named as an upper, so that layers_settle() removes it after a failure. */
+    scoped_free char *draft = random_name(UPPER_PREFIX, 12), *list = random_name(LIST_PREFIX, 12);
+    int on_last = copy_changes(spec, draft, list, terms->room_bytes, err);
+    terms->copied(terms->user);
+    struct frozen layer = { .ids = record->ids };
+    if (on_last < 0 ||
+        choose_parent(NULL, spec, on_last ? record->upper_copy : record->snapshot, &layer, err) < 0)
+        return error_result(err);
+    scoped_fd fd = frozen_create(spec->store, spec->dir_fd, &layer, !record->temporary, err);
+    if (fd < 0)
+        return fd;
+    scoped_free char *named_list = xformat(LIST_PREFIX "%s", layer.name);
+    if (renameat(spec->dir_fd, draft, fd, "files") < 0 ||
+        renameat(spec->dir_fd, list, spec->dir_fd, named_list) < 0 ||
+        (!record->temporary && syncfs(fd) < 0))
+        return fail(err, errno, "cannot keep the layer: %m");
+    free(record->upper_copy);
+    record->upper_copy = xstrdup(layer.name);
+    return 0;
+}
+
+static void remove_old_lists(const struct box_spec *spec)
+{
+    const char *kept = spec->record->upper_copy;
+    scoped_strings names = { 0 };
+    folder_list(spec->dir_fd, &names);
+    for (size_t i = 0; i < names.count; i++)
+        if (text_starts(names.items[i], LIST_PREFIX) &&
+            !(kept && text_equal(names.items[i] + strlen(LIST_PREFIX), kept)))
+            unlinkat(spec->dir_fd, names.items[i], 0);
 }
 
 static void list_uppers(int dir_fd, struct strings *uppers)
@@ -297,6 +374,9 @@ bool layers_settle(const struct box_spec *spec)
     strings_extend(&kept, &record->checkpoint_snapshots);
     if (record->snapshot)
         strings_add(&kept, record->snapshot);
+    if (record->upper_copy)
+        strings_add(&kept, record->upper_copy);
+    remove_old_lists(spec);
     return frozen_release(spec->dir_fd, &kept) > 0;
 }
 

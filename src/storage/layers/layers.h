@@ -37,6 +37,13 @@ int layers_rewind(layer_merger *merge, const struct store *store, int dir_fd, st
                   const char *snapshot, struct error *err);
 int layers_compact(layer_merger *merge, const struct store *store, int dir_fd,
                    struct record *record, struct error *err);
+struct copy_terms {
+    uint64_t room_bytes;        /* With too little, it fails with REASON_NO_ROOM. */
+    void (*copied)(void *user); /* The box may write again. */
+    void *user;
+};
+int layers_copy_upper(const struct box_spec *spec, struct record *record,
+                      const struct copy_terms *terms, struct error *err);
 bool layers_settle(const struct box_spec *spec);
 int layers_of_project(const struct box_spec *spec, struct project_layers *out, struct error *err);
 int layers_destroy(const struct box_spec *spec, struct error *err);

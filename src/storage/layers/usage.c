@@ -9,7 +9,7 @@
 #define DEPTH_MAX 8192
 #define UNCOUNTABLE_BYTES ((uint64_t)1 << 52)
 
-static int compare_inodes(const void *a, const void *b)
+int file_compare_inodes(const void *a, const void *b)
 {
     return (*(const ino_t *)a > *(const ino_t *)b) - (*(const ino_t *)a < *(const ino_t *)b);
 }
@@ -17,11 +17,11 @@ static int compare_inodes(const void *a, const void *b)
 void file_tally_add(struct file_tally *tally, const struct stat *file)
 {
     if (!S_ISDIR(file->st_mode) && file->st_nlink != 1) {
-        if (tfind(&file->st_ino, &tally->seen, compare_inodes))
+        if (tfind(&file->st_ino, &tally->seen, file_compare_inodes))
             return;
         ino_t *inode = xalloc(sizeof *inode);
         *inode = file->st_ino;
-        tsearch(inode, &tally->seen, compare_inodes);
+        tsearch(inode, &tally->seen, file_compare_inodes);
     }
     tally->bytes += MAX((uint64_t)file->st_blocks * 512, DISK_ENTRY_BYTES);
 }

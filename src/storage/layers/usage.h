@@ -16,3 +16,6 @@ void file_tally_fini(struct file_tally *tally);
 
 /* Replies with a FIELD_SIZE for each of its folders. */
 extern const struct helper_job helper_job_count;
+
+/* For tsearch(), of anything that begins with an ino_t. */
+int file_compare_inodes(const void *a, const void *b);

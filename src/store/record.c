@@ -158,7 +158,8 @@ static void infer_maker(struct record *record)
     scoped_strings usual = { 0 };
     strings_split(&usual,
                   "PATH HOME USER LANG PYTHONUNBUFFERED DEBIAN_FRONTEND PIP_BREAK_SYSTEM_PACKAGES "
-                  "PIP_ROOT_USER_ACTION PIP_DISABLE_PIP_VERSION_CHECK NPM_CONFIG_PREFIX",
+                  "PIP_ROOT_USER_ACTION PIP_DISABLE_PIP_VERSION_CHECK NPM_CONFIG_PREFIX "
+                  "NPM_CONFIG_FETCH_RETRY_MINTIMEOUT NPM_CONFIG_FETCH_RETRY_MAXTIMEOUT",
                   " ");
     record->made_by_model = record->lifetime_ms != RECORD_NO_LIFETIME_MS;
     bool trusts_all = record->made_by_model && !text_equal(record->image, "host");

@@ -8,18 +8,18 @@ const restore = (box, name) => box.call('sandbox_restore', { name });
 contract('a restore brings back files, deletions and modes, and says what it stopped', { needs: 'checkpoints' }, async (world) => {
   const server = await world.mcp();
   const box = await server.create();
-  await box.sh('echo one > file; mkdir -p gone/deep; touch gone/deep/x /root/own; sleep 600 &');
+  await box.sh('echo one > file; mkdir -p gone/deep; touch gone/deep/x /root/own');
   const first = await save(box, 'first');
   assert.deepEqual([first.checkpoints, first.processes_stopped], [['first'], true]);
   assert.match(first.notes[0], /was stopped/);
   assert.equal((await save(box, 'same')).processes_stopped, false);
-  assert.equal((await box.run('pgrep sleep')).exit_code, 1);
 
   await box.sh('echo two > file; chmod 700 file; rm -r gone /root/own');
   await save(box, 'second');
   const look = () => box.sh('cat file; stat -c %a file; find . /root/own -type f 2>/dev/null | sort');
-  await box.sh('touch unsaved');
+  await box.sh('touch unsaved; sleep 600 &');
   assert.deepEqual((await restore(box, 'first')).checkpoints, ['first', 'same', 'second']);
+  assert.equal((await box.run('pgrep sleep')).exit_code, 1);
   assert.equal(await look(), 'one\n644\n./file\n./gone/deep/x\n/root/own\n');
   await restore(box, 'second');
   assert.equal(await look(), 'two\n700\n./file\n');

@@ -13,6 +13,7 @@ const SHARED = {
   sandbox_run: { command: SPOIL },
   sandbox_start: { command: SPOIL },
   sandbox_check: JOB,
+  sandbox_input: JOB,
   sandbox_stop: JOB,
   sandbox_copy_in: { host_path: 'in', guest_path: '/workspace/precious' },
   sandbox_copy_out: { guest_path: '/workspace/precious', host_path: 'out' },

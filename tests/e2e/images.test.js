@@ -46,7 +46,7 @@ test('layers delete, replace and link as the format says', async (world) => {
       file('dated/file', '', { time: 3600 }), file('long', '', { pax: { path: `names/${'n'.repeat(200)}` } }),
       file('accent', '', { pax: { path: 'names/e\u0301' } })],
   ]);
-  const seen = await shellIn(world, 'layered', `cd /; find d fresh opaque again late was-file usr | sort
+  const seen = await shellIn(world, 'layered', `cd /; find d fresh opaque again late was-file usr | grep -v usr/local | sort
     cat was-folder d/second; echo; stat -c %a shared; stat -c %h one original; stat -c %Y dated dated/file
     readlink lib; test -e names/${'n'.repeat(200)}; test -e names/e\u0301`);
   assert.deepEqual(seen.trim().split('\n'), [

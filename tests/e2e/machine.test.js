@@ -59,7 +59,7 @@ test("apt-get installs in the host image, from the host's mirrors without their 
   await net.configure(`mount --bind ${world.path('apt')} /etc/apt`);
   const server = await world.mcp(['--network', 'web']);
   const box = await server.create({ user: 'user' }), other = await server.create();
-  await other.sh(`${deb('greet', '1.0', '/usr/bin/greet')}; ${deb('hostname', '99', '/bin/hostname')}; apt-ftparchive packages . > Packages 2>/dev/null || dpkg-scanpackages . > Packages`);
+  await other.sh(`${deb('greet', '1.0', '/usr/bin/greet')}; ${deb('hostname', '99', '/bin/hostname')}; dpkg-scanpackages . > Packages`);
   for (const name of ['greet.deb', 'hostname.deb', 'Packages']) files[name] = Buffer.from(await other.sh(`base64 ${name}`), 'base64');
   assert.deepEqual(fs.readdirSync(`${world.state}/host/${world.stored('host')[0]}`), ['root']);
 

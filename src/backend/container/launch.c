@@ -10,6 +10,7 @@
 #include "base/program.h"
 #include "base/random.h"
 #include "guest/boxes/names.h"
+#include "link/account.h"
 
 #define CPU_PERIOD_US 100000
 #define LAST_WORDS_MS 10000
@@ -57,6 +58,9 @@ static void add_defaults(const struct site *site, struct strings *words)
     /* Volumes, so that they outlast a restart. They start with what the image has there. */
     words_add(words,
               WORDS("--read-only", "--volume=/workspace", "--volume=/root", "--volume=/tmp"));
+    struct account user;
+    if (account_parse(site->record->user, &user) && user.uid)
+        strings_adopt(words, xformat("--volume=%s", user.home));
     strings_adopt(words, xformat("--tmpfs=/run:size=%ju", memory / 8));
     strings_adopt(words, xformat("--tmpfs=/var/tmp:exec,mode=1777,size=%ju", memory / 4));
 }

@@ -10,6 +10,7 @@
 #include "base/program.h"
 #include "base/sha256.h"
 #include "guest/boxes/names.h"
+#include "link/account.h"
 #include "link/protocol.h"
 #include "storage/image/platform.h"
 
@@ -327,7 +328,9 @@ static void add_volumes(json_t *spec, const struct record *record, const char *g
                                              "persistentVolumeClaim", "claimName",
                                              manifest_pod_name(record).text));
     mount_files(spec, WORKSPACE, "workspace");
-    mount_files(spec, "/root", "home");
+    struct account user;
+    account_parse(record->user, &user);
+    mount_files(spec, user.home, "home");
 }
 
 /* cubby's own timers come first, since they can say why the sandbox ended. */

@@ -5,7 +5,6 @@
 
 #include "base/file.h"
 #include "confine/mounts.h"
-#include "guest/boxes/names.h"
 
 #define CPU_FACTS "/sys/devices/system/cpu"
 
@@ -55,7 +54,7 @@ static int mount_dev(int root_fd, const struct limits *limits, struct error *err
 {
     scoped_fd dev =
         mount_inside(root_fd, "dev", "tmpfs",
-                     (const char *[]){ "mode", "755", "size", "64k", "nr_inodes", "256", NULL },
+                     (const char *[]){ "mode", "755", "size", "2m", "nr_inodes", "256", NULL },
                      MOUNT_ATTR_NODEV, err);
     if (dev < 0)
         return dev;
@@ -153,9 +152,6 @@ int devices_mount(const struct devices_plan *plan, struct error *err)
         show_cpus(plan, limits_whole_cpus(plan->limits));
     if (mount_dev(plan->root_fd, plan->limits, err) < 0 || mount_proc(plan->root_fd, err) < 0)
         return error_result(err);
-    fd_replace(&target_fd, mount_point(plan->root_fd, BOX_GUEST, false));
-    if (target_fd < 0 || sys_move_mount(plan->guest_fd, target_fd) < 0)
-        return fail(err, errno, "cannot provide " BOX_GUEST ": %m");
     scoped_fd meminfo = cover(plan, "/proc/meminfo");
     if (meminfo < 0 || devices_write_meminfo(meminfo, plan->limits->memory_bytes, 0) < 0 ||
         fd_send(plan->ask_fd, bytes_of("."), &meminfo, 1) < 0)

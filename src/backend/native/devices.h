@@ -6,8 +6,7 @@
 
 struct devices_plan {
     int root_fd, scratch_fd;
-    int guest_fd; /* A detached mount of the guest's program. */
-    int ask_fd;   /* The supervisor gets the box's /proc/meminfo over this, to keep it current. */
+    int ask_fd; /* The supervisor gets the box's /proc/meminfo over this, to keep it current. */
     const struct limits *limits;
 };
 

@@ -124,7 +124,7 @@ static int become_guest(const struct launch *launch, const char *guest_path, int
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || fd_wait(*status_fd, POLLIN, 0) != 0)
         _exit(1);
     if ((launch->pinned_cpus && pin_cpus(launch->pinned_cpus, err) < 0) ||
-        rootfs_enter(launch->rootfs, guest_fd, launch->ask_fd, err) < 0)
+        rootfs_enter(launch->rootfs, launch->ask_fd, err) < 0)
         return error_result(err);
 
     int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);

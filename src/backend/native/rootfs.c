@@ -417,7 +417,7 @@ static int seal_root(const struct rootfs *rootfs, struct error *err)
     return 0;
 }
 
-int rootfs_enter(struct rootfs *rootfs, int guest_fd, int ask_fd, struct error *err)
+int rootfs_enter(struct rootfs *rootfs, int ask_fd, struct error *err)
 {
     const struct record *record = rootfs->spec->record;
     if (mount_root(rootfs, err) < 0)
@@ -442,7 +442,7 @@ int rootfs_enter(struct rootfs *rootfs, int guest_fd, int ask_fd, struct error *
                              : show_grant(rootfs, &show, grant, err)) < 0)
             return fail_grant(grant, err);
     }
-    const struct devices_plan devices = { rootfs->root_fd, rootfs->scratch_fd, guest_fd, ask_fd,
+    const struct devices_plan devices = { rootfs->root_fd, rootfs->scratch_fd, ask_fd,
                                           &record->limits };
     if (devices_mount(&devices, err) < 0 || (record->wrap.server && seal_root(rootfs, err) < 0))
         return error_result(err);

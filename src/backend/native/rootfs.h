@@ -17,7 +17,7 @@ int rootfs_open_sources(struct rootfs *rootfs, const struct strings *image_layer
                         struct error *err);
 
 /* 3. As the sandbox's root: mounts it all, and leaves the host's tree for good. */
-int rootfs_enter(struct rootfs *rootfs, int guest_fd, int ask_fd, struct error *err);
+int rootfs_enter(struct rootfs *rootfs, int ask_fd, struct error *err);
 
 /* 4. In the supervisor again: takes the mounts that are to be kept current. */
 void rootfs_collect(const struct rootfs *rootfs, struct refresh *refresh);

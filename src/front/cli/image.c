@@ -226,7 +226,8 @@ static int image_command_build(struct invocation *invocation, struct error *err)
     if (!freopen("/dev/null", "r", stdin))
         return fail(err, errno, "cannot open /dev/null: %m");
     strings_fini(&invocation->settings.projects);
-    if (sandbox_create(&invocation->caller, &(struct sandbox_options){ .image = base }, &sandbox,
+    if (sandbox_create(&invocation->caller,
+                       &(struct sandbox_options){ .image = base, .user = "root" }, &sandbox,
                        err) < 0)
         return error_result(err);
     int result = build_in(&sandbox, &plan, reference.name, err);

@@ -15,5 +15,7 @@
 /* The guest's own program, which is also sudo, su and runuser. */
 #define BOX_GUEST "/dev/.cubby-guest"
 #define BOX_GUEST_NAMES "sudo", "su", "runuser"
-/* The host image has those here, since its /usr is the host's. */
+#define BOX_GUEST_BYTES_MAX (64 * MIB)
+/* The host image has a copy of it, which saves making one at each start, and those links. */
+#define BOX_HOST_GUEST "/.cubby/guest"
 #define BOX_HOST_PROGRAMS "/.cubby/bin"

@@ -1,7 +1,10 @@
 #include "guest/sudo/sudo.h"
 
+#include <elf.h>
 #include <stddef.h>
 #include <stdio.h>
+#include <sys/auxv.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -13,28 +16,40 @@
 #include "guest/workload.h"
 #include "link/wire.h"
 
-#define GUEST_BYTES_MAX (64 * MIB)
 #define ANCESTORS_MAX 4096
 
-/* A machine's guest came from a file system that has gone since. */
+/* Without the debugging information that may follow. */
+static size_t program_bytes(void)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives it as a number. */
+    const Elf64_Phdr *parts = (const Elf64_Phdr *)getauxval(AT_PHDR);
+    size_t size = 0;
+    for (size_t i = 0; i < getauxval(AT_PHNUM); i++)
+        size = MAX(size, parts[i].p_offset + parts[i].p_filesz);
+    return size;
+}
+
+/* A machine's guest came from a file system that has gone since. A native box's is not mounted,
+ * since the table of mounts would name its folder on the host. */
 static void provide_program(void)
 {
     struct stat own, named;
-    scoped_free char *path = file_read_link(AT_FDCWD, "/proc/self/exe");
-    scoped_buffer program = { 0 };
-    if (path && stat("/proc/self/exe", &own) == 0 && stat(path, &named) == 0 &&
-        own.st_ino == named.st_ino && own.st_dev == named.st_dev && named.st_mode & S_IXOTH &&
-        symlink(path, BOX_GUEST) == 0)
+    if (access(BOX_HOST_GUEST, X_OK) == 0 && symlink(BOX_HOST_GUEST, BOX_GUEST) == 0)
         return;
-    if (file_read(AT_FDCWD, "/proc/self/exe", GUEST_BYTES_MAX, &program) == 0)
-        file_write(AT_FDCWD, BOX_GUEST, program.data, program.length, 0755);
+    scoped_free char *path = file_read_link(AT_FDCWD, "/proc/self/exe");
+    scoped_fd from = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+    if (path && fstat(from, &own) == 0 && stat(path, &named) == 0 && own.st_ino == named.st_ino &&
+        own.st_dev == named.st_dev && named.st_mode & S_IXOTH && symlink(path, BOX_GUEST) == 0)
+        return;
+    scoped_fd to = open(BOX_GUEST, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0755);
+    if (to >= 0 && sendfile(to, from, NULL, program_bytes()) != (ssize_t)program_bytes())
+        unlink(BOX_GUEST);
 }
 
 void sudo_install(void)
 {
     static const char *const names[] = { BOX_GUEST_NAMES };
-    if (access(BOX_GUEST, X_OK) < 0)
-        provide_program();
+    provide_program();
     scoped_fd folder = folder_make(AT_FDCWD, "/usr/local/bin", 0755);
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (symlinkat(BOX_GUEST, folder, names[i]) < 0 && errno != EEXIST)

@@ -78,7 +78,7 @@ int language_explain_missing(const struct language *language, const struct sandb
     if (text_equal(image, IMAGE_HOST))
         return fail(err, ENOTSUP,
                     "the host image has no %s, so it cannot run %s. On Debian or Ubuntu, run `sudo "
-                    "apt-get install -y %s` in a sandbox with network web. Otherwise use another "
+                    "apt-get install %s -y` in a sandbox with network web. Otherwise use another "
                     "image from sandbox_images",
                     language->program, language->name, language->debian_packages);
     return fail(err, ENOTSUP,

@@ -6,6 +6,7 @@
 #include <sys/file.h>
 
 #include "base/file.h"
+#include "base/program.h"
 #include "base/tree.h"
 #include "config.h"
 #include "guest/boxes/names.h"
@@ -90,7 +91,6 @@ static const struct {
     { "etc/passwd", "root:x:0:0:root:/root:/bin/bash\n"
                     "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n" },
     { "etc/group", "root:x:0:\nnogroup:x:65534:\n" },
-    { "etc/gitconfig", "[advice]\n\timplicitIdentity = false\n" },
     { "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n" },
     /* Debian's launcher fails without a file here. Chromium's own sandbox needs namespaces. */
     { "etc/chromium.d/cubby",
@@ -152,6 +152,9 @@ static char *layer_name(int host_fd, const struct strings *shown, const struct i
     SHA256Update(&hash, (const uint8_t *)ids, sizeof *ids);
     for (size_t i = 0; i < shown->count; i++)
         stamp_path(&hash, host_fd, shown->items[i]);
+    scoped_free char *guest = program_path("cubby-guest", &(struct error){ 0 });
+    if (guest)
+        stamp_path(&hash, host_fd, guest);
     for (size_t i = 0; i < COUNT_OF(package_databases); i++)
         stamp_path(&hash, host_fd, package_databases[i]);
     return xstrndup(SHA256End(&hash, digest), 16);
@@ -218,14 +221,17 @@ static bool host_has(const char *program)
 }
 
 /* Fails as a system call does. */
-static int add_programs(const struct skeleton *skeleton)
+static int add_programs(const struct skeleton *skeleton, const char *guest_path)
 {
     static const char *const own[] = { BOX_GUEST_NAMES };
     static const char *const managers[] = { "apt", "apt-get", "apt-cache", "dpkg",
                                             "dnf", "yum",     "zypper",    "pacman" };
     static const char python[] = "#!/bin/sh\nexec python3 \"$@\"\n";
     scoped_fd folder = -1;
-    if (skeleton_add_folder(skeleton, ".cubby", 0755) < 0 ||
+    scoped_buffer guest = { 0 };
+    if (file_read(AT_FDCWD, guest_path, BOX_GUEST_BYTES_MAX, &guest) < 0 ||
+        skeleton_add_folder(skeleton, ".cubby", 0755) < 0 ||
+        skeleton_add_file(skeleton, &BOX_HOST_GUEST[1], guest.data, guest.length, 0755) < 0 ||
         skeleton_add_folder(skeleton, &BOX_HOST_PROGRAMS[1], 0755) < 0 ||
         skeleton_add_file(skeleton, ".cubby/packages", script_packages_sh,
                           strlen(script_packages_sh), 0755) < 0 ||
@@ -250,7 +256,10 @@ static int fill_layer(const struct skeleton *skeleton, int host_fd, const struct
         return error_result(err);
     if (skeleton_add_folder(skeleton, "etc/chromium.d", 0755) < 0)
         return fail(err, errno, "cannot make /etc/chromium.d: %m");
-    if (add_programs(skeleton) < 0)
+    scoped_free char *guest = program_path("cubby-guest", err);
+    if (!guest)
+        return error_result(err);
+    if (add_programs(skeleton, guest) < 0)
         return fail(err, errno, "cannot make " BOX_HOST_PROGRAMS ": %m");
     for (size_t i = 0; i < COUNT_OF(own_files); i++)
         if (skeleton_add_file(skeleton, own_files[i].path, own_files[i].text,

@@ -36,7 +36,7 @@ Acquire::EnableSrvRecords "false";
 Acquire::Retries::Delay "false";
 APT::Keep-Downloaded-Packages "false";
 DPkg::Pre-Install-Pkgs { "/.cubby/packages"; };
-DPkg::Options { "--force-unsafe-io"; "--force-confmiss"; };
+DPkg::Options { "--force-unsafe-io"; };
 END
     touch "$ready"
 }

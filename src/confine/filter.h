@@ -7,9 +7,9 @@
 
 /* The allow list for everything inside a sandbox. */
 extern const struct sock_fprog filter_box;
-/* Where the sandbox has one id, these succeed and do nothing: xterm needs the first, and tar the
- * second. That one is only for a command whose reaper cannot answer it (guest/calls.h). */
-extern const struct sock_fprog filter_ignore_groups, filter_ignore_chown;
+/* Where the sandbox has one id, for a command whose reaper cannot answer (guest/calls.h): chown
+ * succeeds and does nothing, so tar works. */
+extern const struct sock_fprog filter_ignore_chown;
 /* Added when CPU affinity is the CPU limit, so that it cannot be widened. */
 extern const struct sock_fprog filter_ignore_affinity;
 /* Added when the sandbox can write to a host folder. With the first it cannot leave a set-id

@@ -212,14 +212,10 @@ static void allow_in_box(scmp_filter_ctx filter)
     allow_fallocate(filter);
 }
 
+/* With one id there are no groups to change either, and xterm gives up if it cannot. */
 static void ignore_chown(scmp_filter_ctx filter)
 {
-    add_calls(filter, SCMP_ACT_ERRNO(0), CHOWN_CALLS);
-}
-
-static void ignore_groups(scmp_filter_ctx filter)
-{
-    add_calls(filter, SCMP_ACT_ERRNO(0), "setgroups");
+    add_calls(filter, SCMP_ACT_ERRNO(0), CHOWN_CALLS " setgroups");
 }
 
 static void ignore_affinity(scmp_filter_ctx filter)
@@ -329,7 +325,6 @@ static const struct filter {
 } filters[] = {
     { "filter_box", intercept_in_box, box_calls, allow_in_box },
     { "filter_ignore_chown", ignore_chown },
-    { "filter_ignore_groups", ignore_groups },
     { "filter_ignore_affinity", ignore_affinity },
     { "filter_no_set_id", refuse_set_id },
     { "filter_no_unix_sockets", refuse_unix_sockets },

@@ -7,6 +7,7 @@
 #include <sys/sysinfo.h>
 #include <sys/vfs.h>
 
+#include "base/capability.h"
 #include "base/file.h"
 #include "guest/allocate.h"
 #include "guest/asks.h"
@@ -71,6 +72,7 @@ void calls_listen(struct calls *calls)
     hear(&rules, config->cpus, SYS_sched_getaffinity);
     hear(&rules, asks_fd() >= 0, SYS_sysinfo);
     hear(&rules, asks_fd() >= 0, SYS_statfs);
+    hear(&rules, config->one_id && !calls->account->uid, SYS_setgroups);
     if (config->one_id) {
         hear_chown(&rules, calls->account, SYS_chown, 1);
         hear_chown(&rules, calls->account, SYS_lchown, 1);
@@ -116,13 +118,13 @@ static int show_cpus(const struct calls *calls, const struct seccomp_notif *call
     for (unsigned cpu = 0, shown = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, &set) && ++shown > calls->config->cpus)
             CPU_CLR(cpu, &set);
-    return size > 0 && notify_write((pid_t)call->pid, args[2], &set, (size_t)size)
+    return size > 0 && notify_write(calls->listener, call, args[2], &set, (size_t)size)
                ? NOTIFY_DONE - (int)size
                : 0;
 }
 
 /* The supervisor writes this box's /proc/meminfo. */
-static int show_memory(const struct seccomp_notif *call)
+static int show_memory(const struct calls *calls, const struct seccomp_notif *call)
 {
     scoped_buffer file = { 0 };
     struct sysinfo host;
@@ -131,7 +133,8 @@ static int show_memory(const struct seccomp_notif *call)
     host.totalram = KIB * text_number_after(buffer_text(&file), "MemTotal:", 0) / host.mem_unit;
     host.freeram = KIB * text_number_after(buffer_text(&file), "MemFree:", 0) / host.mem_unit;
     host.sharedram = host.bufferram = host.totalswap = host.freeswap = 0;
-    return notify_write((pid_t)call->pid, call->data.args[0], &host, sizeof host) ? NOTIFY_DONE : 0;
+    return notify_write(calls->listener, call, call->data.args[0], &host, sizeof host) ? NOTIFY_DONE
+                                                                                       : 0;
 }
 
 static int show_disk(const struct calls *calls, const struct seccomp_notif *call)
@@ -148,9 +151,22 @@ static int show_disk(const struct calls *calls, const struct seccomp_notif *call
         return 0;
     uint64_t block = (uint64_t)disk.f_frsize;
     disk.f_blocks = calls->config->disk_bytes / block;
-    disk.f_bfree = disk.f_blocks - MIN(disk.f_blocks, answer.used_bytes / block);
+    disk.f_bfree = disk.f_blocks - MIN(disk.f_blocks, answer.used_bytes / block + 1);
     disk.f_bavail = MIN(disk.f_bavail, disk.f_bfree);
-    return notify_write(pid, call->data.args[1], &disk, sizeof disk) ? NOTIFY_DONE : 0;
+    return notify_write(calls->listener, call, call->data.args[1], &disk, sizeof disk) ? NOTIFY_DONE
+                                                                                       : 0;
+}
+
+/* These change nothing but the caller's own buffer, so they may reach into another user's. */
+static int show_size(const struct calls *calls, const struct seccomp_notif *call)
+{
+    capability_use_only(CAPS_WORKLOAD | CAP_BIT(SYS_PTRACE));
+    int answer = call->data.nr == SYS_statfs    ? show_disk(calls, call)
+                 : call->data.nr == SYS_sysinfo ? show_memory(calls, call)
+                                                : show_cpus(calls, call);
+    if (capability_use_only(CAPS_WORKLOAD) < 0)
+        _exit(1);
+    return answer;
 }
 
 static int serve_call(const struct seccomp_notif *call, void *user)
@@ -160,11 +176,11 @@ static int serve_call(const struct seccomp_notif *call, void *user)
     case SYS_fallocate:
         return allocate_in_steps(calls->listener, call, calls->config->disk_bytes);
     case SYS_sched_getaffinity:
-        return show_cpus(calls, call);
     case SYS_sysinfo:
-        return show_memory(call);
     case SYS_statfs:
-        return show_disk(calls, call);
+        return show_size(calls, call);
+    case SYS_setgroups: /* There are none to change, and xterm gives up if it cannot. */
+        return NOTIFY_DONE;
     case SYS_chown:
     case SYS_lchown:
     case SYS_fchown:

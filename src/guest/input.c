@@ -1,5 +1,6 @@
 #include "guest/input.h"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 
@@ -16,8 +17,8 @@ static void remind(void *user)
 {
     struct input *input = user;
     scoped_fd theirs = ioctl(input->fd, TIOCGPTPEER, O_RDONLY | O_NOCTTY | O_CLOEXEC);
-    if (!fd_is_readable(theirs))
-        fd_write_all(input->fd, "\004", 1);
+    if (!fd_is_readable(theirs) && write(input->fd, "\004", 1) < 0 && errno != EAGAIN)
+        return;
     input->reminder_ms = MIN(2 * input->reminder_ms, SECOND_MS);
     timer_start(input->reminder, input->reminder_ms);
 }
@@ -28,7 +29,8 @@ static void feed(void *user, unsigned events)
     struct input *input = user;
     struct buffer *waiting = &input->waiting;
     ssize_t taken = waiting->length ? write(input->fd, waiting->data, waiting->length) : 0;
-    bool broken = taken < 0 && errno != EAGAIN;
+    /* A full terminal that nobody has open any more stays ready for ever. */
+    bool broken = taken < 0 && (errno != EAGAIN || fd_wait(input->fd, POLLHUP, 0) > 0);
     buffer_consume(waiting, (size_t)MAX(taken, 0));
     if (taken > 0 && input->taken)
         input->taken(input->user, (size_t)taken);

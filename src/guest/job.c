@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "guest/interpreter.h"
 #include "guest/net/net.h"
+#include "guest/pause.h"
 #include "guest/pressure.h"
 
 #define KILL_REPEAT_MS 20
@@ -240,7 +241,12 @@ void job_signal(const struct job *job, int signal)
 
 static void on_deadline(void *user)
 {
-    job_stop(user, LIMIT_TIME, JOB_TERM_GRACE_MS);
+    struct job *job = user;
+    /* What it would write as it ends must not go into half of a checkpoint. */
+    if (pause_is_held(job->guest->pause))
+        timer_start(job->deadline, KILL_REPEAT_MS);
+    else
+        job_stop(job, LIMIT_TIME, JOB_TERM_GRACE_MS);
 }
 
 void job_child_ended(struct guest *guest, pid_t pid, int status)

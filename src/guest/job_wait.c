@@ -137,9 +137,10 @@ static void on_change(void *user)
 {
     struct waiter *waiter = user;
     if (channel_ended(waiter->channel)) {
-        if (waiter->kind == WAIT_STARTED)
-            job_stop(waiter->job, LIMIT_NONE, 0);
-        waiter_free(waiter);
+        struct job *cancelled = waiter->kind == WAIT_STARTED ? waiter->job : NULL;
+        waiter_free(waiter); /* First, since stopping can tell the job's listeners. */
+        if (cancelled)
+            job_stop(cancelled, LIMIT_NONE, 0);
     } else if (satisfied(waiter)) {
         answer(waiter);
     }

@@ -60,10 +60,13 @@ char *notify_reach(pid_t pid, int dir_fd, const char *path)
                               : xformat("/proc/%d/fd/%d%s%s", pid, dir_fd, *path ? "/" : "", path);
 }
 
-bool notify_write(pid_t pid, uint64_t address, const void *data, size_t size)
+bool notify_write(int listener, const struct seccomp_notif *call, uint64_t address,
+                  const void *data, size_t size)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is the caller's address. */
     const struct iovec theirs = { (void *)(uintptr_t)address, size };
-    return process_vm_writev(pid, &(struct iovec){ (void *)data, size }, 1, &theirs, 1, 0) ==
-           (ssize_t)size;
+    /* Or its id may be another process's by now. */
+    return notify_is_waiting(listener, call) &&
+           process_vm_writev((pid_t)call->pid, &(struct iovec){ (void *)data, size }, 1, &theirs, 1,
+                             0) == (ssize_t)size;
 }

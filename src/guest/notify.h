@@ -37,4 +37,5 @@ bool notify_read_path(pid_t pid, uint64_t address, char path[PATH_MAX]);
 char *notify_reach(pid_t pid, int dir_fd, const char *path);
 
 /* False if the caller's memory is closed to us. */
-bool notify_write(pid_t pid, uint64_t address, const void *data, size_t size);
+bool notify_write(int listener, const struct seccomp_notif *call, uint64_t address,
+                  const void *data, size_t size);

@@ -33,9 +33,14 @@ bool pause_is_lasting(const struct pause *pause)
     return pause->paused;
 }
 
+bool pause_is_held(const struct pause *pause)
+{
+    return !LIST_EMPTY(&pause->holders);
+}
+
 static bool pause_is_on(const struct pause *pause)
 {
-    return pause->paused || !LIST_EMPTY(&pause->holders);
+    return pause->paused || pause_is_held(pause);
 }
 
 static void go_on_if_free(struct pause *pause)
@@ -115,14 +120,16 @@ static void step(void *user)
     struct pause *pause = user;
     uint64_t waited_ms = clock_now_ms() - pause->signalled_ms;
     size_t processes = 0, before = pause->count;
-    bool moving = false;
+    bool moving = false, serving = false;
     scoped_census census;
     census_take(&census);
     pause->stopped = xrealloc(pause->stopped, pause->count + census.count + 1, sizeof(pid_t));
     for (const struct process *one = census.processes; one < census.processes + census.count;
          one++) {
-        if (!one->reaper || is_spared(pause, one->pid))
+        if (!one->reaper || is_spared(pause, one->pid)) {
+            serving |= one->reaper && strchr("RD", one->state); /* It may be moving a folder. */
             continue;
+        }
         processes++;
         if (stands_still(one))
             continue;
@@ -138,7 +145,7 @@ static void step(void *user)
     }
     if (pause->count > before)
         pause->signalled_ms = clock_now_ms();
-    if (pause->count > before || (moving && waited_ms < PATIENCE_MS))
+    if (pause->count > before || serving || (moving && waited_ms < PATIENCE_MS))
         timer_start(pause->timer, STEP_MS);
     else
         answer_holders(pause, processes);

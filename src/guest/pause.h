@@ -16,6 +16,7 @@ request_handler pause_request;
  * request must wait. */
 bool pause_defers(struct pause *pause);
 
+bool pause_is_held(const struct pause *pause);
 bool pause_is_lasting(const struct pause *pause);
 
 bool pause_has_stopped(const struct pause *pause, pid_t pid);

@@ -187,8 +187,7 @@ void spawn_become_reaper(const struct spawn *spawn, const struct guest_config *c
     if (spawn->user)
         self.user = *spawn->user;
     self.calls = (struct calls){ config, &self.user.account, -1 };
-    if (!spawn->for_sudo)
-        user_furnish(&self.user, config);
+    user_furnish(&self.user, config);
     if (user_prepare(&self.user, config, &err) < 0) {
         dprintf(STDERR_FILENO, "cubby: cannot become '%s': %s\n", self.user.account.name, err.text);
         fd_write_all(REPORT_FD, &(int){ W_EXITCODE(125, 0) }, sizeof(int));

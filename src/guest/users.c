@@ -6,15 +6,23 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "base/capability.h"
+#include "base/clock.h"
 #include "base/file.h"
 #include "guest/asks.h"
 #include "guest/guest.h"
 
 #define OUR_MARK ",,,,cubby" /* Ends the comment in /etc/passwd. */
+#define LOCK_PATIENCE_MS 200
 #define TABLE_MAX (16 * MIB)
+
+static const char *usual_shell(void)
+{
+    return access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
+}
 
 static bool is_named(const char *line, const char *name)
 {
@@ -29,7 +37,11 @@ static void add_line(const char *path, const char *name, uint32_t id, const char
     scoped_buffer old = { 0 }, new = { 0 };
     scoped_strings lines = { 0 };
     scoped_free char *number = xformat(":%u:", id);
-    if (fd >= 0 && (flock(fd, LOCK_EX) < 0 || file_read(AT_FDCWD, path, TABLE_MAX, &old) < 0))
+    /* Not for ever, since a workload can hold that lock too. */
+    for (int tries = 0; fd >= 0 && tries < LOCK_PATIENCE_MS && flock(fd, LOCK_EX | LOCK_NB) < 0;
+         tries++)
+        clock_sleep_ms(1);
+    if (fd >= 0 && file_read(AT_FDCWD, path, TABLE_MAX, &old) < 0)
         return;
     strings_split(&lines, buffer_text(&old), "\n");
     if (!lines.count)
@@ -39,8 +51,8 @@ static void add_line(const char *path, const char *name, uint32_t id, const char
         const char *item = lines.items[i], *after = strchr(item, ':');
         after = after ? strchr(after + 1, ':') : NULL;
         bool has_id = after && text_starts(after, number);
-        if (has_id && is_named(item, name) &&
-            (strstr(item, OUR_MARK) || !line || !strstr(line, OUR_MARK)))
+        if (has_id && line && is_named(item, name) &&
+            (strstr(item, OUR_MARK) || !strstr(line, OUR_MARK)))
             return;
         if (has_id && line)
             buffer_append_text(&new, take(line));
@@ -60,9 +72,8 @@ void user_furnish(const struct user *user, const struct guest_config *config)
     struct stat found;
     if (!user->ours || !who->uid)
         return;
-    scoped_free char *person =
-        xformat("%s:x:%u:%u:%s" OUR_MARK ":%s:%s\n", who->name, who->uid, who->gid, who->name,
-                who->home, access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh");
+    scoped_free char *person = xformat("%s:x:%u:%u:%s" OUR_MARK ":%s:%s\n", who->name, who->uid,
+                                       who->gid, who->name, who->home, usual_shell());
     scoped_free char *group = xformat("%s:x:%u:\n", who->name, who->gid);
     if (who->gid)
         add_line("/etc/group", who->name, who->gid, group);
@@ -91,7 +102,7 @@ int user_prepare(struct user *user, const struct guest_config *config, struct er
                      &user->namespace_fd, err);
 }
 
-int user_enter(const struct user *user)
+static int change_ids(const struct user *user)
 {
     const struct account *who = &user->account;
     if (user->namespace_fd >= 0)
@@ -102,6 +113,12 @@ int user_enter(const struct user *user)
                    syscall(SYS_setgid, who->gid) < 0 || syscall(SYS_setuid, who->uid) < 0
                ? -1
                : 0;
+}
+
+int user_enter(const struct user *user)
+{
+    /* The change can undo this, and until its exec the process has its reaper's memory. */
+    return change_ids(user) < 0 ? -1 : prctl(PR_SET_DUMPABLE, 0);
 }
 
 static void close_table(FILE **table)
@@ -134,7 +151,9 @@ bool user_find(const char *name, struct user *user, char **shell)
     *user = (struct user){ .namespace_fd = -1 };
     while (table && (entry = fgetpwent(table)) && !is_called(name, entry->pw_name, entry->pw_uid))
         continue;
-    *shell = xstrdup(entry && *entry->pw_shell ? entry->pw_shell : "/bin/sh");
+    *shell = xstrdup(entry && *entry->pw_shell ? entry->pw_shell : usual_shell());
+    if (!entry && text_equal(name, "user"))
+        return user->ours = account_parse(ACCOUNT_USER, &user->account);
     if (!entry)
         return is_called(name, "root", 0) && account_parse(NULL, &user->account);
     user->account = (struct account){ .uid = entry->pw_uid, .gid = entry->pw_gid };

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #define ACCOUNT_ROOT "root:0:0:/root"
+#define ACCOUNT_USER "user:1000:1000:/home/user"
 
 struct account {
     char name[256], home[1024];

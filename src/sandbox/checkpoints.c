@@ -182,6 +182,20 @@ static int add(struct sandbox *sandbox, const struct backend *backend, const cha
     return 0;
 }
 
+/* A checkpoint that was copied from a running box does not. */
+static bool may_lie_beneath(const struct sandbox *sandbox, const char *snapshot)
+{
+    scoped_stack stack = { 0 };
+    if (!sandbox->backend->storage->copy ||
+        frozen_stack_load(&stack, sandbox->store, sandbox->record.snapshot, &(struct error){ 0 }) <
+            0)
+        return true;
+    for (size_t i = 0; i < stack.count; i++)
+        if (text_equal(stack.items[i].name, snapshot) || *stack.items[i].source)
+            return true;
+    return false;
+}
+
 /* The present files may still lie over the checkpoint's, and keep even the deleted ones. */
 static int delete_checkpoint(struct sandbox *sandbox, const struct backend *backend, int index,
                              bool *stopped, struct error *err)
@@ -193,7 +207,8 @@ static int delete_checkpoint(struct sandbox *sandbox, const struct backend *back
             free(take(record->upper_copy));
         return 0;
     }
-    bool compacts = record->snapshot != NULL;
+    bool compacts =
+        record->snapshot && may_lie_beneath(sandbox, record->checkpoint_snapshots.items[index]);
     for (size_t i = 0; compacts && i < record->checkpoint_snapshots.count; i++)
         compacts = i == (size_t)index ||
                    !text_equal(record->checkpoint_snapshots.items[i], record->snapshot);
@@ -255,8 +270,12 @@ const char *checkpoint_snapshot(struct sandbox *sandbox, const char *name, bool 
     struct box_spec spec = sandbox_spec(sandbox);
     const struct backend *backend = capable_backend(sandbox, err);
     int index = backend && name ? find(record, name, err) : 0;
-    if (!backend || index < 0 ||
-        (!name && (save(sandbox, backend, stopped, err) < 0 || discover_save(sandbox, err) < 0)))
+    if (!backend || index < 0 || (!name && save(sandbox, backend, stopped, err) < 0))
+        return NULL;
+    /* Or each fork would leave the source a copy that no checkpoint names. */
+    if (!name && record->upper_copy)
+        backend->storage->compact(sandbox->store, sandbox->dir_fd, record, &(struct error){ 0 });
+    if (!name && discover_save(sandbox, err) < 0)
         return NULL;
     backend->storage->settle(&spec); /* Also ends a checkpoint that a crash cut short. */
     return name ? record->checkpoint_snapshots.items[index] : present_snapshot(record);

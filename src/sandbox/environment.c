@@ -15,7 +15,7 @@ static bool is_shown(const struct record *record, const char *path)
 char *environment_account(const struct record *record, const char *name)
 {
     if (text_equal(name, "user"))
-        return xstrdup("user:1000:1000:/home/user");
+        return xstrdup(ACCOUNT_USER);
     if (!text_equal(name, "host") || !geteuid())
         return xstrdup(ACCOUNT_ROOT);
     struct passwd entry, *found = NULL;

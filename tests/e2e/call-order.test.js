@@ -84,3 +84,13 @@ test('the profiles that run one call at a time keep the order sent', async (worl
   ]));
   assert.equal(results.map((result) => result.stdout ?? '').join(''), '0\n1\n2\n3\n');
 });
+
+test('a queued call that is cancelled leaves the sandbox running', async (world) => {
+  const box = await (await world.mcp()).create();
+  const first = await box.call('sandbox_run_code', { code: 'import os, time\nwhile not os.path.exists("go"): time.sleep(0.02)\nkept = 3', wait_seconds: 0.2 });
+  for (let i = 0; i < 5; i++)
+    await assert.rejects(box.raw('sandbox_run_code', { code: 'kept = 0' }, { signal: AbortSignal.timeout(200) }));
+  await box.sh('sleep 1; touch go');
+  assert.equal((await box.call('sandbox_check', { job_id: first.job_id, wait_seconds: 60 })).exit_code, 0);
+  assert.equal((await box.call('sandbox_run_code', { code: 'kept' })).value, '3');
+});

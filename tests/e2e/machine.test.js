@@ -10,6 +10,7 @@ test('programs see the limits of memory, CPUs and disk', async (world) => {
     python3 -c 'import os; print(os.cpu_count(), len(os.sched_getaffinity(0)), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") >> 20)'
     node -p 'os.totalmem() / 2 ** 20 + " " + os.availableParallelism()'`);
   assert.deepEqual([seen.stdout, seen.stderr], ['512\n1\n1M-blocks 300 300\n1 1 512\n512 1\n', '']);
+  assert.equal(await box.sh('sudo -u nobody sh -c "nproc; df -m --output=size . | xargs"'), '1\n1M-blocks 300\n');
   await box.call('sandbox_start', { args: ['python3', '-c', 'import time; open("f", "wb").write(held := b"x" * (100 << 20)); time.sleep(600)'] });
   await eventually(async () => (await box.sh('free -m | awk \'/Mem/ { print $3 }\'; df -m --output=used . | tail -1'))
     .trim().split(/\s+/).every((used) => used >= 100 && used < 200), 'the use to show');
@@ -96,6 +97,10 @@ test('a checkpoint or a fork leaves servers, interpreters and published ports ru
   assert.equal(await (await fetch(`${url}/page`)).text(), 'third\n');
   assert.equal((await box.call('sandbox_run_code', { code: 'kept' })).value, '5');
   assert.equal(await fork.sh('cat page'), 'second\n');
+  assert.equal(await (await server.create({ from: box.id })).sh('cat page'), 'third\n');
+  await fork.call('sandbox_start', { args: ['sleep', '600'] });
+  for (const [name, more] of [['a'], ['b'], ['b', { delete: true }], ['a', { delete: true }]])
+    assert.equal((await fork.call('sandbox_checkpoint', { name, ...more })).processes_stopped, false);
   await box.call('sandbox_restore', { name: 'one' });
   assert.equal(await box.sh('cat page'), 'first\n');
 });

@@ -21,6 +21,7 @@ test('a sandbox is root unless it has a project, and then it is the operator', a
   const who = await world.ok(['run', '--project', world.path('project'), '--', 'sh', '-c', 'id -un; id -u; echo $HOME; stat -c %u file; touch ~/x']);
   assert.equal(who, isRoot ? 'root\n0\n/root\n0\n' : `${os.userInfo().username}\n${process.getuid()}\n${world.env.HOME}\n${process.getuid()}\n`);
   await world.ok(['create', 'kept']);
+  assert.equal(await world.ok(['exec', 'kept', '--', 'su', '-', 'user', '-c', 'whoami; pwd']), 'user\n/home/user\n');
   assert.equal(await world.ok(['exec', '--user', 'user', 'kept', '--', 'id', '-u']), '1000\n');
   assert.equal(await world.ok(['exec', 'kept', '--', 'id', '-u'], { env: { CUBBY_USER: 'user' } }), '0\n');
   await (await world.mcp()).refuse('sandbox_create', { env: ['PATH'] }, /NAME=VALUE/);
@@ -30,6 +31,8 @@ test('sudo passes on signals and terminals, and what it starts belongs to the jo
   const box = await open(world, { user: 'user' });
   assert.equal(await box.sh(`sudo sh -c 'trap "echo term; exit 9" TERM; touch up; sleep 600 & wait' &
     until [ -e up ]; do sleep 0.05; done; kill $!; wait $!; echo $?`), 'term\n9\n');
+  await box.sh('sleep 0.2; sudo tee typed', { terminal: true, stdin: 'ahead\n' });
+  assert.equal(await box.sh('cat typed'), 'ahead\n');
   const { job_id } = await box.call('sandbox_start', { command: 'sudo -i', terminal: true });
   const say = (text, more) => box.call('sandbox_input', { job_id, text, wait_seconds: 60, ...more });
   await say('', { until: '# ' });

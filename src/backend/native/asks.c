@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "backend/native/packages.h"
+#include "base/clock.h"
 #include "base/file.h"
 #include "link/ask.h"
 
@@ -76,25 +77,47 @@ static void end_mounter(struct asks *asks)
     asks->mounter = 0;
 }
 
-/* It can take seconds, in which the limits must still be watched, so the child answers. */
-static int start_mounter(struct asks *asks, int reply_fd, struct ask_answer *answer)
+/* In a child, which answers also for a mounter that dies. */
+static _Noreturn void mount_and_reply(const struct asks *asks, pid_t supervisor, int reply_fd,
+                                      struct ask_answer *answer)
 {
     struct error *err = &answer->failure;
-    pid_t supervisor = getpid();
-    end_mounter(asks);
-    if ((asks->mounter = fork()) < 0)
-        return fail(err, errno, "cannot start a process: %m");
-    if (asks->mounter)
-        return 0;
     const struct packages_plan plan = { asks->spec, asks->image,
                                         open_namespace(asks->guest, "user"),
                                         open_namespace(asks->guest, "mnt") };
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != supervisor)
+    int reader, writer;
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != supervisor ||
+        fd_pipe(&reader, &writer) < 0)
         _exit(1);
-    if (packages_mount(&plan, err) == 0)
-        *err = (struct error){ 0 };
+    if (fork() == 0) {
+        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && packages_mount(&plan, err) == 0)
+            *err = (struct error){ 0 };
+        _exit(fd_write_all(writer, err, sizeof *err) < 0);
+    }
+    close(writer);
+    if (fd_read_all(reader, err, sizeof *err) != sizeof *err)
+        error_set(err, EIO, "a helper process died before it finished");
+    wait(NULL);
     reply(reply_fd, answer, -1);
     _exit(0);
+}
+
+/* It can take seconds, in which the limits must still be watched. */
+static int start_mounter(struct asks *asks, int reply_fd, struct ask_answer *answer)
+{
+    const unsigned exit_ms = 20;
+    pid_t supervisor = getpid();
+    /* One that was cut short would leave its draft behind. */
+    for (unsigned waited_ms = 0; asks->mounter > 0 && waitpid(asks->mounter, NULL, WNOHANG) == 0;
+         waited_ms++) {
+        if (waited_ms == exit_ms)
+            return fail(&answer->failure, EBUSY,
+                        "an earlier command is still setting that up; try again");
+        clock_sleep_ms(1);
+    }
+    if ((asks->mounter = fork()) == 0)
+        mount_and_reply(asks, supervisor, reply_fd, answer);
+    return asks->mounter < 0 ? fail(&answer->failure, errno, "cannot start a process: %m") : 0;
 }
 
 bool asks_answer(struct asks *asks)

@@ -78,8 +78,7 @@ static int drop_privileges(const struct launch *launch, struct error *err)
     capability_forbid_core_dumps();
     if (capability_bound(CAPS_WORKLOAD | CAPS_GUEST_ONLY) < 0)
         return fail(err, errno, "cannot drop capabilities: %m");
-    if ((launch->pinned_cpus && filter_install(&filter_ignore_affinity, err) < 0) ||
-        (!launch->record->ids.sub_count && filter_install(&filter_ignore_groups, err) < 0))
+    if (launch->pinned_cpus && filter_install(&filter_ignore_affinity, err) < 0)
         return error_result(err);
     const struct wrapping *wrap = &launch->record->wrap;
     if ((wrap->write.count && filter_install(&filter_no_set_id, err) < 0) ||

@@ -29,6 +29,13 @@ static int check_host(const struct record *record, struct error *err)
     scoped_free char *programs = file_read_link(AT_FDCWD, "/bin");
     if (!image_is_host(record) || record->files_in_memory)
         return fail(err, ENOTSUP, "this sandbox's files cannot lie over the host's /usr");
+    /* The overlay would cover such a grant, and show what that hides. */
+    for (size_t i = 0; i < record->read.count; i++) {
+        scoped_free char *real = path_resolve(record->read.items[i]);
+        if (path_beneath(real, "/usr") || path_beneath(record->read.items[i], "/usr"))
+            return fail(err, ENOTSUP, "--read %.300s lies in /usr; leave that out, or " OTHER_WAY,
+                        real);
+    }
     if (access("/var/lib/dpkg/status", R_OK) < 0)
         return fail(err, ENOTSUP, "the host is not Debian or Ubuntu; " OTHER_WAY);
     if (!programs || mount_list(&mounts) < 0 || show_any_beneath(&mounts, "/usr"))

@@ -168,7 +168,8 @@ int sudo_read_arguments(char **argv, struct sudo_plan *plan, struct error *err)
     setenv("SHELL", shell, 1);
     while (is_sudo && *options.rest && strchr(*options.rest, '='))
         putenv(*options.rest++);
-    plan->directory = text_copy(options.login && !options.directory && access(who->home, F_OK) == 0
+    plan->directory = text_copy(options.login && !options.directory &&
+                                        (plan->user.ours || access(who->home, F_OK) == 0)
                                     ? who->home
                                     : options.directory);
     if (!options.direct)

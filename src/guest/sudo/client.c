@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "link/message.h"
 
+#define TYPED_AHEAD_MAX 4096
 #define TABLE_MAX (16 * MIB)
 
 struct session {
@@ -88,6 +89,10 @@ static int open_terminal(struct session *session)
                      : ioctl(ours, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
     if (theirs < 0)
         return -1;
+    /* What was typed ahead by lines: in raw mode its end of input would become a NUL. */
+    for (int lines = 0; lines < TYPED_AHEAD_MAX && fd_is_readable(STDIN_FILENO); lines++)
+        if (buffer_read(&session->typed, STDIN_FILENO, 4 * KIB) <= 0)
+            buffer_append(&session->typed, &session->saved.c_cc[VEOF], 1);
     struct termios raw = session->saved;
     cfmakeraw(&raw);
     tcsetattr(theirs, TCSANOW, &session->saved);
@@ -123,7 +128,7 @@ static int attend(struct session *session)
     struct pollfd watched[] = { { session->fd, POLLIN },
                                 { session->signals_fd, POLLIN },
                                 { session->terminal_fd < 0 ? -1 : STDIN_FILENO, POLLIN },
-                                { session->terminal_fd, POLLIN } };
+                                { session->terminal_fd, POLLIN | POLLOUT } };
     while (poll(watched, COUNT_OF(watched), -1) < 0 || !watched[STATUS].revents) {
         if (watched[SIGNALS].revents)
             pass_signal(session);

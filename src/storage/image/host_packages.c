@@ -11,6 +11,7 @@
 #define SEED "share/.cubby-packages"
 #define SOURCES_MAX MIB
 #define TOKEN_MIN 16
+#define TOKEN_OF_ANY_KIND_MIN 24
 
 /* Not apt.conf.d or auth.conf.d, which hold proxies and passwords. */
 static const char *const copied[] = {
@@ -49,7 +50,8 @@ static bool holds_token(const char *path, size_t size)
         if (at < size && isalnum((unsigned char)path[at])) {
             length++;
             lower += islower((unsigned char)path[at]) != 0;
-        } else if (length >= TOKEN_MIN && lower && lower < length) {
+        } else if (length >= TOKEN_OF_ANY_KIND_MIN ||
+                   (length >= TOKEN_MIN && lower && lower < length)) {
             return true;
         } else {
             length = lower = 0;
@@ -121,13 +123,9 @@ static int fill_seed(const struct skeleton *seed, struct error *err)
     return 0;
 }
 
-static int build(const struct image *image, const struct store *store, const struct idmap *ids,
-                 struct error *err)
+static int fill_draft(int draft_fd, const struct idmap *ids, struct error *err)
 {
-    scoped_free char *draft = NULL;
-    scoped_fd draft_fd = store_draft(store, &draft, err), usr_fd = -1, seed_fd = -1;
-    if (draft_fd < 0)
-        return draft_fd;
+    scoped_fd usr_fd = -1, seed_fd = -1;
     if (skeleton_add_folder(&(struct skeleton){ draft_fd, ids }, "usr", 0755) < 0 ||
         (usr_fd = folder_open(draft_fd, "usr")) < 0)
         return fail(err, errno, "%m");
@@ -137,13 +135,23 @@ static int build(const struct image *image, const struct store *store, const str
         return error_result(err);
     if (skeleton_add_folder(&usr, SEED, 0755) < 0 || (seed_fd = folder_open(usr_fd, SEED)) < 0)
         return fail(err, errno, "%m");
-    if (fill_seed(&(struct skeleton){ seed_fd, ids }, err) < 0)
-        return error_result(err);
-    /* Another sandbox may have been quicker. A sweep then removes the draft. */
-    if (renameat(store->trash_fd, draft, image->lease_fd, "packages") < 0 && errno != ENOTEMPTY &&
-        errno != EEXIST)
-        return fail(err, errno, "%m");
-    return 0;
+    return fill_seed(&(struct skeleton){ seed_fd, ids }, err);
+}
+
+static int build(const struct image *image, const struct store *store, const struct idmap *ids,
+                 struct error *err)
+{
+    scoped_free char *draft = NULL;
+    scoped_fd draft_fd = store_draft(store, &draft, err);
+    if (draft_fd < 0)
+        return draft_fd;
+    int result = fill_draft(draft_fd, ids, err);
+    /* Another sandbox may have been quicker. */
+    if (result == 0 && renameat(store->trash_fd, draft, image->lease_fd, "packages") < 0 &&
+        errno != ENOTEMPTY && errno != EEXIST)
+        result = fail(err, errno, "%m");
+    tree_remove(store->trash_fd, draft, &(struct error){ 0 });
+    return result;
 }
 
 int host_image_add_packages(const struct image *image, const struct store *store,

@@ -47,16 +47,19 @@ own_files() {
         [ -f "$archive" ] || continue
         /usr/bin/dpkg-query -L "$(dpkg-deb -f "$archive" Package)" 2>/dev/null | while read -r file; do
             if [ -f "$file" ] && [ ! -L "$file" ] && [ ! -O "$file" ]; then
-                cp --preserve=mode,timestamps "$file" "$file.cubby" && mv -f "$file.cubby" "$file"
+                if cp --preserve=mode,timestamps "$file" "$file.cubby"; then mv -f "$file.cubby" "$file"; fi
             fi
         done
     done
 }
 
 changes=
+asks=
 for word; do
     case $name:$word in
     dpkg:-[irP] | dpkg:--install | dpkg:--unpack | dpkg:--remove | dpkg:--purge) changes=yes ;;
+    dpkg:--add-architecture | dpkg:--configure) changes=yes ;;
+    dpkg:-[lLsS] | dpkg:--list* | dpkg:--status | dpkg:--search | dpkg:--get-selections) asks=yes ;;
     dpkg:* | apt-cache:*) ;;
     *:install | *:reinstall | *:remove | *:purge | *:update | *:*upgrade | *:build-dep) changes=yes ;;
     pacman:-[SRU]* | zypper:in) changes=yes ;;
@@ -64,7 +67,10 @@ for word; do
 done
 
 case $name in
-packages) own_files && exit ;;
+packages)
+    own_files
+    exit
+    ;;
 apt* | dpkg) ;;
 *)
     [ -z "$changes" ] || {
@@ -77,7 +83,7 @@ apt* | dpkg) ;;
 esac
 
 # Whoever brings a configuration of their own needs none of this.
-if [ -n "${APT_CONFIG:-}" ] || [ "$name$changes" = dpkg ]; then exec "/usr/bin/$name" "$@"; fi
+if [ -n "${APT_CONFIG:-}" ] || [ "$name$changes$asks" = dpkg ]; then exec "/usr/bin/$name" "$@"; fi
 if [ -n "$changes" ] && [ "$(id -u)" != 0 ]; then
     echo "E: $name needs to be root; run it with sudo, which asks for no password" >&2
     exit 100
@@ -89,7 +95,7 @@ if [ ! -e "$ready" ]; then
     exec 9>&-
 fi
 if [ "$name" = dpkg ]; then
-    printf '%s\n' "$@" | own_files
+    [ -z "$changes" ] || printf '%s\n' "$@" | own_files
 else
     case " $* " in
     *" install "* | *" build-dep "*)

@@ -67,9 +67,10 @@ static void skip_below(struct delta *delta, size_t depth)
 
 static int spend(struct delta *delta, uint64_t bytes)
 {
-    errno = EDQUOT;
-    if (bytes > delta->room)
+    if (bytes > delta->room) {
+        errno = EDQUOT;
         return -1;
+    }
     delta->room -= bytes;
     return 0;
 }
@@ -109,8 +110,9 @@ static int copy_data(struct delta *delta, int from, int to, off_t size)
     for (off_t at = 0, end; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
         if ((end = lseek(from, at, SEEK_HOLE)) < 0 || spend(delta, (uint64_t)(end - at)) < 0)
             return -1;
-        for (off_t to_at = at; at < end;)
-            if (copy_file_range(from, &at, to, &to_at, (size_t)(end - at), 0) <= 0)
+        /* A job that met a limit was killed, and may have cut the file short. */
+        for (off_t to_at = at, copied = 1; at < end && copied;)
+            if ((copied = copy_file_range(from, &at, to, &to_at, (size_t)(end - at), 0)) < 0)
                 return -1;
     }
     return errno == ENXIO ? ftruncate(to, size) : -1;

@@ -375,7 +375,8 @@ static void verify_allow_list(const struct code *code, const struct filter *filt
     for (uint32_t number = 0; number < 2 * CALL_NUMBERS; number++)
         if (code_verdict(code, architecture, number) !=
                 code_verdict(&plain, architecture, number) ||
-            code_verdict(code, architecture, number | X32_BIT) != FOREIGN_CALL ||
+            code_verdict(code, architecture, number | X32_BIT) !=
+                (architecture == SCMP_ARCH_X86_64 ? FOREIGN_CALL : UNKNOWN_CALL) ||
             code_verdict(code, SCMP_ARCH_X86, number) != FOREIGN_CALL ||
             code_verdict(code, SCMP_ARCH_ARM, number) != FOREIGN_CALL)
             code_check(-EINVAL, filter->name);

@@ -37,8 +37,10 @@ test('sudo passes on signals and terminals, and what it starts belongs to the jo
   const say = (text, more) => box.call('sandbox_input', { job_id, text, wait_seconds: 60, ...more });
   await say('', { until: '# ' });
   await say('echo $((6 * 7)) $PWD > /dev/tty; sleep 601\n', { until: '42 /root' });
+  await box.sh('until sudo pgrep -fx "sleep 601"; do sleep 0.05; done');
   await say('', { keys: 'ctrl+c', until: '# ' });
-  assert.equal((await say('setsid sleep 602 & exit 3\n', { until: 'never' , wait_seconds: 2 })).exit_code, 3);
+  await say('sleep 602 >/dev/null 2>&1 & disown; exit 3\n', { wait_seconds: 0 });
+  assert.equal((await box.call('sandbox_check', { job_id, wait_seconds: 60 })).exit_code, 3);
   await box.sh('until sudo pgrep -f "sleep 60[2]"; do sleep 0.05; done');
   await box.call('sandbox_stop', { job_id });
   assert.equal((await box.run('sudo pgrep -f "sleep 60[2]"')).exit_code, 1);

@@ -61,6 +61,27 @@ def measure(server: Server, label: str, file_kib: int) -> None:
     server.call("sandbox_destroy", sandbox_id=box)
 
 
+def measure_live(server: Server, label: str, file_kib: int) -> None:
+    """With a job running. Only the first checkpoint has the data to copy."""
+    box = server.call("sandbox_create")["sandbox_id"]
+    server.call("sandbox_run", sandbox_id=box, wait_seconds=600,
+                command=f"head -c {1024 * file_kib}K /dev/urandom | split -b {file_kib}K -a 3")
+    server.call("sandbox_start", sandbox_id=box, args=["sleep", "3600"])
+    os.sync()
+    names = (f"c{number}" for number in itertools.count())
+
+    def checkpoint() -> None:
+        server.call("sandbox_checkpoint", sandbox_id=box, name=next(names))
+
+    times = []
+    for _ in range(ROUNDS):
+        server.call("sandbox_run", sandbox_id=box, command="date >> log")
+        times.append(timed(checkpoint))
+    report(f"a later checkpoint while a job runs, {label}", statistics.median(times[1:]),
+           "the first", times[0])
+    server.call("sandbox_destroy", sandbox_id=box)
+
+
 def measure_renames(server: Server) -> None:
     box = server.call("sandbox_create")["sandbox_id"]
     times = []
@@ -87,5 +108,7 @@ def run(scratch: Path) -> None:
     with Server() as server:
         measure(server, "1 MiB", 1)
         measure(server, "1 GiB", 1024)
+        measure_live(server, "1 MiB", 1)
+        measure_live(server, "1 GiB", 1024)
         measure_renames(server)
     measure_project(scratch / "project")

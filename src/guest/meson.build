@@ -4,7 +4,7 @@ guest_sources += files(
   'interpreter.c', 'interpreter_record.c', 'job.c', 'job_attached.c', 'job_call.c', 'job_outcome.c',
   'job_wait.c', 'keepers.c', 'main.c', 'notify.c', 'output.c', 'pause.c',
   'pressure.c', 'serve.c', 'spawn.c',
-  'task.c', 'users.c', 'workload.c',
+  'task.c', 'thrash.c', 'users.c', 'workload.c',
   'boxes/common.c', 'boxes/container.c', 'boxes/fly.c', 'boxes/in_machine.c', 'boxes/machine.c',
   'boxes/pod.c', 'boxes/serial.c',
   'desktop/calm.c', 'desktop/desktop.c', 'desktop/display.c', 'desktop/keymap.c', 'desktop/x11.c',

@@ -14,6 +14,7 @@ struct guest_expiry {
 struct serving {
     int link_fd; /* For TRANSPORT_DIRECT: a socket or a device, whose end is the guest's. Or -1. */
     int oom_fd;  /* The cgroup's file that counts its kills for memory. Or -1. */
+    const int *memory_stat_fd; /* Optional: for thrash.h. */
     /* Optional. A cgroup.procs that workloads join, where RLIMIT_NPROC does not hold root. */
     const char *cgroup;
     struct guest_expiry expiry;

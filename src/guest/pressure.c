@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "guest/allocate.h"
 #include "guest/census.h"
+#include "guest/thrash.h"
 
 #define CHECK_EVERY_MS 200
 #define FULL_HOLDS_MS 100    /* A census of a full sandbox is slow, so trust one for this long. */
@@ -22,6 +23,7 @@
 struct pressure {
     struct guest *guest;
     int oom_fd, loadavg_fd;
+    struct thrash thrash;
     struct timer *timer;
     uint64_t counted_tasks, counted_at_pid; /* The last census, and the newest pid then. */
     uint64_t full_until_ms;
@@ -138,6 +140,9 @@ static void on_tick(void *user)
 {
     struct pressure *pressure = user;
     const struct job *job;
+    pid_t victim = thrash_find_victim(&pressure->thrash);
+    if (victim)
+        pressure_relieve_memory(pressure, victim, false);
     pressure_check_processes(pressure);
     TAILQ_FOREACH (job, &pressure->guest->jobs, entry)
         if (job->reaper)
@@ -183,11 +188,12 @@ void pressure_greet_keeper(struct pressure *pressure)
     on_space_tick(pressure);
 }
 
-struct pressure *pressure_new(struct guest *guest, int oom_fd)
+struct pressure *pressure_new(struct guest *guest, int oom_fd, int stat_fd)
 {
     struct pressure *pressure = xalloc(sizeof *pressure);
     *pressure = (struct pressure){ .guest = guest,
                                    .oom_fd = oom_fd,
+                                   .thrash = { stat_fd },
                                    .loadavg_fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC),
                                    .timer = timer_new(guest->loop, on_tick, pressure),
                                    .space_timer = timer_new(guest->loop, on_space_tick, pressure) };

@@ -4,8 +4,8 @@
 
 #include "guest/job.h"
 
-/* `oom_fd` is a cgroup file with an "oom_kill" line, or -1. */
-struct pressure *pressure_new(struct guest *guest, int oom_fd);
+/* `oom_fd` is a cgroup file with an "oom_kill" line, or -1. `stat_fd` is as in thrash.h. */
+struct pressure *pressure_new(struct guest *guest, int oom_fd, int stat_fd);
 
 /* Just before a job's first process, and just after its command ended. */
 void pressure_admit(struct pressure *pressure, struct job *job);

@@ -136,7 +136,8 @@ int guest_serve(const struct serving *serving)
     sudo_install();
 
     TAILQ_INIT(&guest.jobs);
-    guest.pressure = pressure_new(&guest, serving->oom_fd);
+    guest.pressure = pressure_new(&guest, serving->oom_fd,
+                                  serving->memory_stat_fd ? *serving->memory_stat_fd : -1);
     guest.pause = pause_new(&guest);
     guest.activity = activity_new(&guest);
     guest.net = net_new(&guest);

@@ -22,6 +22,7 @@
 #include "guest/boxes/names.h"
 #include "guest/keepers.h"
 #include "guest/modes.h"
+#include "guest/sudo/sudo.h"
 
 #define HOSTS BOX_HOSTS_LOCAL BOX_HOSTS_OWN
 #define STAGE FLY_FOLDER "/root"
@@ -91,6 +92,7 @@ static int seal(struct error *err)
     for (size_t i = 0; i < COUNT_OF(hidden); i++)
         if (mount("tmpfs", hidden[i], "tmpfs", SEALED, "mode=755,size=4k") < 0)
             return fail(err, errno, "cannot hide %s: %m", hidden[i]);
+    sudo_install();
     if (mount(NULL, "/dev", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID, NULL) < 0)
         return fail(err, errno, "cannot make /dev read-only: %m");
     return in_machine_protect_kernel(err);

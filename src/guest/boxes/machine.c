@@ -98,7 +98,7 @@ static int furnish_dev(uint64_t memory_bytes, struct error *err)
     scoped_free char *shared =
         xformat("mode=1777,size=%ju,nr_inodes=%ju", (uintmax_t)(memory_bytes / 2),
                 (uintmax_t)(memory_bytes / (16 * KIB)));
-    if (mount_on("/dev", "tmpfs", MS_NOSUID, "mode=755,size=64k,nr_inodes=256", err) < 0)
+    if (mount_on("/dev", "tmpfs", MS_NOSUID, "mode=755,size=2m,nr_inodes=256", err) < 0)
         return error_result(err);
     for (size_t i = 0; i < COUNT_OF(devices); i++)
         if (mknod(devices[i].path, S_IFCHR | 0666, makedev(devices[i].major, devices[i].minor)) < 0)
@@ -260,7 +260,9 @@ static int set_limit(const char *path, uint64_t value, struct error *err)
 
 static int become_guest(const struct init *init, const struct machine_plan *plan, struct error *err)
 {
+    const int stat_fd = open(MACHINE_CGROUP "/memory.stat", O_RDONLY | O_CLOEXEC);
     const struct serving serving = {
+        .memory_stat_fd = &stat_fd,
         .link_fd = init->link_fd,
         .oom_fd = open(MACHINE_CGROUP "/memory.events", O_RDONLY | O_CLOEXEC),
         .cgroup = MACHINE_CGROUP_ENTRY,

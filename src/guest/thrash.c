@@ -33,12 +33,16 @@ pid_t thrash_find_victim(struct thrash *thrash)
              refaults = text_number_after(text, "workingset_refault_file ", 0);
     uint64_t cache =
         text_number_after(text, "active_file ", 0) + text_number_after(text, "inactive_file ", 0);
-    bool rose = refaults != thrash->refaults;
+    /* Only at the limit is anything reclaimed. After a kill, programs are read back without that.
+     */
+    uint64_t reclaimed = text_number_after(text, "pgsteal ", 0);
+    bool rose = refaults != thrash->refaults && reclaimed != thrash->reclaimed;
     /* The kernel adds its counts up only now and then. */
     if (cache >= CACHE_MIN || now_ms - thrash->rose_ms > PATIENCE_MS / 2)
         thrash->since_ms = now_ms;
     thrash->rose_ms = rose ? now_ms : thrash->rose_ms;
     thrash->refaults = refaults;
+    thrash->reclaimed = reclaimed;
     if (!rose || now_ms - thrash->since_ms < PATIENCE_MS)
         return 0;
     thrash->since_ms = now_ms;

@@ -7,7 +7,7 @@
 
 struct thrash {
     int stat_fd; /* The cgroup's memory.stat, or -1. */
-    uint64_t refaults, since_ms, rose_ms;
+    uint64_t refaults, reclaimed, since_ms, rose_ms;
 };
 
 /* Call it several times a second. Returns the largest process once it is time to kill that, or 0.

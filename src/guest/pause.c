@@ -139,6 +139,10 @@ static void step(void *user)
         }
         moving = true;
         const struct process *parent = census_find(&census, one->parent);
+        /* A reaper waits for its command's exec, and would never come to rest. */
+        if (parent && parent->reaper && is_spared(pause, parent->pid) &&
+            strchr("RD", parent->state))
+            continue;
         if (!parent || is_spared(pause, parent->pid) || is_still(parent->state) ||
             waited_ms > PARENT_PATIENCE_MS)
             kill(pause->stopped[pause->count++] = one->pid, SIGSTOP);

@@ -161,6 +161,14 @@ contract('a paused sandbox stands still, and goes on when resumed or used', asyn
   }
 });
 
+test('a checkpoint can come while commands are starting', async (world) => {
+  const box = await open(world);
+  for (let i = 0; i < 20; i++) {
+    await box.call('sandbox_start', { args: ['sleep', '600'] });
+    assert.equal((await box.call('sandbox_checkpoint', { name: `at${i}` })).processes_stopped, false);
+  }
+});
+
 test('the command line changes the network, publishes, and removes all', async (world) => {
   await world.ok(['create', '--allow-host', 'one.example', 'a']);
   await world.ok(['create', 'b']);

@@ -680,7 +680,7 @@ static int worker_net_switch(struct client *client, struct error *err)
     return 0;
 }
 
-/* Publishing */
+/* Starting */
 
 static int confine(struct error *err)
 {

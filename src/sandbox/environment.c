@@ -54,8 +54,10 @@ int environment_choose(const struct settings *settings, const struct sandbox_opt
         if (text_equal(record->user, ACCOUNT_ROOT))
             free(take(record->user));
     }
-    if (!options->env || environment_check(options->env, err) < 0)
-        return options->env ? error_result(err) : 0;
+    if (!options->env)
+        return 0;
+    if (environment_check(options->env, err) < 0)
+        return error_result(err);
     /* They are no grant of the operator's, so they go with the image's. */
     struct strings env = { 0 };
     for (size_t i = 0; i <= record->env.count; i++) {

@@ -2,12 +2,9 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <stddef.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <termios.h>
 
@@ -33,12 +30,10 @@ static bool agrees(int fd)
 
 static int dial(pid_t reaper)
 {
-    struct sockaddr_un address = { AF_UNIX };
+    struct sockaddr_un address;
     struct ucred peer;
-    int length =
-        snprintf(address.sun_path + 1, sizeof address.sun_path - 1, SUDO_SOCKET "%d", reaper);
+    socklen_t size = sudo_address(reaper, &address);
     scoped_fd fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     if (connect(fd, (struct sockaddr *)&address, size) < 0 ||
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof peer }) < 0)
         return -1;

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <sys/auxv.h>
 #include <sys/sendfile.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include "base/capability.h"
 #include "base/file.h"
@@ -56,13 +54,19 @@ void sudo_install(void)
             return;
 }
 
+socklen_t sudo_address(pid_t reaper, struct sockaddr_un *address)
+{
+    *address = (struct sockaddr_un){ AF_UNIX };
+    int length =
+        snprintf(address->sun_path + 1, sizeof address->sun_path - 1, SUDO_SOCKET "%d", reaper);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
 int sudo_listen(void)
 {
-    struct sockaddr_un address = { AF_UNIX };
-    int length =
-        snprintf(address.sun_path + 1, sizeof address.sun_path - 1, SUDO_SOCKET "%d", getpid());
+    struct sockaddr_un address;
+    socklen_t size = sudo_address(getpid(), &address);
     scoped_fd fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     return bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, SOMAXCONN) < 0
                ? -1
                : fd_move(&fd);

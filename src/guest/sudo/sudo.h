@@ -5,6 +5,9 @@
  *           └─ a reaper of its own ── what sudo runs ···▶ the wait status */
 #pragma once
 
+#include <sys/socket.h>
+#include <sys/un.h>
+
 #include "guest/guest.h"
 #include "guest/users.h"
 
@@ -15,6 +18,8 @@ enum sudo_request { SUDO_RUN = MESSAGE_ERROR + 1, SUDO_PACKAGES };
 
 /* In the guest, before any workload: provides BOX_GUEST, and the links that an image lacks. */
 void sudo_install(void);
+/* Where that reaper listens. Returns the length. */
+socklen_t sudo_address(pid_t reaper, struct sockaddr_un *address);
 /* In a reaper. Fails as a system call does. */
 int sudo_listen(void);
 void sudo_accept(int listener, const struct guest_config *config);

@@ -27,7 +27,3 @@ int host_image_add_packages(const struct image *image, const struct store *store
 struct skeleton;
 int host_copy_path(const struct skeleton *skeleton, int host_fd, const char *path,
                    struct error *err);
-
-/* Appends a list of apt's sources without comments and passwords. False if it seems to hold a key
- * in some other place. */
-bool host_clean_sources(const char *text, struct buffer *clean);

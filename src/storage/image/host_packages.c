@@ -60,7 +60,9 @@ static bool holds_token(const char *path, size_t size)
     return memchr(path, '?', size) != NULL;
 }
 
-bool host_clean_sources(const char *text, struct buffer *clean)
+/* Appends a list of apt's sources without comments and passwords. False if it seems to hold a key
+ * in some other place. */
+static bool clean_sources(const char *text, struct buffer *clean)
 {
     for (const char *at = text; *at;) {
         if (*at == '#') {
@@ -97,7 +99,7 @@ static int copy_source(void *user, const struct tree_entry *entry, struct error 
             ? skeleton_add_folder(copy->seed, path, 0755) < 0
             : S_ISREG(entry->stat.st_mode) &&
                   file_read(entry->dir_fd, entry->name, SOURCES_MAX, &text) == 0 &&
-                  host_clean_sources(buffer_text(&text), &clean) &&
+                  clean_sources(buffer_text(&text), &clean) &&
                   skeleton_add_file(copy->seed, path, clean.data, clean.length, 0644) < 0)
         return fail(err, errno, "cannot copy /%.500s: %m", path);
     return TREE_CONTINUE;

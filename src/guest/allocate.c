@@ -9,14 +9,17 @@
 #include "base/disk.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "guest/asks.h"
 
 /* The disk limit, or the free space if that is less, takes this long to allocate. */
 #define FILL_MS 1000
 #define STEP_MS 5
 #define BUSY_MS 250
+#define TELL_EVERY_BYTES (2 * MIB)
 
 static struct pace {
     _Atomic uint64_t next_us; /* When all that has been granted is paid for. */
+    _Atomic uint64_t total_bytes, untold_bytes;
     _Atomic pid_t reaper;
 } * pace;
 
@@ -37,8 +40,25 @@ static uint64_t bytes_per_ms(const struct disk_space *space, uint64_t limit_byte
     return MAX(bytes, 32 * MIB) / FILL_MS;
 }
 
+uint64_t allocate_total_bytes(void)
+{
+    return pace ? pace->total_bytes : 0;
+}
+
+/* Free space does not show the growth while something else on the host deletes. */
+static void tell_watch(uint64_t bytes)
+{
+    pace->total_bytes += bytes;
+    if ((pace->untold_bytes += bytes) < TELL_EVERY_BYTES || asks_fd() < 0)
+        return;
+    struct ask ask = { .kind = ASK_ALLOCATED, .bytes = atomic_exchange(&pace->untold_bytes, 0) };
+    if (asks_send(ask, &(struct ask_answer){ 0 }, NULL, &(struct error){ 0 }) < 0)
+        pace->untold_bytes += ask.bytes;
+}
+
 static void wait_for_turn(uint64_t bytes, uint64_t rate)
 {
+    tell_watch(bytes);
     uint64_t now_ms = clock_now_ms(), before = pace->next_us, after;
     do
         after = MAX(before, now_ms * 1000) + bytes * 1000 / rate;

@@ -13,3 +13,6 @@ int allocate_in_steps(int listener, const struct seccomp_notif *call, uint64_t l
 
 /* True if that reaper is the one that last allocated, and did so just now. */
 bool allocate_is_busy(pid_t reaper);
+
+/* All that has been allocated in the box. The kernel counts none of it as written. */
+uint64_t allocate_total_bytes(void);

@@ -41,8 +41,9 @@ int asks_send(struct ask ask, struct ask_answer *answer, int *passed_fd, struct 
         return fail(err, ENOTSUP, "only the native backend can do that");
     scoped_fd fd = -1;
     random_bytes(&ask.serial, sizeof ask.serial);
-    bool heard = (ask.kind == ASK_DISK ? lock_soon() : lock(F_WRLCK)) == 0 &&
-                 write(line_fd, &ask, sizeof ask) == sizeof ask;
+    bool heard =
+        (ask.kind == ASK_DISK || ask.kind == ASK_ALLOCATED ? lock_soon() : lock(F_WRLCK)) == 0 &&
+        write(line_fd, &ask, sizeof ask) == sizeof ask;
     /* A reaper that was killed while it waited has left its answer behind. */
     while (heard &&
            (heard = fd_receive(line_fd, answer, sizeof *answer, &fd, 1) == sizeof *answer) &&

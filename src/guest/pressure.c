@@ -160,7 +160,8 @@ static void report_space(struct pressure *pressure, bool recount)
         scoped_census census;
         census_take(&census);
         pressure->written_bytes =
-            MAX(written_before, census_written_by(&census, CENSUS_EVERYONE).disk_bytes);
+            MAX(written_before,
+                census_written_by(&census, CENSUS_EVERYONE).disk_bytes + allocate_total_bytes());
         pressure->written_at_ms = clock_now_ms();
     }
     if (space.unused_bytes == pressure->reported_unused_bytes &&

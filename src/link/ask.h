@@ -14,10 +14,13 @@ enum ask_kind {
     ASK_USER,
     ASK_DISK,
     ASK_PACKAGES, /* Make the host image's /usr writable, for this sandbox alone. */
+    /* fallocate() has taken `bytes` more, which the kernel's counts of writes leave out. */
+    ASK_ALLOCATED,
 };
 
 struct ask {
     uint32_t serial, kind, uid, gid;
+    uint64_t bytes;
 };
 
 struct ask_answer {

@@ -109,6 +109,17 @@ for i in range(900): os.posix_fallocate(os.open(f'big{i % 20}', os.O_CREAT | os.
   });
 }
 
+test('fallocate is seen while the host frees as much as it takes', { needs: 'native' }, async (world) => {
+  const disk = await smallDisk(world, 'size=600m');
+  fs.writeFileSync(`${disk.path}/other`, Buffer.alloc(250 * MIB));
+  const box = await (await world.mcp(['--disk', '50m'])).create();
+  await box.sh('true');
+  fs.truncateSync(`${disk.path}/other`);
+  const outcome = await box.run('for i in $(seq 20); do fallocate -l 10M big$i; done');
+  assert.equal(outcome.limit, 'disk');
+  assert.ok(+await box.sh('du -sm | cut -f1') <= 100);
+});
+
 test('fallocate within the limit gives real space, and its usual errors', { needs: 'native' }, async (world) => {
   const box = await (await world.mcp(['--disk', '200m'])).create();
   assert.equal(await box.sh('printf kept > a; fallocate -l 64M a; fallocate -l 64M a; head -c 4 a; stat -c " %s" a; du -m a | cut -f1')

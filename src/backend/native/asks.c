@@ -132,7 +132,9 @@ bool asks_answer(struct asks *asks)
     answer.used_bytes = asks->disk_bytes;
     struct error err;
     int result = 0;
-    if (ask.kind != ASK_DISK && asks->spec->record->wrap.server)
+    if (ask.kind == ASK_ALLOCATED)
+        asks->allocated_bytes += MIN(ask.bytes, asks->spec->record->limits.disk_bytes);
+    else if (ask.kind != ASK_DISK && asks->spec->record->wrap.server)
         result = fail(&err, EPERM, "a wrapped server may not do that");
     else if (ask.kind == ASK_USER)
         result = find_user(asks, &ask, &err);

@@ -1,4 +1,4 @@
-/* The supervisor's end of link/ask.h. It reads four numbers, and takes no descriptor. Whatever
+/* The supervisor's end of link/ask.h. It reads five numbers, and takes no descriptor. Whatever
  * needs the box's namespaces is done in a child. */
 #pragma once
 
@@ -12,6 +12,7 @@ struct asks {
     int fd;
     pid_t guest;
     uint64_t disk_bytes; /* As last counted. */
+    uint64_t allocated_bytes;
     /* The same namespace each time, so that a user's jobs can see each other. */
     struct nested_user {
         uint32_t uid, gid;

@@ -195,9 +195,11 @@ static int native_connect(struct box *box, struct error *err)
 
 static void native_measure(struct box *box, uint64_t wanted_bytes, struct box_usage *usage)
 {
-    refresh_tick(&((struct native_box *)box)->refresh);
-    meter_read(((struct native_box *)box)->meter, box->admitted_bytes, wanted_bytes, usage);
-    ((struct native_box *)box)->asks.disk_bytes = usage->disk_bytes;
+    struct native_box *native = (struct native_box *)box;
+    refresh_tick(&native->refresh);
+    meter_read(native->meter, box->admitted_bytes + native->asks.allocated_bytes, wanted_bytes,
+               usage);
+    native->asks.disk_bytes = usage->disk_bytes;
 }
 
 static bool native_answer(struct box *box)

@@ -20,7 +20,7 @@ enum enforcement {
 
 struct box_report {
     enum enforcement memory, cpus, pids, disk;
-    bool layered, reports_space; /* As in the guest's configuration. */
+    bool layered, live_folders, reports_space; /* As in the guest's configuration. */
 };
 
 /* The start of each backend's own struct. */
@@ -111,12 +111,10 @@ struct backend_shared {
     void (*leave)(struct box *box);
 };
 
-/* For a backend that can show host folders: --project, --read and wrap's grants. Both report on the
- * sandbox's last start. */
+/* For a backend that can show host folders: a project's base, --read and wrap's grants. Both report
+ * on the sandbox's last start. */
 struct backend_project {
-    /* `foreign`, for the caller to free, is the first entry whose owner or group the sandbox lacks.
-     */
-    void (*hidden_in_project)(int dir_fd, struct strings *hidden, char **foreign);
+    void (*hidden_in_live_folders)(int dir_fd, struct strings *hidden);
     /* `unfinished` are the grants that were too large to search. */
     void (*hidden_in_grants)(int dir_fd, struct strings *hidden, struct strings *unfinished);
 };

@@ -7,6 +7,7 @@ host_sources += files(
   'kubernetes/manifest.c', 'kubernetes/pod.c', 'kubernetes/settings.c', 'kubernetes/status.c',
   'native/asks.c', 'native/devices.c', 'native/packages.c',
   'native/cgroup.c', 'native/diagnose.c', 'native/grant_survey.c', 'native/launch.c',
+  'native/live.c', 'native/live_survey.c',
   'native/meter.c', 'native/native.c', 'native/rootfs.c', 'native/show.c', 'native/workspace.c',
   'native/writable.c',
   'qemu/cache.c', 'qemu/disks.c', 'qemu/hardware.c', 'qemu/jail.c', 'qemu/kernel.c',

@@ -1,6 +1,8 @@
 #include "base/disk.h"
 
+#include <linux/magic.h>
 #include <sys/statvfs.h>
+#include <sys/vfs.h>
 
 #include "base/fd.h"
 #include "base/memory.h"
@@ -42,4 +44,19 @@ int64_t disk_room(const struct disk_space *space, uint64_t used_bytes)
         return UNLIMITED_BYTES;
     return (int64_t)MIN(space->available_bytes, (uint64_t)UNLIMITED_BYTES) -
            (int64_t)disk_reserve(space, used_bytes);
+}
+
+bool disk_holds_plain_files(int fd)
+{
+    static const uint32_t kernel_types[] = { PROC_SUPER_MAGIC,    SYSFS_MAGIC,   DEVPTS_SUPER_MAGIC,
+                                             CGROUP_SUPER_MAGIC,  DEBUGFS_MAGIC, NSFS_MAGIC,
+                                             CGROUP2_SUPER_MAGIC, TRACEFS_MAGIC, BPF_FS_MAGIC,
+                                             SECURITYFS_MAGIC };
+    struct statfs fs;
+    if (fstatfs(fd, &fs) < 0)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(kernel_types); i++)
+        if ((uint32_t)fs.f_type == kernel_types[i])
+            return false;
+    return true;
 }

@@ -1,6 +1,7 @@
 /* The free space of a file system, and the reserve of it that sandboxes leave to the host. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* All 0 if the file system does not say. */
@@ -22,3 +23,6 @@ uint64_t disk_reserve(const struct disk_space *space, uint64_t used_bytes);
 
 /* What is free beyond that reserve. Negative within it. */
 int64_t disk_room(const struct disk_space *space, uint64_t used_bytes);
+
+/* False for the kernel's own file systems, which lead to other processes and to devices. */
+bool disk_holds_plain_files(int fd);

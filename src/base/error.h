@@ -15,6 +15,7 @@ enum reason {
     REASON_ID_TAKEN,
     REASON_TOO_MANY_SANDBOXES,
     REASON_START_FAILED,
+    REASON_NOT_REVIEWED, /* The changes to apply are not those that a person was shown. */
     REASON_NO_ROOM,      /* For a copy of a running sandbox's files. */
     REASON_DISCONNECTED, /* No keeper took the request, or the connection ended during it. */
     REASON_BOX_GONE,     /* The engine says that the box no longer exists. */

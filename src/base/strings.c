@@ -174,3 +174,19 @@ void words_add(struct strings *list, const char *const *words)
     while (*words)
         strings_add(list, *words++);
 }
+
+bool paths_any_within(const struct strings *paths, const char *folder)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (path_beneath(paths->items[i], folder))
+            return true;
+    return false;
+}
+
+bool path_within_any(const char *path, const struct strings *folders)
+{
+    for (size_t i = 0; i < folders->count; i++)
+        if (path_beneath(path, folders->items[i]))
+            return true;
+    return false;
+}

@@ -67,3 +67,8 @@ char *path_resolve(const char *path);
 
 /* True for one component of a path other than "." and "..". */
 bool path_is_name(const char *name);
+
+/* Whether any of `paths` is `folder` or inside it, and whether `path` is or is inside any of
+ * `folders`. */
+bool paths_any_within(const struct strings *paths, const char *folder);
+bool path_within_any(const char *path, const struct strings *folders);

@@ -190,3 +190,23 @@ int tree_remove(int dir_fd, const char *name, struct error *err)
     } while (result == 0 && removal.hoisted);
     return result == -ENOENT ? 0 : result;
 }
+
+static int pass_entry(void *user, const struct tree_entry *entry, struct error *err)
+{
+    (void)user, (void)entry, (void)err;
+    return TREE_CONTINUE;
+}
+
+static int remove_if_empty(void *user, const struct tree_entry *entry, struct error *err)
+{
+    (void)user, (void)err;
+    unlinkat(entry->dir_fd, entry->name, AT_REMOVEDIR);
+    return TREE_CONTINUE;
+}
+
+bool tree_remove_empty(int dir_fd, const char *name)
+{
+    tree_walk(dir_fd, name, &(struct tree_visitor){ pass_entry, remove_if_empty },
+              &(struct error){ 0 });
+    return faccessat(dir_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) < 0;
+}

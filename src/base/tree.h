@@ -35,3 +35,6 @@ int tree_walk(int dir_fd, const char *name, const struct tree_visitor *visitor, 
 /* Removes `name`, whatever it is, opening up folders whose mode forbids that. A missing one is
  * no failure. The name "." empties `dir_fd`. */
 int tree_remove(int dir_fd, const char *name, struct error *err);
+
+/* Removes the folders at and beneath `name` that have no file in them. True if `name` is gone. */
+bool tree_remove_empty(int dir_fd, const char *name);

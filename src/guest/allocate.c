@@ -51,9 +51,9 @@ static void tell_watch(uint64_t bytes)
     pace->total_bytes += bytes;
     if ((pace->untold_bytes += bytes) < TELL_EVERY_BYTES || asks_fd() < 0)
         return;
-    struct ask ask = { .kind = ASK_ALLOCATED, .bytes = atomic_exchange(&pace->untold_bytes, 0) };
+    struct ask ask = { .kind = ASK_ALLOCATED, .number = atomic_exchange(&pace->untold_bytes, 0) };
     if (asks_send(ask, &(struct ask_answer){ 0 }, NULL, &(struct error){ 0 }) < 0)
-        pace->untold_bytes += ask.bytes;
+        pace->untold_bytes += ask.number;
 }
 
 static void wait_for_turn(uint64_t bytes, uint64_t rate)

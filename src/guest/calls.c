@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "guest/allocate.h"
 #include "guest/asks.h"
+#include "guest/live_folders.h"
 #include "guest/renames/renames.h"
 
 #ifdef __aarch64__
@@ -59,6 +60,15 @@ static void hear_chown(struct rules *rules, const struct account *own, int call,
     add(rules, code, COUNT_OF(code));
 }
 
+static void hear_folder_removal(struct rules *rules)
+{
+    const struct sock_filter code[] = { IF_EQUAL(SYS_unlinkat, 0, 4), LOAD(args[2]),
+                                        IF_EQUAL(AT_REMOVEDIR, 0, 1), RETURN(USER_NOTIF),
+                                        RETURN(ALLOW) };
+    hear(rules, true, NOTIFY_RMDIR);
+    add(rules, code, COUNT_OF(code));
+}
+
 void calls_listen(struct calls *calls)
 {
     const struct guest_config *config = calls->config;
@@ -69,6 +79,8 @@ void calls_listen(struct calls *calls)
     hear(&rules, config->layered, SYS_renameat2);
     hear(&rules, config->layered, SYS_renameat);
     hear(&rules, config->layered, NOTIFY_PLAIN_RENAME);
+    if (config->live_folders)
+        hear_folder_removal(&rules);
     hear(&rules, config->cpus, SYS_sched_getaffinity);
     hear(&rules, asks_fd() >= 0, SYS_sysinfo);
     hear(&rules, asks_fd() >= 0, SYS_statfs);
@@ -186,7 +198,12 @@ static int serve_call(const struct seccomp_notif *call, void *user)
     case SYS_fchown:
     case SYS_fchownat:
         return pass_over_chown(calls, call);
+    case NOTIFY_RMDIR:
+    case SYS_unlinkat:
+        return live_folders_look_at(call);
     default:
+        if (calls->config->live_folders && live_folders_look_at(call))
+            return EXDEV;
         renames_look_at(call);
         return 0;
     }

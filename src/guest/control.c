@@ -281,6 +281,7 @@ int control_open(struct guest *guest, struct channel *channel, const struct mess
         .max_file_bytes = message_number(request, FIELD_MAX_FILE_BYTES),
         .idle_ms = message_number(request, FIELD_IDLE_MS),
         .layered = message_number(request, FIELD_LAYERED),
+        .live_folders = message_number(request, FIELD_LIVE_FOLDERS),
         .disk_watched = message_number(request, FIELD_DISK_WATCHED),
         .reports_space = message_number(request, FIELD_REPORTS_SPACE),
         .one_id = asks_fd() >= 0 && message_number(request, FIELD_ONE_ID),

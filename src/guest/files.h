@@ -24,6 +24,7 @@ typedef int task_handler(struct task *task, struct error *err);
 task_handler files_write, files_edit;              /* files_write.c */
 task_handler files_read, files_list, files_delete; /* files.c */
 task_handler files_copy_in, files_copy_out;
+task_handler files_serve_project; /* files_project.c */
 
 /* Opens a regular file for reading. Never blocks on a FIFO or a device. */
 int files_open_regular(const char *path, struct error *err);

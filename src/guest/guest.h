@@ -22,6 +22,7 @@ struct guest_config {
     bool one_id, no_sudo;
     unsigned cpus; /* How many programs are to see, or 0 for all. */
     bool layered;  /* Some of the folders that workloads use lie in an overlay's lower layers. */
+    bool live_folders;
     bool disk_watched;  /* The disk is shared with others, and the keeper measures our part. */
     bool reports_space; /* The keeper cannot see that disk's free space. */
 };

@@ -1,8 +1,8 @@
 guest_sources += files(
   'allocate.c', 'artifacts.c', 'asks.c', 'calls.c',
-  'census.c', 'control.c', 'files.c', 'files_write.c', 'input.c',
+  'census.c', 'control.c', 'files.c', 'files_project.c', 'files_write.c', 'input.c',
   'interpreter.c', 'interpreter_record.c', 'job.c', 'job_attached.c', 'job_call.c', 'job_outcome.c',
-  'job_wait.c', 'keepers.c', 'main.c', 'notify.c', 'output.c', 'pause.c',
+  'job_wait.c', 'keepers.c', 'live_folders.c', 'main.c', 'notify.c', 'output.c', 'pause.c',
   'pressure.c', 'serve.c', 'spawn.c',
   'task.c', 'thrash.c', 'users.c', 'workload.c',
   'boxes/common.c', 'boxes/container.c', 'boxes/fly.c', 'boxes/in_machine.c', 'boxes/machine.c',

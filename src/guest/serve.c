@@ -31,7 +31,7 @@ static const struct {
     { GUEST_JOB_INPUT, GUEST_JOB_INPUT, job_call_input },
     { GUEST_HOLD, GUEST_RESUME, pause_request },
     { GUEST_STATUS, GUEST_STATUS, status_report },
-    { GUEST_FILE_WRITE, GUEST_COPY_OUT, task_start },
+    { GUEST_FILE_WRITE, GUEST_PROJECT, task_start },
     { MESSAGE_NET_FIRST, MESSAGE_NET_LAST, net_request },
     { MESSAGE_DESKTOP_FIRST, MESSAGE_DESKTOP_LAST, desktop_request },
 };

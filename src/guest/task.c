@@ -25,7 +25,7 @@ static const struct {
     [GUEST_FILE_WRITE] = { files_write, true },    [GUEST_FILE_READ] = { files_read, false },
     [GUEST_FILE_EDIT] = { files_edit, true },      [GUEST_FILE_LIST] = { files_list, false },
     [GUEST_FILE_DELETE] = { files_delete, false }, [GUEST_COPY_IN] = { files_copy_in, true },
-    [GUEST_COPY_OUT] = { files_copy_out, false },
+    [GUEST_COPY_OUT] = { files_copy_out, false },  [GUEST_PROJECT] = { files_serve_project, true },
 };
 
 int task_lock(struct task *task, struct error *err)

@@ -9,6 +9,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "storage/image/image.h"
+#include "storage/project/base.h"
 #include "storage/project/review.h"
 #include "store/audit.h"
 #include "store/store.h"
@@ -28,13 +29,19 @@ static char *write_exit_reason(const struct record *record, enum ending ending, 
         return xformat("expired at %s, at its maximum lifetime of %s", at.text,
                        units_duration(record->lifetime_ms).text);
     if (ending == ENDING_UNCLAIMED)
-        return xformat(
-            "expired at %s, after it had been kept unused for %d days for the sake of its "
-            "changes to the project",
-            at.text, EXPIRY_KEPT_DAYS);
+        return xformat("expired at %s, after %d days without use and with no unapplied work",
+                       at.text, EXPIRY_KEPT_DAYS);
     if (ending == ENDING_EVICTED)
         return xformat("expired at %s, to make room under --max-sandboxes", at.text);
     return xformat("expired at %s, when the cubby process that made it ended", at.text);
+}
+
+/* In doubt it has some. A project that was sent could only be asked of a running box. */
+static bool has_work(const struct box_spec *spec)
+{
+    scoped_unapplied work = { 0 };
+    return !spec->record->base || spec->record->project_sent ||
+           review_unapplied(spec, NULL, &work, &(struct error){ 0 }) < 0 || unapplied_any(&work);
 }
 
 /* The record is read afresh, since a keeper's copy is as old as its box. */
@@ -44,15 +51,16 @@ bool expiry_keep_if_unapplied(const struct box_spec *spec)
     scoped_record record = { 0 };
     if (!spec->record->project)
         return false;
-    if (record_load(&record, spec->dir_fd, &ignored) < 0 || !record.temporary)
+    if (record_load(&record, spec->dir_fd, &ignored) < 0 ||
+        !(record.temporary || record.kept_since_ms))
         return true;
-    if (review_has_unapplied(&(struct box_spec){ spec->store, &record, spec->dir_fd }, &ignored) ==
-        0)
+    if (!has_work(&(struct box_spec){ spec->store, &record, spec->dir_fd }))
         return false;
+    bool is_news = record.temporary;
     record.temporary = record.one_off = false;
     record.kept_since_ms = clock_wall_ms();
     free(take(record.creator));
-    if (record_save(&record, spec->dir_fd, &ignored) == 0) {
+    if (record_save(&record, spec->dir_fd, &ignored) == 0 && is_news) {
         scoped_json *entry = audit_entry("kept");
         json_put(entry, "sandbox", json_text(record.id));
         audit_write(record.audit_log, entry, &ignored);
@@ -79,7 +87,7 @@ void expiry_retire(const struct box_spec *spec, enum ending ending, uint64_t at_
     };
     const struct record *record = spec->record;
     struct error ignored;
-    if (ending != ENDING_UNCLAIMED && expiry_keep_if_unapplied(spec))
+    if (expiry_keep_if_unapplied(spec))
         return;
     /* A one-off that ends with its command has not expired, and nobody knows its id. */
     bool expected = (record->one_off && ending == ENDING_CREATOR) || store_is_spare(spec->dir_fd);
@@ -204,6 +212,7 @@ void expiry_sweep(const struct store *store)
     expiry_retire_all_due(store);
     visit_unattended(store, store->sandboxes_fd, tidy);
     visit_unattended(store, store->trash_fd, delete_garbage);
+    base_sweep(store);
     backend_sweep_all(store);
     image_sweep(store);
     visit_unattended(store, store->trash_fd, delete_garbage);

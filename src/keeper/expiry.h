@@ -16,14 +16,14 @@ enum ending {
 /* A file that marks a draft whose box is not ours to destroy, should the draft be abandoned. */
 #define EXPIRY_BORROWED "borrowed"
 
-/* How long a sandbox that is kept for its unapplied changes may go unused. */
+/* How long a kept sandbox may go unused once it has no unapplied work. */
 #define EXPIRY_KEPT_DAYS 7
 
-/* For a temporary sandbox that is locked and not running: if it has unapplied changes to its
- * project, makes it outlast its creator and reboots. False if it has none, and may be deleted. */
+/* For a temporary or kept sandbox that is locked and not running: if it has unapplied work, makes
+ * it outlast its creator and reboots. False if it has none, and may be deleted. */
 bool expiry_keep_if_unapplied(const struct box_spec *spec);
 
-/* When a kept sandbox that is not running will be deleted. */
+/* When a kept sandbox that is not running will be deleted, unless it has unapplied work. */
 uint64_t expiry_kept_until_ms(const struct box_spec *spec);
 
 /* Ends or keeps a temporary sandbox that is locked and not running, and logs that. */

@@ -247,6 +247,7 @@ static int connect_worker(struct supervisor *self, struct error *err)
     scoped_buffer message = { 0 };
     message_begin(&message, CONTROL_READY);
     message_add_number(&message, FIELD_LAYERED, self->box->report.layered);
+    message_add_number(&message, FIELD_LIVE_FOLDERS, self->box->report.live_folders);
     message_add_number(&message, FIELD_DISK_WATCHED, self->box->report.disk == ENFORCED_WATCH);
     message_add_number(&message, FIELD_REPORTS_SPACE, self->box->report.reports_space);
     if (packet_send(self->worker_fd, &message, link_fd) < 0)

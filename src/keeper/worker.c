@@ -450,6 +450,7 @@ static void open_link(struct worker *worker, int fd, const struct message *ready
     message_add_number(&config, FIELD_NO_SUDO, worker->record->wrap.server != NULL);
     message_add_number(&config, FIELD_CPUS, limits_whole_cpus(&worker->record->limits));
     copy_number(&config, ready, FIELD_LAYERED);
+    copy_number(&config, ready, FIELD_LIVE_FOLDERS);
     copy_number(&config, ready, FIELD_DISK_WATCHED);
     copy_number(&config, ready, FIELD_REPORTS_SPACE);
     egress_describe(worker->egress, &config);

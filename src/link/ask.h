@@ -14,13 +14,14 @@ enum ask_kind {
     ASK_USER,
     ASK_DISK,
     ASK_PACKAGES, /* Make the host image's /usr writable, for this sandbox alone. */
-    /* fallocate() has taken `bytes` more, which the kernel's counts of writes leave out. */
+    /* fallocate() has taken `number` bytes more, which the kernel's counts of writes leave out. */
     ASK_ALLOCATED,
+    ASK_UNMOUNT, /* The project's live folder whose device is `number`. */
 };
 
 struct ask {
     uint32_t serial, kind, uid, gid;
-    uint64_t bytes;
+    uint64_t number;
 };
 
 struct ask_answer {

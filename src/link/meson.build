@@ -1,5 +1,5 @@
 shared = files(
-  'account.c', 'framer.c', 'link.c', 'message.c', 'relay.c', 'resume.c', 'transfer.c', 'wire.c',
+  'account.c', 'framer.c', 'link.c', 'message.c', 'project.c', 'relay.c', 'resume.c', 'transfer.c', 'wire.c',
 )
 guest_sources += shared
 host_sources += shared

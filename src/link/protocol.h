@@ -32,6 +32,7 @@ enum message_type {
     GUEST_FILE_DELETE = 34,
     GUEST_COPY_IN = 35,
     GUEST_COPY_OUT = 36,
+    GUEST_PROJECT = 37, /* link/project.h */
 
     /* On a job's channel. */
     JOB_OUTCOME = 40,
@@ -140,6 +141,8 @@ enum field_tag {
     FIELD_LIVE = 75,      /* enum live, as a set. */
     FIELD_GUEST = 76,     /* Tells a box's guest from its earlier ones. */
     FIELD_IDLE_MS = 77,
+    FIELD_LIVE_FOLDERS = 78, /* Some of the project's folders are mounts (guest/live_folders.h). */
+    FIELD_EXPECTED = 79,
 
     /* A start request for code, and what its outcome adds. */
     FIELD_REQUIRES = 80,  /* A program that must be on the PATH, or the start is ENOPKG. */

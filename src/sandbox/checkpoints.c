@@ -1,13 +1,14 @@
 #include "sandbox/checkpoints.h"
 
 #include <ctype.h>
-#include <sys/file.h>
 
 #include "keeper/keeper.h"
 #include "sandbox/discover.h"
 #include "sandbox/gate.h"
 #include "sandbox/pause.h"
+#include "sandbox/project/review.h"
 #include "storage/layers/layers.h"
+#include "storage/project/base.h"
 
 #define NAMES_SUGGESTED 10
 
@@ -61,6 +62,7 @@ static void forget(struct record *record, int index)
     for (size_t i = models->count; i-- > 0;)
         if (text_equal(models->items[i], record->checkpoints.items[index]))
             remove_item(models, i);
+    json_object_del(record->checkpoint_bases, record->checkpoints.items[index]);
     remove_item(&record->checkpoints, (size_t)index);
     remove_item(&record->checkpoint_snapshots, (size_t)index);
 }
@@ -160,6 +162,25 @@ static int drop_replaced(struct sandbox *sandbox, const struct backend *backend,
     return 0;
 }
 
+/* What `checkpoint_bases` is to say of the present files. In doubt they have work. */
+static json_t *describe_project(struct sandbox *sandbox)
+{
+    scoped_unapplied work = { 0 };
+    const struct record *record = &sandbox->record;
+    bool has_work =
+        project_unapplied(sandbox, &work, &(struct error){ 0 }) < 0 || unapplied_in_files(&work);
+    return json_pack("{s:s, s:s, s:b}", "base", record->base, "ancestor", record->ancestor, "work",
+                     has_work);
+}
+
+void checkpoint_choose_bases(const struct record *source, const char *name, struct record *record)
+{
+    const json_t *saved = name ? json_object_get(source->checkpoint_bases, name) : NULL;
+    base_assign(&record->base, text_copy(name ? json_member_text(saved, "base") : source->base));
+    base_assign(&record->ancestor,
+                text_copy(name ? json_member_text(saved, "ancestor") : source->ancestor));
+}
+
 static int add(struct sandbox *sandbox, const struct backend *backend, const char *name,
                bool replace, bool *stopped, struct error *err)
 {
@@ -172,9 +193,15 @@ static int add(struct sandbox *sandbox, const struct backend *backend, const cha
     if (index < 0 && record->checkpoints.count >= CHECKPOINTS_MAX)
         return fail(err, EDQUOT, "sandbox '%s' has %d checkpoints, the most allowed; delete one",
                     record->id, CHECKPOINTS_MAX);
+    if (record->project && project_prepare(sandbox, err) < 0)
+        return error_result(err);
+    scoped_json *project = record->project ? describe_project(sandbox) : NULL;
     if (save(sandbox, backend, stopped, err) < 0 ||
         (index >= 0 && drop_replaced(sandbox, backend, index, err) < 0))
         return error_result(err);
+    if (project && !record->checkpoint_bases)
+        record->checkpoint_bases = json_object();
+    json_put(record->checkpoint_bases, name, take(project));
     if (sandbox->caller->context->from_tool && !record->made_by_model)
         strings_add(&record->model_checkpoints, name);
     strings_add(&record->checkpoints, name);
@@ -240,23 +267,47 @@ static int change_record(struct sandbox *sandbox, const struct backend *backend,
     if (stop(sandbox, "Another call put the sandbox's files back to a checkpoint.", stopped, err) <
         0)
         return error_result(err);
+    checkpoint_choose_bases(record, name, record);
     return backend->storage->rewind(sandbox->store, sandbox->dir_fd, record,
                                     record->checkpoint_snapshots.items[index], err);
+}
+
+/* `before` is NULL if that could not be told. */
+static void report_dropped(struct sandbox *sandbox, const struct unapplied *before)
+{
+    scoped_unapplied after = { 0 }, dropped = { 0 };
+    if (!before) {
+        caller_notice(sandbox->caller, "The restore may have dropped unapplied changes.");
+        return;
+    }
+    if (unapplied_in_files(before))
+        project_unapplied(sandbox, &after, &(struct error){ 0 });
+    unapplied_subtract(before, &after, &dropped);
+    scoped_free char *what = unapplied_describe(&dropped);
+    if (*what)
+        caller_notice(sandbox->caller, "The restore dropped unapplied %s.", what);
 }
 
 int checkpoint_act(const struct caller *caller, const char *id, enum checkpoint_action action,
                    const char *name, struct checkpoint_result *result, struct error *err)
 {
     scoped_sandbox sandbox = SANDBOX_CLOSED;
+    scoped_unapplied work = { 0 };
     const struct backend *backend;
     if (check_name(name, err) < 0 || sandbox_open_locked(caller, id, &sandbox, err) < 0 ||
-        !(backend = capable_backend(&sandbox, err)) ||
-        change_record(&sandbox, backend, action, name, &result->stopped, err) < 0 ||
+        !(backend = capable_backend(&sandbox, err)))
+        return error_result(err);
+    bool drops = action == CHECKPOINT_RESTORE && sandbox.record.project;
+    bool known = drops && project_unapplied(&sandbox, &work, err) == 0;
+    if (change_record(&sandbox, backend, action, name, &result->stopped, err) < 0 ||
         discover_save(&sandbox, err) < 0)
         return error_result(err);
     struct box_spec spec = sandbox_spec(&sandbox);
+    base_settle(&spec);
     bool has_garbage = backend->storage->settle(&spec);
-    flock(sandbox.dir_fd, LOCK_UN);
+    if (drops)
+        report_dropped(&sandbox, known ? &work : NULL);
+    sandbox_unlock(&sandbox);
     if (has_garbage)
         keeper_sweep_later(sandbox.store);
     strings_extend(&result->names, &sandbox.record.checkpoints);
@@ -270,7 +321,8 @@ const char *checkpoint_snapshot(struct sandbox *sandbox, const char *name, bool 
     struct box_spec spec = sandbox_spec(sandbox);
     const struct backend *backend = capable_backend(sandbox, err);
     int index = backend && name ? find(record, name, err) : 0;
-    if (!backend || index < 0 || (!name && save(sandbox, backend, stopped, err) < 0))
+    if (!backend || index < 0 || (!name && record->project && project_prepare(sandbox, err) < 0) ||
+        (!name && save(sandbox, backend, stopped, err) < 0))
         return NULL;
     /* Or each fork would leave the source a copy that no checkpoint names. */
     if (!name && record->upper_copy)

@@ -28,3 +28,6 @@ int checkpoint_act(const struct caller *caller, const char *id, enum checkpoint_
  * present files. It is borrowed from the record. NULL on failure. */
 const char *checkpoint_snapshot(struct sandbox *sandbox, const char *name, bool *stopped,
                                 struct error *err);
+
+/* Gives `record` the base and the ancestor that go with that snapshot. */
+void checkpoint_choose_bases(const struct record *source, const char *name, struct record *record);

@@ -1,5 +1,4 @@
 /* A fork: a new sandbox that starts with another's files, and needs nothing more from it. */
-#include <sys/file.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -15,8 +14,10 @@
 #include "sandbox/network.h"
 #include "sandbox/one_off.h"
 #include "sandbox/project.h"
+#include "sandbox/project/sync.h"
 #include "sandbox/sandbox.h"
 #include "storage/image/image.h"
+#include "storage/project/base.h"
 #include "store/settings_network.h"
 #include "store/store.h"
 
@@ -120,6 +121,7 @@ static int inherit(const struct context *context, const struct sandbox_options *
     }
     record->project = text_copy(source->project);
     record->project_since_ms = source->project_since_ms;
+    record->project_sent = source->project_sent;
     strings_extend(&record->read, &source->read);
     strings_extend(&record->hide, &source->hide);
     strings_extend(&record->show, &source->show);
@@ -143,6 +145,16 @@ static int check_backend(const struct context *context, const struct backend *ba
     return backend_check_network(backend, record->network.mode, err);
 }
 
+/* Other backends delete a temporary box's files as it stops, before anybody could look for work. */
+static void keep_if_sent(struct record *record)
+{
+    if (!record->project_sent || !record->temporary)
+        return;
+    record->temporary = record->one_off = false;
+    record->kept_since_ms = record->created_ms;
+    free(take(record->creator));
+}
+
 /* Gives a draft the files, image, grants and limits of `options->from`, within the caller's
  * ceiling. The draft's record so far has only what the caller's own settings say. */
 static int fork_fill(struct sandbox *draft, const struct sandbox_options *options,
@@ -161,6 +173,11 @@ static int fork_fill(struct sandbox *draft, const struct sandbox_options *option
         !(snapshot = checkpoint_snapshot(&source, at ? at + 1 : NULL, &draft->stopped_source, err)))
         return error_result(err);
     draft->backend = source.backend;
+    keep_if_sent(&draft->record);
+    checkpoint_choose_bases(&source.record, at ? at + 1 : NULL, &draft->record);
+    const struct box_spec spec = sandbox_spec(draft);
+    if (base_hold(&spec, err) < 0)
+        return error_result(err);
     return draft->backend->storage->rewind(draft->store, draft->dir_fd, &draft->record, snapshot,
                                            err);
 }
@@ -263,11 +280,13 @@ static int choose_contents(const struct caller *caller, const struct backend *ba
             0 ||
         backend_check_network(backend, record->network.mode, err) < 0)
         return error_result(err);
-    if (!backend->project && (record->project || settings->read.count || options->wrap))
+    if (!backend->project && (settings->read.count || options->wrap))
         return fail(err, ENOTSUP,
-                    "the %s backend cannot show host folders (%s); copy the files in, or use the "
-                    "native backend",
-                    backend->name, record->project ? "--project" : "--read");
+                    "the %s backend cannot show host folders (--read); copy the files in, or use "
+                    "the native backend",
+                    backend->name);
+    record->project_sent = record->project && !backend->project;
+    keep_if_sent(record);
     if (backend->configure(&order, record, err) < 0)
         return error_result(err);
     strings_extend(&record->read, &settings->read);
@@ -327,7 +346,8 @@ static int fill_draft(struct sandbox *sandbox, const struct sandbox_options *opt
     if (options->from)
         return fork_fill(sandbox, options, err);
     const struct backend *backend = sandbox->backend = backend_find(sandbox->record.backend, err);
-    if (!backend || choose_contents(sandbox->caller, backend, options, &sandbox->record, err) < 0)
+    if (!backend || choose_contents(sandbox->caller, backend, options, &sandbox->record, err) < 0 ||
+        project_take_base(sandbox, err) < 0)
         return error_result(err);
     return backend->reset(sandbox->store, sandbox->dir_fd, &sandbox->record, err);
 }
@@ -365,12 +385,21 @@ int sandbox_create(const struct caller *caller, const struct sandbox_options *op
             return store_deny_id(sandbox->record.id, err);
         return error_result(err);
     }
+    sandbox->locked = true;
     int result = sandbox_boot(sandbox, err);
+    if (result == 0 && !options->from)
+        project_introduce_user(sandbox);
+    if (result == 0 && sandbox->record.kept_since_ms && !options->one_off &&
+        !caller->context->outlived) {
+        pthread_mutex_lock(&caller->context->lock);
+        strings_add(&caller->context->sent_ids, sandbox->record.id);
+        pthread_mutex_unlock(&caller->context->lock);
+    }
     if (result < 0) {
         store_discard(sandbox->store, sandbox->record.id, NULL, &ignored);
         keeper_order(sandbox->dir_fd, KEEPER_STOP_FOR_GOOD); /* It may still be starting. */
     }
-    flock(sandbox->dir_fd, LOCK_UN);
+    sandbox_unlock(sandbox);
     if (result < 0)
         keeper_sweep_later(sandbox->store);
     return result;

@@ -58,6 +58,8 @@ static void localise(struct record *record, const struct settings *settings)
     replace_text(&record->creator, NULL);
     replace_text(&record->audit_log, settings->audit_log);
     replace_text(&record->project, NULL);
+    replace_text(&record->base, NULL);
+    replace_text(&record->ancestor, NULL);
     replace_text(&record->upper, NULL);
     replace_text(&record->frozen_upper, NULL);
     strings_fini(&record->read);

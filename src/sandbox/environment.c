@@ -4,14 +4,6 @@
 
 #include "base/file.h"
 
-static bool is_shown(const struct record *record, const char *path)
-{
-    for (size_t i = 0; i < record->read.count; i++)
-        if (path_beneath(path, record->read.items[i]))
-            return true;
-    return false;
-}
-
 char *environment_account(const struct record *record, const char *name)
 {
     if (text_equal(name, "user"))
@@ -25,7 +17,8 @@ char *environment_account(const struct record *record, const char *name)
     name = found && !strpbrk(found->pw_name, ":/\n") ? found->pw_name : "user";
     char *account = xformat("%s:%u:%u:%s", name, geteuid(), getegid(), home ? home : "");
     if (home && account_parse(account, &(struct account){ 0 }) && !text_equal(home, "/") &&
-        !is_shown(record, home) && !path_beneath(home, WORKSPACE) && !path_beneath(home, "/usr"))
+        !path_within_any(home, &record->read) && !path_beneath(home, WORKSPACE) &&
+        !path_beneath(home, "/usr"))
         return account;
     free(account); /* That home could not be written inside. */
     return xformat("%.200s:%u:%u:/var/lib/%.200s", name, geteuid(), getegid(), name);
@@ -106,28 +99,22 @@ static char *nvm_programs(const char *folder)
     return best ? xformat("%s/versions/node/%s/bin", folder, best) : NULL;
 }
 
-static bool any_beneath(const struct strings *paths, const char *folder)
-{
-    for (size_t i = 0; i < paths->count; i++)
-        if (path_beneath(paths->items[i], folder))
-            return true;
-    return false;
-}
-
 static void add_managers(struct record *record, const char *home, struct strings *path)
 {
     for (size_t i = 0; i < COUNT_OF(toolchains); i++) {
         const char *variable = toolchains[i].variable, *own = variable ? getenv(variable) : NULL;
         scoped_free char *folder = own ? xstrdup(own) : path_join(home, toolchains[i].folder);
-        if (!is_shown(record, folder) || access(folder, F_OK) < 0)
+        if (!path_within_any(folder, &record->read) || access(folder, F_OK) < 0)
             continue;
         if (variable)
             strings_adopt(&record->env, xformat("%s=%s", variable, folder));
-        if (toolchains[i].programs && !any_beneath(path, folder))
+        if (toolchains[i].programs && !paths_any_within(path, folder))
             strings_adopt(path, path_join(folder, toolchains[i].programs));
     }
     scoped_free char *nvm = path_join(home, ".nvm");
-    char *programs = is_shown(record, nvm) && !any_beneath(path, nvm) ? nvm_programs(nvm) : NULL;
+    char *programs = path_within_any(nvm, &record->read) && !paths_any_within(path, nvm)
+                         ? nvm_programs(nvm)
+                         : NULL;
     if (programs)
         strings_adopt(path, programs);
 }
@@ -138,7 +125,8 @@ void environment_add_toolchains(struct record *record)
     scoped_free char *home = record->read.count ? settings_home() : NULL;
     strings_split(&entries, getenv("PATH") ? getenv("PATH") : "", ":");
     for (size_t i = 0; i < entries.count; i++)
-        if (is_shown(record, entries.items[i]) && !strings_contain(&path, entries.items[i]))
+        if (path_within_any(entries.items[i], &record->read) &&
+            !strings_contain(&path, entries.items[i]))
             strings_add(&path, entries.items[i]);
     if (home)
         add_managers(record, home, &path);

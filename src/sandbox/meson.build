@@ -2,7 +2,8 @@ host_sources += files(
   'checkpoints.c', 'copy.c', 'create.c', 'discover.c', 'environment.c',
   'files.c', 'gate.c', 'jobs.c', 'lifecycle.c',
   'network.c', 'one_off.c', 'outcome.c', 'pause.c',
-  'project.c', 'sandbox.c', 'screen.c', 'status.c',
+  'project.c', 'project/fetch.c', 'project/review.c', 'project/shared.c', 'project/sync.c',
+  'sandbox.c', 'screen.c', 'status.c',
   'terminal_keys.c', 'ticket.c', 'trace.c',
   'code/install.c', 'code/run.c',
   'desktop/input.c', 'desktop/keys.c', 'desktop/viewer.c',
@@ -17,5 +18,5 @@ host_sources += custom_target('scripts', output: 'scripts.c', command: [embed, '
   capture: true, input: files(
   'code/scripts/MavenFetch.java', 'code/scripts/install.sh', 'code/scripts/plots.py',
   'code/scripts/run.sh', 'code/scripts/runner.R', 'code/scripts/runner.js',
-  'code/scripts/runner.py', '../storage/image/packages.sh',
+  'code/scripts/runner.py', 'project/follow.sh', '../storage/image/packages.sh',
 ))

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "storage/project/base.h"
 #include "storage/project/hiding.h"
 
 #define LISTED_MAX 20
@@ -69,14 +70,14 @@ int project_choose(const struct context *context, const struct sandbox_options *
                    struct record *record, struct error *err)
 {
     const struct settings *settings = context->settings;
-    if (!settings->projects.count && !options->project)
+    if (options->without_project || (!settings->projects.count && !options->project))
         return 0;
     const char *project = pick(context, options, err);
     if (!project)
         return error_result(err);
     if (!(record->project = realpath(project, NULL)))
         return fail(err, ENOTSUP, "--project %.600s: %s", project, strerror(errno));
-    record->project_since_ms = record->created_ms;
+
     return choose_globs(settings, project, record, err);
 }
 
@@ -108,25 +109,22 @@ int project_check_use(const struct settings *settings, const struct record *reco
 
 void project_report(const struct sandbox *sandbox, struct strings *hidden, struct strings *notes)
 {
-    scoped_strings found = { 0 };
-    scoped_free char *foreign = NULL;
-    if (!sandbox->record.project)
+    const struct record *record = &sandbox->record;
+    scoped_base_facts facts = { 0 };
+    if (!record->ancestor ||
+        base_facts_load(sandbox->store, record->ancestor, &facts, &(struct error){ 0 }) < 0)
         return;
-    sandbox->backend->project->hidden_in_project(sandbox->dir_fd, &found, &foreign);
-    for (size_t i = 0; i < found.count; i++) {
-        struct stat entry;
-        scoped_free char *path = xformat("%s/%s", sandbox->record.project, found.items[i]);
-        if (lstat(path, &entry) == 0)
-            strings_add(hidden, found.items[i]);
-    }
-    if (foreign)
-        strings_adopt(notes,
-                      xformat("Some of the project, such as '%.300s', belongs to another user or "
-                              "group than %ju:%ju. The sandbox can read that but not change it "
-                              "(\"Permission denied\" or \"Value too large\"). Use chown or chgrp "
-                              "on the host, or start cubby in that group with `sg`.",
-                              foreign, (uintmax_t)sandbox->record.ids.uid,
-                              (uintmax_t)sandbox->record.ids.gid));
+    if (sandbox->backend->project)
+        sandbox->backend->project->hidden_in_live_folders(sandbox->dir_fd, &facts.hidden);
+    strings_sort(&facts.hidden);
+    if (hidden)
+        strings_extend(hidden, &facts.hidden);
+    scoped_free char *live = paths_describe(&facts.live);
+    if (record->project_sent && facts.live.count)
+        strings_adopt(
+            notes,
+            xformat("Large ignored folders were not sent: %s. Install or build them again inside.",
+                    live));
 }
 
 char *project_apply_advice(const struct sandbox *sandbox)
@@ -135,8 +133,8 @@ char *project_apply_advice(const struct sandbox *sandbox)
     const struct context *context = sandbox->caller->context;
     bool moved = settings_source(context->settings, "state-dir");
     return xformat("%s can review its changes with `cubby diff %s` and take them with "
-                   "`cubby apply %s`%s%s",
-                   context->wording->person, id, id, moved ? ", given --state-dir " : "",
+                   "`cubby apply %s`, or its commits with `cubby fetch %s`%s%s",
+                   context->wording->person, id, id, id, moved ? ", given --state-dir " : "",
                    moved ? sandbox->store->path : "");
 }
 

@@ -14,7 +14,7 @@ int project_check_use(const struct settings *settings, const struct record *reco
 /* Whether `wanted` is the path of `project`, its real path or its last component. */
 bool project_is_called(const char *project, const char *wanted);
 
-/* For a sandbox that has just started: adds the paths that are hidden, and warnings. */
+/* For a sandbox that has just started: adds warnings, and the hidden paths unless that is NULL. */
 void project_report(const struct sandbox *sandbox, struct strings *hidden, struct strings *notes);
 
 /* A sentence with the commands that review and apply its changes. The caller frees it. */

@@ -24,11 +24,19 @@ void context_init(struct context *context, const struct settings *settings,
 {
     *context = (struct context){ .settings = settings, .wording = wording, .store = STORE_CLOSED };
     pthread_mutex_init(&context->lock, NULL);
+    pthread_mutex_init(&context->shared_lock, NULL);
 }
 
 void context_fini(struct context *context)
 {
-    spare_free(context->spare);
+    spare_free(take(context->spare));
+    /* No keeper can tell whether these have work. Any that has is refused, and stays. */
+    for (size_t i = 0; i < context->sent_ids.count; i++)
+        sandbox_destroy(&(struct caller){ context, -1 }, context->sent_ids.items[i], false,
+                        &(struct error){ 0 });
+    strings_fini(&context->sent_ids);
+    json_decref(context->shared_ids);
+    pthread_mutex_destroy(&context->shared_lock);
     store_fini(&context->store);
     pthread_mutex_destroy(&context->lock);
 }
@@ -61,11 +69,17 @@ void caller_notice(const struct caller *caller, const char *fmt, ...)
         strings_add(caller->notices, safe);
 }
 
-void sandbox_fini(struct sandbox *sandbox)
+/* Closing is not enough while a child that another thread forked still has a copy. */
+void sandbox_unlock(struct sandbox *sandbox)
 {
-    /* Closing is not enough while a child that another thread forked still has a copy. */
     if (sandbox->dir_fd >= 0)
         flock(sandbox->dir_fd, LOCK_UN);
+    sandbox->locked = false;
+}
+
+void sandbox_fini(struct sandbox *sandbox)
+{
+    sandbox_unlock(sandbox);
     fd_drop(&sandbox->dir_fd);
     record_fini(&sandbox->record);
 }
@@ -111,6 +125,7 @@ static int lock_and_admit(struct sandbox *sandbox, const char *id, enum operatio
     const struct caller *caller = sandbox->caller;
     fd_replace(&sandbox->dir_fd,
                store_lock_visible(sandbox->store, id, caller->tenant, caller->cancel_fd, err));
+    sandbox->locked = sandbox->dir_fd >= 0;
     if (sandbox->dir_fd < 0 || admit(sandbox, id, operation, err) < 0)
         return error_result(err);
     struct box_spec spec = sandbox_spec(sandbox);
@@ -119,7 +134,7 @@ static int lock_and_admit(struct sandbox *sandbox, const char *id, enum operatio
         bool may_have_been_kept = sandbox->record.temporary && sandbox->record.project;
         return may_have_been_kept ? admit(sandbox, id, operation, err) : 0;
     }
-    flock(sandbox->dir_fd, LOCK_UN);
+    sandbox_unlock(sandbox);
     keeper_sweep_later(sandbox->store); /* It had no keeper to delete it. */
     scoped_fd successor = store_find_visible(sandbox->store, id, caller->tenant, err);
     return successor < 0
@@ -184,21 +199,23 @@ int sandbox_ask_running_keeper(const struct sandbox *sandbox, const struct buffe
 static int start_on_use(struct sandbox *sandbox, const struct buffer *request, struct wire *wire,
                         struct message *reply, struct error *err)
 {
-    scoped_sandbox locked = SANDBOX_CLOSED;
-    if (sandbox_open_locked(sandbox->caller, sandbox->record.id, &locked, err) < 0)
+    scoped_sandbox other = SANDBOX_CLOSED;
+    struct sandbox *locked = sandbox->locked ? sandbox : &other;
+    if (!sandbox->locked &&
+        sandbox_open_locked(sandbox->caller, sandbox->record.id, locked, err) < 0)
         return error_result(err);
     if (!store_holds(sandbox->store, sandbox->record.id, sandbox->dir_fd))
         return fail_as(err, REASON_NO_SANDBOX, ENOENT, "sandbox '%s' was destroyed during the call",
                        sandbox->record.id);
     /* Somebody may have started it while we waited. Or a keeper is on its way in or out. */
-    for (uint64_t deadline_ms = clock_now_ms() + locked.record.boot_timeout_ms;
-         store_is_running(locked.dir_fd);) {
+    for (uint64_t deadline_ms = clock_now_ms() + locked->record.boot_timeout_ms;
+         store_is_running(locked->dir_fd);) {
         int result = sandbox_ask_running_keeper(sandbox, request, wire, reply, err);
         if (!failed_as(result, err, REASON_DISCONNECTED) || clock_now_ms() > deadline_ms)
             return result;
-        store_await_stopped(locked.dir_fd, 20);
+        store_await_stopped(locked->dir_fd, 20);
     }
-    if (sandbox_boot(&locked, err) < 0)
+    if (sandbox_boot(locked, err) < 0)
         return error_result(err);
     return sandbox_ask_running_keeper(sandbox, request, wire, reply, err);
 }
@@ -297,9 +314,6 @@ int sandbox_list(const struct caller *caller, struct sandbox_listing *listing, s
             continue;
         }
         summary.running = box_is_running(fd, &summary.record);
-        if (summary.record.kept_since_ms && !summary.running)
-            summary.kept_until_ms =
-                expiry_kept_until_ms(&(struct box_spec){ store, &summary.record, fd });
         listing->items[listing->count++] = summary;
     }
     return 0;
@@ -310,6 +324,8 @@ void sandbox_listing_fini(struct sandbox_listing *listing)
     for (size_t i = 0; i < listing->count; i++) {
         record_fini(&listing->items[i].record);
         free(listing->items[i].problem);
+        json_decref(listing->items[i].unapplied);
+        free(listing->items[i].unapplied_text);
     }
     free(listing->items);
     *listing = (struct sandbox_listing){ 0 };
@@ -344,6 +360,7 @@ static json_t *describe_summary(const struct sandbox_summary *item)
         return json_pack("{s:s, s:s, s:o}", "sandbox_id", item->record.id, "status", "unreadable",
                          "problem", json_text(item->problem));
     json_t *entry = sandbox_describe(&item->record, item->running);
+    json_put(entry, "unapplied", json_incref(item->unapplied));
     if (item->kept_until_ms)
         json_put(entry, "kept_until", json_string(clock_text(item->kept_until_ms).text));
     return entry;

@@ -31,6 +31,9 @@ struct context {
     struct store store;
     bool prepared;
     struct spare *spare; /* A server sets this (one_off.h). */
+    pthread_mutex_t shared_lock;
+    json_t *shared_ids;      /* By tenant (project/shared.h). */
+    struct strings sent_ids; /* Its temporary sandboxes whose projects were sent. Under `lock`. */
 };
 
 void context_init(struct context *context, const struct settings *settings,
@@ -66,6 +69,8 @@ struct sandbox {
     struct record record;
     const struct backend *backend; /* NULL only if the record is damaged. */
     struct box_report report;      /* Only if this handle started the box. */
+    bool locked;                   /* This handle holds the sandbox's lock. */
+    bool settling;                 /* It is giving a box that has just started its project. */
     bool used_at_once;             /* As in its options. */
     bool stopped_source;           /* Making this fork stopped the sandbox that it is from. */
 };
@@ -73,6 +78,8 @@ struct sandbox {
 #define SANDBOX_CLOSED ((struct sandbox){ .dir_fd = -1 })
 void sandbox_fini(struct sandbox *sandbox);
 #define scoped_sandbox scoped(sandbox_fini) struct sandbox
+/* Lets go of its lock early. */
+void sandbox_unlock(struct sandbox *sandbox);
 
 /* What a caller means to do with a sandbox. gate.c says who may. */
 enum operation {
@@ -104,6 +111,7 @@ struct sandbox_options {
     const struct strings *allow_hosts; /* NULL for the operator's list. */
     uint64_t memory_bytes, cpu_millis;
     const char *project, *from;
+    bool without_project;
     const char *user;            /* One of user_names. */
     const struct strings *env;   /* NAME=VALUE, for every command. */
     const struct wrapping *wrap; /* For `cubby wrap` alone. No tool can use such a sandbox. */
@@ -121,12 +129,13 @@ int sandbox_boot(struct sandbox *sandbox, struct error *err);
 /* Stops a locked sandbox's box for a caller whose own result says so. Others learn at their next
  * call what that ended, and `also`, a sentence about its files, if it is not NULL. */
 int sandbox_stop_on_request(struct sandbox *sandbox, const char *also, struct error *err);
-/* Both end every process and leave `sandbox` open and running. Reset also erases the files. */
+/* Both end every process and leave `sandbox` open and running. A restart also syncs a project, and
+ * a reset erases the files. `discard` allows that, or the next, although there is unapplied work.
+ */
 int sandbox_restart(const struct caller *caller, const char *id, struct sandbox *sandbox,
                     struct error *err);
-int sandbox_reset(const struct caller *caller, const char *id, struct sandbox *sandbox,
-                  struct error *err);
-/* `discard` allows it although a project has changes that were not applied. */
+int sandbox_reset(const struct caller *caller, const char *id, bool discard,
+                  struct sandbox *sandbox, struct error *err);
 int sandbox_destroy(const struct caller *caller, const char *id, bool discard, struct error *err);
 /* Ends a one-off whose command is over. True if it is gone; otherwise `notes` say why not. */
 bool sandbox_end_one_off(struct sandbox *sandbox, struct strings *notes);
@@ -136,7 +145,10 @@ bool sandbox_end_one_off(struct sandbox *sandbox, struct strings *notes);
 struct sandbox_summary {
     struct record record; /* Only the id, if there is a `problem`. */
     bool running;
-    uint64_t kept_until_ms; /* 0 unless it is stopped, and kept for its unapplied changes. */
+    /* After project_examine_all(). */
+    json_t *unapplied;      /* NULL if it has no project, or that cannot be told now. */
+    char *unapplied_text;   /* NULL if it has none. */
+    uint64_t kept_until_ms; /* 0 unless it is stopped and kept, and has none. */
     char *problem;          /* Why the record cannot be read. */
 };
 

@@ -4,11 +4,18 @@ host_sources += files(
   'image/skeleton.c', 'image/stack.c',
   'layers/delta.c', 'layers/frozen.c',
   'layers/layers.c', 'layers/overlay.c', 'layers/usage.c',
-  'project/apply.c', 'project/caution.c', 'project/changes.c', 'project/credentials.c',
-  'project/hiding.c', 'project/host.c', 'project/ignore.c', 'project/layer_reader.c',
-  'project/ledger.c', 'project/review.c', 'project/scanner.c', 'project/undo.c',
+  'project/apply.c', 'project/base.c', 'project/caution.c', 'project/changes.c',
+  'project/changes_wire.c', 'project/credentials.c', 'project/hiding.c', 'project/host.c',
+  'project/ignore.c', 'project/ledger.c', 'project/manifest.c', 'project/merge.c',
+  'project/migrate.c', 'project/patch.c', 'project/refs.c', 'project/review.c', 'project/scan.c',
+  'project/scanner.c', 'project/send.c', 'project/tokens.c', 'project/undo.c', 'project/view.c',
+  'project/writer.c',
 )
-helper_programs += [['cubby-git', files('project/tool/main.c'), [dependency('libgit2', version: '>=1.1')]]]
+git_tool_sources = files(
+  'project/tool/copy.c', 'project/tool/main.c', 'project/tool/merge.c', 'project/tool/patch.c',
+  'project/tool/repository.c', 'project/tool/snapshot.c',
+)
+helper_programs += [['cubby-git', git_tool_sources, [dependency('libgit2', version: '>=1.1')]]]
 
 image_tool_sources = files(
   'image/tool/credentials.c', 'image/tool/digest.c', 'image/tool/http.c', 'image/tool/login.c',

@@ -61,6 +61,10 @@ static const struct member {
     { "masks", MEMBER_LIST, AT(masks) },
     { "project", MEMBER_OPTIONAL_TEXT, AT(project) },
     { "project_since_ms", MEMBER_NUMBER, AT(project_since_ms) },
+    { "base", MEMBER_OPTIONAL_TEXT, AT(base) },
+    { "ancestor", MEMBER_OPTIONAL_TEXT, AT(ancestor) },
+    { "checkpoint_bases", MEMBER_OPTIONAL_OBJECT, AT(checkpoint_bases) },
+    { "project_sent", MEMBER_OPTIONAL_FLAG, AT(project_sent) },
     { "hide", MEMBER_LIST, AT(hide) },
     { "show", MEMBER_LIST, AT(show) },
     { "wrapped", MEMBER_OPTIONAL_TEXT, AT(wrap.server) },
@@ -185,6 +189,8 @@ int record_from_json(struct record *record, const json_t *json, struct error *er
     if (!bad && (!record->wrap.home != !record->wrap.home_at ||
                  !record->wrap.package != !record->wrap.package_at))
         bad = "home";
+    if (!bad && (record->ancestor ? !record->base : record->base && !record->project_sent))
+        bad = "base";
     if (!bad && !account_parse(record->user, &(struct account){ 0 }))
         bad = "user";
     if (!bad && record->network.mode > NETWORK_NAT)
@@ -227,8 +233,9 @@ json_t *record_to_shared_json(const struct record *record)
         if (i < record->image_variables || !strchr(record->env.items[i], '='))
             strings_add(&env, record->env.items[i]);
     shared.env = env;
-    shared.masks = (struct strings){ 0 };
-    shared.audit_log = NULL;
+    shared.masks = shared.hide = shared.show = (struct strings){ 0 };
+    shared.audit_log = shared.project = shared.base = shared.ancestor = NULL;
+    shared.checkpoint_bases = NULL;
     return record_to_json(&shared);
 }
 

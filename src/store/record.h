@@ -51,7 +51,12 @@ struct record {
     struct strings read;  /* Host paths that are shown. */
     struct strings masks; /* Host paths that are never shown, even beneath those. */
     char *project;        /* The real path of the host folder shown as the workspace, or NULL. */
-    uint64_t project_since_ms; /* When it was first shown. A fork keeps its parent's. */
+    uint64_t project_since_ms; /* For storage/project/migrate.h: when it was first shown. */
+    /* Frozen layers (storage/project/base.h). NULL in a record from before there were bases. */
+    char *base, *ancestor;
+    json_t
+        *checkpoint_bases; /* By name: those two, and `work` if it has some that the host lacks. */
+    bool project_sent;     /* The base is copied into the box. Until then there is no ancestor. */
     struct strings hide, show; /* The operator's globs (storage/project/hiding.h). */
     struct wrapping wrap;
     char *screen; /* WIDTHxHEIGHT, if it was made with --gui. */
@@ -64,7 +69,8 @@ struct record {
     char *upper_copy;     /* The snapshot that was last made of `upper` while it was in use. */
     struct strings checkpoints, checkpoint_snapshots; /* In step, oldest first. */
     struct strings model_checkpoints; /* Those that a model saved in a person's sandbox. */
-    /* When it would have ended but for its unapplied changes, or 0. It is then not `temporary`. */
+    /* When it would have ended but for its unapplied work, or 0. It is then not `temporary`. One
+     * whose project is sent has this from the start, since only its running box can tell. */
     uint64_t kept_since_ms;
 };
 

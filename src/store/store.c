@@ -202,8 +202,13 @@ static size_t count_owned(const struct store *store, const struct strings *ids, 
 {
     size_t count = 0;
     for (size_t i = 0; i < ids->count; i++) {
-        scoped_free char *its_tenant = tenant_of(store, ids->items[i]);
-        count += text_equal(its_tenant, tenant ? tenant : "");
+        scoped_record record = { 0 };
+        scoped_fd fd = folder_open(store->sandboxes_fd, ids->items[i]);
+        if (record_load(&record, fd, &(struct error){ 0 }) < 0)
+            count += !tenant;
+        else
+            count +=
+                record_is_for(&record, tenant) && (!record.kept_since_ms || store_is_running(fd));
     }
     return count;
 }

@@ -66,7 +66,8 @@ bool store_holds(const struct store *store, const char *id, int dir_fd);
 /* A new, locked folder in the trash, in which to build something. The caller frees `*name`. */
 int store_draft(const struct store *store, char **name, struct error *err);
 /* Makes a draft the sandbox `record->id`: REASON_ID_TAKEN if there is one, and
- * REASON_TOO_MANY_SANDBOXES if its tenant has `max`. Those with no tenant are counted together. */
+ * REASON_TOO_MANY_SANDBOXES if its tenant has `max`. Those with no tenant are counted together, and
+ * one that is kept and stopped is not counted. */
 int store_publish(const struct store *store, const char *draft, const struct record *record,
                   uint64_t max, struct error *err);
 /* Moves a locked sandbox to the trash. `exit reason`, if any, is what later users of the id are

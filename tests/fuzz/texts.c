@@ -30,7 +30,7 @@ static void run_project(struct bytes input)
     if (project_check_glob(*globs, &(struct error){ 0 }) == 0)
         record.hide = (struct strings){ globs, 1 };
     scoped_free char *inner = xformat("%s/a", path);
-    require(!project_hides(&record, path) || project_hides(&record, inner));
+    require(!project_bars(&record, path) || project_bars(&record, inner));
     project_may_hide_within(&record, path);
     caution_is_git(path);
     caution_for_path(strrchr(path, '/') ? strrchr(path, '/') : path);

@@ -8,7 +8,7 @@ static bool hides(const char *hide, const char *show, const char *path)
     strings_split(&record.hide, hide, ",");
     strings_split(&record.show, show, ",");
     strings_add(&record.masks, "/home/me/app/var/state");
-    return project_hides(&record, path);
+    return project_bars(&record, path);
 }
 
 TEST(secrets_are_hidden_by_default)

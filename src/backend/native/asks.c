@@ -10,7 +10,9 @@
 #include "backend/native/packages.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "confine/mounts.h"
 #include "link/ask.h"
+#include "link/project.h"
 
 static int open_namespace(pid_t pid, const char *kind)
 {
@@ -61,6 +63,43 @@ static int find_user(struct asks *asks, const struct ask *ask, struct error *err
         return error_result(err);
     asks->users[asks->user_count++] = (struct nested_user){ ask->uid, ask->gid, fd };
     return fd;
+}
+
+void asks_hold_live_folders(struct asks *asks, int workspace_fd, const struct strings *folders)
+{
+    struct stat workspace, folder;
+    asks->live_fds = xrealloc(NULL, folders->count, sizeof(int));
+    for (size_t i = 0; i < folders->count; i++) {
+        scoped_fd fd = project_open(workspace_fd, folders->items[i], O_PATH | O_DIRECTORY);
+        if (fstat(workspace_fd, &workspace) == 0 && fstat(fd, &folder) == 0 &&
+            folder.st_dev != workspace.st_dev)
+            asks->live_fds[asks->live_count++] = fd_move(&fd);
+    }
+}
+
+void asks_release(struct asks *asks)
+{
+    while (asks->live_count)
+        close(asks->live_fds[--asks->live_count]);
+    free(take(asks->live_fds));
+}
+
+/* What that uncovers is the sandbox's own. */
+static void unmount_live_folder(const struct asks *asks, uint64_t device)
+{
+    for (size_t i = 0; i < asks->live_count; i++) {
+        struct stat folder;
+        pid_t child =
+            fstat(asks->live_fds[i], &folder) == 0 && folder.st_dev == device ? fork() : -1;
+        if (child > 0)
+            waitpid(child, NULL, 0);
+        if (child)
+            continue;
+        int user = open_namespace(asks->guest, "user"), mounts = open_namespace(asks->guest, "mnt");
+        _exit(setns(user, CLONE_NEWUSER) < 0 || setns(mounts, CLONE_NEWNS) < 0 ||
+              idmap_become_root(&(struct error){ 0 }) < 0 || fchdir(asks->live_fds[i]) < 0 ||
+              umount2(".", MNT_DETACH) < 0);
+    }
 }
 
 static void reply(int fd, const struct ask_answer *answer, int passed_fd)
@@ -133,11 +172,13 @@ bool asks_answer(struct asks *asks)
     struct error err;
     int result = 0;
     if (ask.kind == ASK_ALLOCATED)
-        asks->allocated_bytes += MIN(ask.bytes, asks->spec->record->limits.disk_bytes);
+        asks->allocated_bytes += MIN(ask.number, asks->spec->record->limits.disk_bytes);
     else if (ask.kind != ASK_DISK && asks->spec->record->wrap.server)
         result = fail(&err, EPERM, "a wrapped server may not do that");
     else if (ask.kind == ASK_USER)
         result = find_user(asks, &ask, &err);
+    else if (ask.kind == ASK_UNMOUNT)
+        unmount_live_folder(asks, ask.number);
     else if (ask.kind == ASK_PACKAGES && start_mounter(asks, asks->fd, &answer) == 0)
         return true;
     if (result < 0)

@@ -2,8 +2,9 @@
 
 #include <dirent.h>
 
+#include "backend/native/live_survey.h"
 #include "backend/native/show.h"
-#include "backend/native/workspace.h"
+#include "base/disk.h"
 #include "base/file.h"
 #include "storage/project/credentials.h"
 #include "storage/project/hiding.h"
@@ -107,7 +108,7 @@ static int search_folder(struct search *search, const char *path, size_t effort_
     scoped_fd fd = folder_open(AT_FDCWD, path);
     if (fd < 0)
         return pass_over(search, path, err);
-    if (!show_holds_plain_files(fd))
+    if (!disk_holds_plain_files(fd))
         return 0;
     scoped(folder_close) DIR *folder = fdopendir(fd);
     if (!folder)

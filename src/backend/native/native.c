@@ -11,9 +11,9 @@
 #include "backend/native/diagnose.h"
 #include "backend/native/grant_survey.h"
 #include "backend/native/launch.h"
+#include "backend/native/live_survey.h"
 #include "backend/native/meter.h"
 #include "backend/native/show.h"
-#include "backend/native/workspace.h"
 #include "base/file.h"
 #include "base/program.h"
 #include "link/protocol.h"
@@ -73,6 +73,7 @@ static void native_release(struct box *box)
     struct native_box *native = (struct native_box *)box;
     fd_drop(&native->root_fd);
     fd_drop(&native->workspace_fd);
+    asks_release(&native->asks);
     fd_drop(&native->link_fd);
     fd_drop(&native->guest.pid_fd);
     fd_drop(&native->guest.status_fd);
@@ -144,12 +145,15 @@ static int native_await(struct box *box, struct error *err)
     if (launch_await(&native->guest, spec->record->boot_timeout_ms, err) < 0)
         return explain_launch(err);
     rootfs_collect(native->rootfs, &native->refresh);
-    rootfs_free(take(native->rootfs));
+
     scoped_free char *root = xformat("/proc/%d/root", native->guest.pid);
     if ((native->root_fd = open(root, O_PATH | O_CLOEXEC)) < 0)
         return fail(err, errno, "cannot watch the sandbox's memory and disk: %m");
     if (spec->record->project)
         native->workspace_fd = folder_open(native->root_fd, "workspace");
+    asks_hold_live_folders(&native->asks, native->workspace_fd,
+                           rootfs_live_folders(native->rootfs));
+    rootfs_free(take(native->rootfs));
     int meminfo_fd = -1; /* The first packet, sent before the guest ran. */
     fd_receive(native->asks.fd, &(char){ 0 }, 1, &meminfo_fd, 1);
     native->meter = meter_new(spec, native->root_fd, meminfo_fd, &native->box.report);

@@ -12,6 +12,7 @@
 #include "confine/mounts.h"
 #include "storage/image/host.h"
 #include "storage/layers/layers.h"
+#include "storage/project/base.h"
 
 struct grant {
     const char *path; /* As the operator wrote it. */
@@ -33,8 +34,9 @@ struct rootfs {
     size_t grant_count;
     struct strings mounts, masks;
     struct grant_survey credentials;
-    struct workspace *workspace; /* NULL with no project. */
+    struct live_folders live;
     struct lowers root, project;
+    size_t project_frozen_count; /* The rest of its layers are the base. */
     int upper_fd, scratch_fd, root_fd, home_fd, package_fd; /* Opened in the box. */
     int offer_fd, collect_fd; /* The two ends for refresh_offer(), or -1. */
 };
@@ -72,7 +74,7 @@ void rootfs_free(struct rootfs *rootfs)
     strings_fini(&rootfs->mounts);
     strings_fini(&rootfs->masks);
     grant_survey_fini(&rootfs->credentials);
-    workspace_free(rootfs->workspace);
+    live_fini(&rootfs->live);
     free(rootfs);
 }
 
@@ -144,9 +146,15 @@ static int plan(struct rootfs *rootfs, struct error *err)
         qsort(rootfs->grants, rootfs->grant_count, sizeof *rootfs->grants, compare_grants);
     if (!record->project)
         return 0;
-    if (!(rootfs->workspace = workspace_plan(spec, &rootfs->masks, &rootfs->mounts, err)))
+    if (!record->base)
+        return fail(err, ENOTSUP, "its project has no base yet");
+    if (live_plan(&rootfs->live, spec, &rootfs->masks, &rootfs->mounts, err) < 0)
+        return fail_as(err, REASON_GRANT, err->code, "--project %.300s: %s", record->project,
+                       err->text);
+    if (layers_list_frozen(spec, "project", &rootfs->project.paths, err) < 0)
         return error_result(err);
-    return layers_list_frozen(spec, "project", &rootfs->project.paths, err);
+    rootfs->project_frozen_count = rootfs->project.paths.count;
+    return base_list_layers(spec->store, record->base, &rootfs->project.paths, err);
 }
 
 struct rootfs *rootfs_plan(const struct box_spec *spec, struct box_report *report,
@@ -156,12 +164,14 @@ struct rootfs *rootfs_plan(const struct box_spec *spec, struct box_report *repor
     size_t grant_count = record->read.count + record->wrap.write.count;
     struct rootfs *rootfs = xalloc(sizeof *rootfs);
     *rootfs = (struct rootfs){ .spec = spec,
+                               .live.host_fd = -1,
                                .offer_fd = -1,
                                .collect_fd = -1,
                                .grants = xrealloc(NULL, grant_count, sizeof(struct grant)) };
     report->layered = !image_is_host(record) || record->project || record->snapshot;
     if (plan(rootfs, err) < 0)
         rootfs_free(take(rootfs));
+    report->live_folders = rootfs && rootfs->live.folders.count;
     return rootfs;
 }
 
@@ -204,7 +214,7 @@ int rootfs_open_sources(struct rootfs *rootfs, const struct strings *image_layer
                                                                 RESOLVE_NO_SYMLINKS)) < 0)
             return fail(err, errno, "cannot show %s (--read): %m", grant->path);
     }
-    return rootfs->workspace ? workspace_open_source(rootfs->workspace, err) : 0;
+    return spec->record->project ? live_open_source(&rootfs->live, err) : 0;
 }
 
 static int mount_root(struct rootfs *rootfs, struct error *err)
@@ -234,7 +244,7 @@ static int mount_root(struct rootfs *rootfs, struct error *err)
     return 0;
 }
 
-static int mount_project(const struct rootfs *rootfs, struct error *err)
+static int mount_project(struct rootfs *rootfs, struct error *err)
 {
     if (tree_remove(rootfs->upper_fd, "project-work", err) < 0)
         return error_result(err);
@@ -242,9 +252,13 @@ static int mount_project(const struct rootfs *rootfs, struct error *err)
     scoped_fd work_fd = folder_make(rootfs->upper_fd, "project-work", 0700);
     if (upper_fd < 0 || work_fd < 0)
         return fail(err, errno, "cannot make the sandbox's folders: %m");
-    const struct overlay written = { rootfs->project.fds, rootfs->project.paths.count, upper_fd,
-                                     work_fd, rootfs->spec->record->temporary };
-    return workspace_mount(rootfs->workspace, &written, rootfs->scratch_fd, rootfs->root_fd, err);
+    const struct project_layers layers = { rootfs->project.fds,
+                                           rootfs->project_frozen_count,
+                                           rootfs->project.paths.count,
+                                           upper_fd,
+                                           work_fd,
+                                           rootfs->scratch_fd };
+    return workspace_mount(&rootfs->live, &layers, rootfs->root_fd, err);
 }
 
 static int show_at(const struct rootfs *rootfs, struct show *show, int source_fd,
@@ -422,7 +436,7 @@ int rootfs_enter(struct rootfs *rootfs, int ask_fd, struct error *err)
     const struct record *record = rootfs->spec->record;
     if (mount_root(rootfs, err) < 0)
         return error_result(err);
-    if (rootfs->workspace && mount_project(rootfs, err) < 0)
+    if (record->project && mount_project(rootfs, err) < 0)
         return fail_as(err, REASON_GRANT, err->code, "--project %.300s: %s", record->project,
                        err->text);
     struct show show = { .scratch_fd = rootfs->scratch_fd,
@@ -442,6 +456,8 @@ int rootfs_enter(struct rootfs *rootfs, int ask_fd, struct error *err)
                              : show_grant(rootfs, &show, grant, err)) < 0)
             return fail_grant(grant, err);
     }
+    if (record->project)
+        workspace_show_at_own_path(record, rootfs->root_fd);
     const struct devices_plan devices = { rootfs->root_fd, rootfs->scratch_fd, ask_fd,
                                           &record->limits };
     if (devices_mount(&devices, err) < 0 || (record->wrap.server && seal_root(rootfs, err) < 0))
@@ -456,4 +472,9 @@ void rootfs_collect(const struct rootfs *rootfs, struct refresh *refresh)
 {
     if (rootfs->collect_fd >= 0)
         refresh_collect(refresh, rootfs->collect_fd);
+}
+
+const struct strings *rootfs_live_folders(const struct rootfs *rootfs)
+{
+    return &rootfs->live.folders;
 }

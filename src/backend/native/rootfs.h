@@ -21,3 +21,5 @@ int rootfs_enter(struct rootfs *rootfs, int ask_fd, struct error *err);
 
 /* 4. In the supervisor again: takes the mounts that are to be kept current. */
 void rootfs_collect(const struct rootfs *rootfs, struct refresh *refresh);
+/* The project's live folders, of which those that the sandbox has deleted are not mounted. */
+const struct strings *rootfs_live_folders(const struct rootfs *rootfs);

@@ -1,9 +1,7 @@
 #include "backend/native/show.h"
 
-#include <linux/magic.h>
-#include <sys/vfs.h>
-
 #include "base/clock.h"
+#include "base/disk.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "confine/mounts.h"
@@ -53,28 +51,13 @@ int show_make_mask(struct show *show, const char *real_path, struct error *err)
     return fd_move(&layer_fd);
 }
 
-bool show_holds_plain_files(int fd)
-{
-    static const uint32_t kernel_types[] = { PROC_SUPER_MAGIC,    SYSFS_MAGIC,   DEVPTS_SUPER_MAGIC,
-                                             CGROUP_SUPER_MAGIC,  DEBUGFS_MAGIC, NSFS_MAGIC,
-                                             CGROUP2_SUPER_MAGIC, TRACEFS_MAGIC, BPF_FS_MAGIC,
-                                             SECURITYFS_MAGIC };
-    struct statfs fs;
-    if (fstatfs(fd, &fs) < 0)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(kernel_types); i++)
-        if ((uint32_t)fs.f_type == kernel_types[i])
-            return false;
-    return true;
-}
-
 static int show_entry(struct show *show, int folder_fd, const char *name, const char *path,
                       int copy_fd, struct error *err)
 {
     struct stat entry;
     scoped_fd source_fd = openat(folder_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     if (source_fd < 0 || fstat(source_fd, &entry) < 0 || is_masked(show, path, NULL) ||
-        !show_holds_plain_files(source_fd))
+        !disk_holds_plain_files(source_fd))
         return 0;
     if (S_ISLNK(entry.st_mode)) {
         scoped_free char *target = file_read_link(source_fd, "");
@@ -124,7 +107,7 @@ int show_check(const struct strings *masks, int source_fd, const char *real_path
                     "%s holds cubby's own state or settings, or the session's sockets, which no "
                     "sandbox may see",
                     real_path);
-    if (fstat(source_fd, &source) < 0 || !show_holds_plain_files(source_fd) ||
+    if (fstat(source_fd, &source) < 0 || !disk_holds_plain_files(source_fd) ||
         text_equal(real_path, "/") || !(S_ISDIR(source.st_mode) || S_ISREG(source.st_mode)))
         return fail(err, EPERM, "%s cannot be shown; grant a folder of ordinary files", real_path);
     return 0;

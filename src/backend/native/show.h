@@ -33,9 +33,6 @@ int show_check(const struct strings *masks, int source_fd, const char *real_path
 /* Whether any of `paths` is inside `folder`. */
 bool show_any_beneath(const struct strings *paths, const char *folder);
 
-/* False for the kernel's own file systems, which lead to other processes and to devices. */
-bool show_holds_plain_files(int fd);
-
 /* Keeps a wrapped server's read-only folders current.
  *
  * An overlay remembers each name that it has looked up, so a file that the host creates or replaces

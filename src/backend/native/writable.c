@@ -2,6 +2,7 @@
 
 #include <linux/openat2.h>
 
+#include "base/disk.h"
 #include "base/file.h"
 #include "base/tree.h"
 #include "confine/mounts.h"
@@ -143,7 +144,7 @@ static int visit(void *user, const struct tree_entry *entry, struct error *err)
     scoped_fd fd = openat(entry->dir_fd, entry->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0 && errno == ENOENT)
         return TREE_SKIP;
-    if (!special && !set_id && show_holds_plain_files(fd)) {
+    if (!special && !set_id && disk_holds_plain_files(fd)) {
         search->plain_device = entry->stat.st_dev;
         return TREE_CONTINUE;
     }

@@ -10,7 +10,8 @@
 #define CONFIG_MAX (256 * MIB)
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
-/* Paths are given as cubby resolved them, since the client starts it in another folder. */
+/* Paths are given as cubby resolved them, since the client starts it in another folder. That
+ * folder is just what `--project .` is for. */
 static void add_settings(const struct invocation *invocation, struct strings *args)
 {
     const struct strings *given = &invocation->flags;
@@ -18,7 +19,9 @@ static void add_settings(const struct invocation *invocation, struct strings *ar
         scoped_free char *name = xstrndup(given->items[i], strcspn(given->items[i], "="));
         const char *value = given->items[i] + strlen(name) + 1;
         const struct setting *setting = setting_find(name);
-        bool is_word = setting->choices && text_index(setting->choices, value) >= 0;
+        bool is_word =
+            (setting->choices && text_index(setting->choices, value) >= 0) ||
+            (text_equal(setting->name, "project") && text_index(WORDS(".", "./"), value) >= 0);
         bool relative =
             setting->type == SETTING_PATH && *value && !strchr("/~", *value) && !is_word;
         scoped_free char *here = relative ? getcwd(NULL, 0) : NULL;

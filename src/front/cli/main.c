@@ -13,9 +13,9 @@
 #include "sandbox/copy.h"
 #include "storage/image/catalog.h"
 #include "storage/layers/delta.h"
+#include "storage/layers/layers.h"
 #include "storage/layers/usage.h"
-#include "storage/project/layer_reader.h"
-#include "storage/project/review.h"
+#include "storage/project/scanner.h"
 #include "store/audit.h"
 
 /* Sets `*words` to how many arguments name the command. */
@@ -184,8 +184,8 @@ int main(int argc, char **argv)
 
     helper_serve(argc, argv,
                  HELPER_JOBS(&helper_job_remove, &helper_job_count, &helper_job_merge,
-                             &helper_job_delta, &helper_job_skeleton, &helper_job_read_layers,
-                             &helper_job_scan, &helper_job_copy_out));
+                             &helper_job_delta, &helper_job_skeleton, &helper_job_scan,
+                             &helper_job_copy_out));
     const char *first = argc > 1 ? argv[1] : "help";
     if (text_equal(first, "keeper"))
         return keeper_main(argc - 2, argv + 2);

@@ -63,6 +63,8 @@ void progress_bar_draw(void *user, const char *text, uint64_t done, uint64_t tot
     bar->drawn_ms = now_ms;
     scoped_free char *safe = utf8_printable(text);
     fprintf(stderr, "\r\033[K%.28s", safe);
+    if (!total && done)
+        fprintf(stderr, " %s", units_size(done).text);
     if (!total)
         return;
     double share = (double)MIN(done, total) / (double)total;

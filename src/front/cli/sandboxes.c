@@ -8,6 +8,7 @@
 #include "sandbox/copy.h"
 #include "sandbox/pause.h"
 #include "sandbox/project.h"
+#include "sandbox/project/review.h"
 
 int invocation_create_sandbox(struct invocation *invocation, const struct sandbox_options *options,
                               struct sandbox *sandbox, struct error *err)
@@ -32,8 +33,8 @@ static int create(struct invocation *invocation, struct error *err)
     if (invocation_create_sandbox(invocation, &options, &sandbox, err) < 0)
         return error_result(err);
     puts(sandbox.record.id);
-    scoped_strings hidden = { 0 }, notes = { 0 };
-    project_report(&sandbox, &hidden, &notes);
+    scoped_strings notes = { 0 };
+    project_report(&sandbox, NULL, &notes);
     grants_report(&sandbox, NULL, NULL, &notes);
     print_notices(&notes);
     if (sandbox.stopped_source)
@@ -52,9 +53,15 @@ static void add_row(struct strings *cells, const struct sandbox_summary *item)
         print_notice("sandbox '%s': %s", record->id, item->problem);
         return;
     }
-    if (item->kept_until_ms)
-        print_notice("'%s' is kept until %.10s for `cubby diff %s` and `cubby apply %s`",
-                     record->id, clock_text(item->kept_until_ms).text, record->id, record->id);
+    if (item->unapplied_text)
+        print_notice("'%s' has unapplied %s; see `cubby diff %s`", record->id, item->unapplied_text,
+                     record->id);
+    else if (item->kept_until_ms)
+        print_notice("'%s' has nothing unapplied, and is kept until %.10s", record->id,
+                     clock_text(item->kept_until_ms).text);
+    else if (record->project && !item->unapplied)
+        print_notice("'%s' may have unapplied changes; see `cubby diff %s`", record->id,
+                     record->id);
     strings_add(cells, item->running ? "running" : "stopped");
     strings_add(cells, record->kept_since_ms ? "kept"
                        : record->temporary   ? "temporary"
@@ -69,6 +76,7 @@ static int list(struct invocation *invocation, struct error *err)
     scoped(sandbox_listing_fini) struct sandbox_listing listing = { 0 };
     if (sandbox_list(&invocation->caller, &listing, err) < 0)
         return error_result(err);
+    project_examine_all(&invocation->caller, &listing);
     sandbox_sweep_later(&invocation->context);
     if (invocation_option(invocation, "json")) {
         scoped_json *json = sandbox_listing_json(&listing);
@@ -98,7 +106,8 @@ static int reset(struct invocation *invocation, struct error *err)
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     if (invocation_refuse_creation_flags(invocation, err) < 0)
         return error_result(err);
-    return sandbox_reset(&invocation->caller, invocation_sandbox_id(invocation, 0), &sandbox, err);
+    return sandbox_reset(&invocation->caller, invocation_sandbox_id(invocation, 0),
+                         invocation_option(invocation, "discard"), &sandbox, err);
 }
 
 static int switch_pause(struct invocation *invocation, struct error *err)
@@ -148,16 +157,21 @@ const struct command commands_sandboxes[] = {
           { "from", "ID[@CHECKPOINT]", "Start as an independent copy of another sandbox's files." },
           { 0 } },
       0, 1, .run = create },
-    { "list", "[--json]", "List the sandboxes.",
+    { "list", "[--json]", "List the sandboxes, and the unapplied work that each holds.",
       (const struct option_row[]){ OPTION_JSON, { 0 } }, .unlogged = true, .run = list },
-    { "restart", "ID", "End a sandbox's processes and start it again. Its files stay.",
+    { "restart", "ID", 
+      "End a sandbox's processes and start it again. Its files stay, and a project is synced.",
       NULL, 1, 1, .run = restart },
     { "pause", "ID",
       "Make a sandbox's processes stand still. They keep their memory, and go on when it is next used.",
       NULL, 1, 1, .run = switch_pause },
     { "resume", "ID", "Let a paused sandbox's processes go on.", NULL, 1, 1, .run = switch_pause },
-    { "reset", "ID", "Erase everything written in a sandbox and start it again.",
-      NULL, 1, 1, .run = reset },
+    { "reset", "[--discard] ID",
+      "Erase everything written in a sandbox and start it again, with its project as it is now.",
+      (const struct option_row[]){
+          { "discard", NULL, "Even if it has changes to a project that were not applied." },
+          { 0 } },
+      1, 1, .run = reset },
     { "rm", "[--discard] ID... | --all", "Destroy sandboxes and their files.",
       (const struct option_row[]){
           { "discard", NULL, "Even if they have changes to a project that were not applied." },

@@ -40,6 +40,27 @@ static void on_listening(void *user, const char *url)
     print_notice("serving MCP at %s/mcp", url);
 }
 
+/* A client that has no folder open starts its servers in the home folder or in the root. */
+static void drop_accidental_project(struct invocation *invocation)
+{
+    if (!strings_contain(&invocation->flags, "project=.") &&
+        !strings_contain(&invocation->flags, "project=./"))
+        return;
+    scoped_free char *named = settings_home(), *home = path_resolve(named ? named : "/"),
+                     *here = path_resolve(".");
+    if (!text_equal(here, "/") && !path_beneath(home, here))
+        return;
+    scoped_strings given = invocation->settings.projects;
+    invocation->settings.projects = (struct strings){ 0 };
+    for (size_t i = 0; i < given.count; i++) {
+        scoped_free char *real = path_resolve(given.items[i]);
+        if (!text_equal(real, here))
+            strings_add(&invocation->settings.projects, given.items[i]);
+    }
+    print_notice(
+        "--project . is %s here, so it is not shown; start the client in a project's folder", here);
+}
+
 static int serve(struct invocation *invocation, struct error *err)
 {
     scoped_strings tools = { 0 };
@@ -47,6 +68,7 @@ static int serve(struct invocation *invocation, struct error *err)
     const struct toolset *toolset = invocation_toolset(invocation, &tools, err);
     if (!toolset || !backend_find(invocation->settings.backend, err))
         return error_result(err);
+    drop_accidental_project(invocation);
     process_allow_files(PROCESS_FILES_WANTED);
     if (!address && isatty(STDIN_FILENO))
         print_notice(

@@ -140,6 +140,7 @@ static int list_images(struct call *call, struct error *err)
 {
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     const struct sandbox_options options = { .one_off = true,
+                                             .without_project = true,
                                              .image = arg_text(call->args, "image") };
     bool named = arg_text(call->args, "sandbox_id") != NULL;
     if (named && options.image)

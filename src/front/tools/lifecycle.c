@@ -4,6 +4,7 @@
 #include "front/tools/tool.h"
 #include "sandbox/checkpoints.h"
 #include "sandbox/project.h"
+#include "sandbox/project/review.h"
 
 #define HIDDEN_LISTED_MAX 200
 
@@ -12,6 +13,7 @@ static int list_sandboxes(struct call *call, struct error *err)
     scoped(sandbox_listing_fini) struct sandbox_listing listing = { 0 };
     if (sandbox_list(call->caller, &listing, err) < 0)
         return error_result(err);
+    project_examine_all(call->caller, &listing);
     json_object_update_new(call->result, sandbox_listing_json(&listing));
     return 0;
 }
@@ -46,7 +48,7 @@ static void describe_host_files(struct call *call, const struct sandbox *sandbox
     json_put(call->result, "hidden", listed);
     if (sandbox->record.project) {
         scoped_free char *advice = project_apply_advice(sandbox);
-        call_add_note(call, "/workspace is this sandbox's own view of the project. %s.", advice);
+        call_add_note(call, "/workspace is this sandbox's own copy of the project. %s.", advice);
     }
     if (hidden.count > HIDDEN_LISTED_MAX)
         call_add_note(call, "%zu more files are hidden.", hidden.count - HIDDEN_LISTED_MAX);
@@ -98,35 +100,37 @@ static int destroy_sandbox(struct call *call, struct error *err)
     return failed_as(result, err, REASON_NO_SANDBOX) ? 0 : result;
 }
 
-static int start_again(struct call *call,
-                       int (*action)(const struct caller *, const char *, struct sandbox *,
-                                     struct error *),
-                       struct error *err)
+static int restart_sandbox(struct call *call, struct error *err)
 {
     scoped_sandbox sandbox = SANDBOX_CLOSED;
-    if (action(call->caller, arg_text(call->args, "sandbox_id"), &sandbox, err) < 0)
+    if (sandbox_restart(call->caller, arg_text(call->args, "sandbox_id"), &sandbox, err) < 0)
         return error_result(err);
     json_object_update_new(call->result, sandbox_describe(&sandbox.record, true));
     return 0;
 }
 
-static int restart_sandbox(struct call *call, struct error *err)
-{
-    return start_again(call, sandbox_restart, err);
-}
-
 static int reset_sandbox(struct call *call, struct error *err)
 {
-    return start_again(call, sandbox_reset, err);
+    scoped_sandbox sandbox = SANDBOX_CLOSED;
+    if (sandbox_reset(call->caller, arg_text(call->args, "sandbox_id"),
+                      arg_flag(call->args, "discard"), &sandbox, err) < 0)
+        return error_result(err);
+    json_object_update_new(call->result, sandbox_describe(&sandbox.record, true));
+    return 0;
 }
 
 /* clang-format off */
+#define PARAM_DISCARD \
+    { "discard", PARAM_FLAG, "Set true to lose project changes that the user has not applied.", \
+      .initial = "false" }
+
 const struct tool tools_lifecycle[] = {
     { "sandbox_list", "List sandboxes",
       "List the sandboxes that exist, running or stopped. A stopped one starts when it is used.",
       "`sandboxes[{sandbox_id, status, backend, image, network, temporary, age_seconds, "
-      "checkpoints[]}]`. One with a project adds `project` and the `apply` command, and "
-      "`kept_until` if it is kept for its unapplied changes",
+      "checkpoints[]}]`. One with a project adds `project`, the `apply` command, "
+      "`unapplied{files, refs, checkpoints}` if that can be told now, and `kept_until` if it is "
+      "kept but has nothing unapplied",
       (const struct param[]){ { 0 } },
       .read_only = true, .idempotent = true, .handle = list_sandboxes },
 
@@ -164,13 +168,13 @@ const struct tool tools_lifecycle[] = {
       "`destroyed`, which is false if there was no such sandbox",
       (const struct param[]){
           PARAM_SANDBOX_ID,
-          { "discard", PARAM_FLAG, "Set true to destroy it although the user has not applied its "
-            "changes to the project.", .initial = "false" },
+          PARAM_DISCARD,
           { 0 } },
       .destructive = true, .idempotent = true, .handle = destroy_sandbox },
 
     { "sandbox_restart", "Restart a sandbox",
-      "End every process and job in a sandbox and start it again. Its files stay.",
+      "End every process and job in a sandbox and start it again. Its files stay, and the "
+      "user's later changes to a project are merged in.",
       "Its entry as in `sandbox_list`",
       (const struct param[]){ PARAM_SANDBOX_ID, { 0 } },
       .destructive = true, .idempotent = true, .handle = restart_sandbox },
@@ -179,7 +183,7 @@ const struct tool tools_lifecycle[] = {
       "Erase everything written in a sandbox and end its processes. It keeps its id, settings "
       "and checkpoints.",
       "Its entry as in `sandbox_list`",
-      (const struct param[]){ PARAM_SANDBOX_ID, { 0 } },
+      (const struct param[]){ PARAM_SANDBOX_ID, PARAM_DISCARD, { 0 } },
       .destructive = true, .idempotent = true, .handle = reset_sandbox },
     { 0 },
 };

@@ -1,7 +1,7 @@
 /* The tool that shows a model its changes to a project. Only a person can apply them. */
+#include "sandbox/project/review.h"
 #include "front/tools/tool.h"
-
-#include "storage/project/review.h"
+#include "storage/project/patch.h"
 
 #define LISTED_MAX 500
 
@@ -11,8 +11,7 @@ static int put_patch(struct call *call, const struct sandbox *sandbox,
     uint64_t max_bytes = arg_count(call->args, "max_patch_bytes");
     scoped_fd fd = spool_open(sandbox->store->trash_fd, err);
     scoped_buffer patch = { 0 };
-    const struct patch_request request = { changes, &sandbox->record.ids,   PATCH_UTF8, max_bytes,
-                                           fd,      sandbox->record.project };
+    const struct patch_request request = { changes, PATCH_UTF8, max_bytes, fd };
     if (fd < 0 || patch_write(&request, left_out, err) < 0)
         return error_result(err);
     if (file_read(AT_FDCWD, fd_path(fd, NULL).text, max_bytes, &patch) < 0)
@@ -31,8 +30,7 @@ static void add_notes(struct call *call, const char *id, const struct changes *c
     if (left_out->count) {
         scoped_free char *names = paths_describe(left_out);
         call_add_note(call,
-                      "The patch leaves out %s. For room, give a `path` or raise max_patch_bytes. "
-                      "A host file that the sandbox cannot read is never shown.",
+                      "The patch leaves out %s. For room, give a `path` or raise max_patch_bytes.",
                       names);
     }
     changes_describe_omissions(changes, &notes);
@@ -52,11 +50,10 @@ static int find_changes(struct call *call, struct changes *changes, struct error
     scoped_free char *path = arg_path(call->args, "path");
     scoped_strings paths = { 0 };
     if (sandbox_open_locked(call->caller, arg_text(call->args, "sandbox_id"), &sandbox, err) < 0 ||
-        scan_check_project(&sandbox.record, err) < 0 ||
+        review_check_project(&sandbox.record, err) < 0 ||
         (path && paths_add(&paths, sandbox.record.project, path, err) < 0))
         return error_result(err);
-    struct box_spec spec = sandbox_spec(&sandbox);
-    return scan_changes(&spec, &(struct scan_options){ paths }, changes, err);
+    return project_review(&sandbox, (struct scan_options){ paths }, changes, err);
 }
 
 static int diff(struct call *call, struct error *err)
@@ -83,7 +80,7 @@ static bool has_project(const struct settings *settings)
 /* clang-format off */
 const struct tool tools_review[] = {
     { "sandbox_diff", "Show changes to the project",
-      "List the project's files that differ from the user's copy, committed or not, with a patch "
+      "List the changes to the project that the user lacks, committed or not, with a patch "
       "in git's format. Leaves out .git, hidden files and what .gitignore covers. Only the user "
       "can apply the changes.",
       "`changes[{path, change, conflict?, caution?}]`, `patch`, `truncated`",

@@ -6,6 +6,7 @@
 #include "sandbox/code/run.h"
 #include "sandbox/one_off.h"
 #include "sandbox/project.h"
+#include "sandbox/project/shared.h"
 
 /* The official clients drop the connection at a line of 10 MiB. */
 #define ENCODED_OUTPUT_MAX (8 * MIB)
@@ -47,11 +48,32 @@ int run_timeout(const struct call *call, uint64_t *timeout_ms, struct error *err
     return 0;
 }
 
+static int open_shared(struct call *call, const char *network, struct sandbox *sandbox,
+                       struct error *err)
+{
+    scoped_strings notes = { 0 };
+    int made = project_open_shared(call->caller, network, sandbox, err);
+    if (made <= 0)
+        return made;
+    scoped_free char *advice = project_apply_advice(sandbox);
+    call_add_note(call,
+                  "Calls without sandbox_id share sandbox %s. It has the project as it is now, and "
+                  "sandbox_restart brings in the user's later changes. %s.",
+                  sandbox->record.id, advice);
+    project_report(sandbox, NULL, &notes);
+    grants_report(sandbox, NULL, NULL, &notes);
+    for (size_t i = 0; i < notes.count; i++)
+        call_add_note(call, "%s", notes.items[i]);
+    return 0;
+}
+
 int run_open(struct call *call, struct sandbox *sandbox, struct error *err)
 {
     const char *network = arg_text(call->args, "network");
     if (!arg_text(call->args, "sandbox_id")) {
-        if (spare_take_or_create(call->caller, network, sandbox, err) < 0)
+        if ((call->settings->projects.count
+                 ? open_shared(call, network, sandbox, err)
+                 : spare_take_or_create(call->caller, network, sandbox, err)) < 0)
             return error_result(err);
         json_put(call->audit, "sandbox", json_string(sandbox->record.id));
         return 0;
@@ -67,7 +89,7 @@ int run_open(struct call *call, struct sandbox *sandbox, struct error *err)
     return 0;
 }
 
-/* Changes to a project keep a one-off by themselves, and sandbox_diff names them. */
+/* The sandbox that a project's calls share stays, and sandbox_diff names its changes. */
 bool run_needs_outputs(const struct call *call, const struct sandbox *sandbox)
 {
     return !arg_text(call->args, "sandbox_id") && !sandbox->record.project;
@@ -75,7 +97,7 @@ bool run_needs_outputs(const struct call *call, const struct sandbox *sandbox)
 
 void run_close(struct call *call, struct sandbox *sandbox, bool keep)
 {
-    if (arg_text(call->args, "sandbox_id"))
+    if (arg_text(call->args, "sandbox_id") || sandbox->record.project)
         return;
     scoped_strings notes = { 0 };
     grants_report(sandbox, NULL, NULL, &notes);

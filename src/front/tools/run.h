@@ -7,7 +7,7 @@
 /* clang-format off */
 #define PARAM_OPTIONAL_SANDBOX_ID \
     { "sandbox_id", PARAM_TEXT, "Where to run. Omit it for a fresh sandbox that is gone " \
-      "afterwards.", .max = 200 }
+      "afterwards, or with a project, a shared one.", .max = 200 }
 #define PARAM_MAX_OUTPUT \
     { "max_output_bytes", PARAM_INTEGER, "For each of stdout and stderr. Longer output keeps its " \
       "start and end.", .min = 16, .max = JOB_REPLY_MAX, .initial = "16384" }
@@ -17,7 +17,7 @@
     { "wait_seconds", PARAM_NUMBER, "If it is still running after this long, return with status " \
       "running and let it go on as a job.", .min = 0.125, .max = 3600, .initial = "50" }, \
     PARAM_MAX_OUTPUT, \
-    { "network", PARAM_TEXT, "Only without sandbox_id: the fresh sandbox's network. web allows " \
+    { "network", PARAM_TEXT, "Only without sandbox_id: that sandbox's network. web allows " \
       "HTTP and HTTPS.", .choices = network_mode_names }
 /* clang-format on */
 
@@ -27,7 +27,7 @@ struct output_view run_view(const struct call *call);
 /* From timeout_seconds, within the operator's ceiling. */
 int run_timeout(const struct call *call, uint64_t *timeout_ms, struct error *err);
 
-/* Opens the sandbox that the call names, or makes a one-off. */
+/* Opens the sandbox that the call names, or else the project's shared one, or makes a one-off. */
 int run_open(struct call *call, struct sandbox *sandbox, struct error *err);
 
 /* True if the files that the call's job writes would be lost unless they are reported. */

@@ -127,10 +127,12 @@ static char *tools_instructions(const struct settings *settings)
                   "\nThe transfer folder, the only host folder for sandbox_copy_in and "
                   "sandbox_copy_out, is %s.",
                   settings->transfer_dir);
-    describe_list(&text,
-                  "\nProjects, shown copy-on-write as " WORKSPACE " (sandbox_diff shows your "
-                  "changes, and only the user can apply them): ",
-                  &settings->projects, "");
+    describe_list(
+        &text,
+        "\nProjects, copied to " WORKSPACE " and to their own path (calls without a "
+        "sandbox_id share one sandbox with the first; sandbox_diff shows your changes, and "
+        "only the user can apply them or fetch your commits): ",
+        &settings->projects, "");
     describe_list(&text, "\nHost paths that every sandbox can read: ", &settings->read, "");
     describe_list(&text, "\nVariables set in every sandbox: ", &settings->env, "=");
     scoped_json *valid = json_text(buffer_text(&text));

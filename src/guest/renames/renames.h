@@ -9,5 +9,3 @@
 
 /* In a reaper, for a rename that waits for it (notify_listen_to_job()). */
 void renames_look_at(const struct seccomp_notif *call);
-
-/* Rebuilds a folder of an overlay wholly in the upper layer, where it can be renamed. */

@@ -217,6 +217,12 @@ static int choose_parent(layer_merger *merge, const struct box_spec *spec, const
     return 0;
 }
 
+int layers_choose_parent(const struct box_spec *spec, const char *top, struct frozen *layer,
+                         struct error *err)
+{
+    return choose_parent(NULL, spec, top, layer, err);
+}
+
 int layers_compact(layer_merger *merge, const struct store *store, int dir_fd,
                    struct record *record, struct error *err)
 {
@@ -400,28 +406,6 @@ int layers_list_frozen(const struct box_spec *spec, const char *part, struct str
     return 0;
 }
 
-int layers_of_project(const struct box_spec *spec, struct project_layers *out, struct error *err)
-{
-    scoped_strings paths = { 0 };
-    if (layers_list_frozen(spec, "project", &paths, err) < 0)
-        return error_result(err);
-    scoped(project_layers_fini) struct project_layers layers = {
-        xrealloc(NULL, paths.count + 1, sizeof(struct helper_file)), 0
-    };
-    scoped_free char *upper = xformat("%s/project", spec->record->upper);
-    for (size_t i = 0; i <= paths.count; i++) {
-        int fd =
-            i ? folder_open(spec->store->fd, paths.items[i - 1]) : folder_open(spec->dir_fd, upper);
-        if (fd >= 0)
-            layers.files[layers.count++] = (struct helper_file){ fd, HELPER_READ };
-        else if (i || errno != ENOENT)
-            return fail(err, errno, "cannot open the sandbox's storage: %m");
-    }
-    *out = layers;
-    layers = (struct project_layers){ 0 };
-    return 0;
-}
-
 int layers_destroy(const struct box_spec *spec, struct error *err)
 {
     scoped_strings uppers = { 0 };
@@ -434,11 +418,4 @@ int layers_destroy(const struct box_spec *spec, struct error *err)
     if (frozen_release(spec->dir_fd, &(struct strings){ 0 }))
         frozen_collect(spec->store);
     return 0;
-}
-
-void project_layers_fini(struct project_layers *layers)
-{
-    while (layers->count)
-        close(layers->files[--layers->count].fd);
-    free(take(layers->files));
 }

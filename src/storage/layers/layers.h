@@ -15,15 +15,6 @@
 
 #define LAYER_PARTS WORDS("root", "project", "usr")
 
-/* What a sandbox has done to its project: overlay upper layers (with user.overlay.* attributes)
- * that lie over the host's folder. They belong to the sandbox, so only a helper may read them. */
-struct project_layers {
-    struct helper_file *files; /* Top first. */
-    size_t count;
-};
-
-void project_layers_fini(struct project_layers *layers);
-
 /* Writes into `target_fd` one layer that means the same as the top `count` of `stack`. */
 typedef int layer_merger(const struct box_spec *spec, const struct frozen_stack *stack,
                          size_t count, int target_fd, struct error *err);
@@ -45,8 +36,12 @@ struct copy_terms {
 int layers_copy_upper(const struct box_spec *spec, struct record *record,
                       const struct copy_terms *terms, struct error *err);
 bool layers_settle(const struct box_spec *spec);
-int layers_of_project(const struct box_spec *spec, struct project_layers *out, struct error *err);
 int layers_destroy(const struct box_spec *spec, struct error *err);
+
+/* Sets the parent of an overlay layer that is about to go on `top`, which may be NULL. That can
+ * be a merger of the top layers, which `spec->dir_fd` then holds. */
+int layers_choose_parent(const struct box_spec *spec, const char *top, struct frozen *layer,
+                         struct error *err);
 
 /* Adds the paths of the frozen layers of `part`, one of LAYER_PARTS, top first, from the state
  * directory. */

@@ -3,6 +3,8 @@
 #include <stddef.h>
 #include <sys/xattr.h>
 
+#include "base/file.h"
+
 #define OPAQUE "user.overlay.opaque"
 #define ORIGIN "user.overlay.origin"
 
@@ -15,6 +17,23 @@ bool overlay_is_opaque(int dir_fd)
 {
     char value;
     return fgetxattr(dir_fd, OPAQUE, &value, 1) == 1 && value == 'y';
+}
+
+int overlay_open_folder(int layer_fd, const char *path, bool *opaque)
+{
+    scoped_strings steps = { 0 };
+    strings_split(&steps, path, "/");
+    scoped_fd fd = folder_open(layer_fd, ".");
+    for (size_t i = 0; fd >= 0 && i < steps.count; i++) {
+        fd_replace(&fd, folder_open(fd, steps.items[i]));
+        if (fd < 0 && (errno == ENOTDIR || errno == ELOOP)) {
+            *opaque = true;
+            errno = ENOENT;
+        } else if (fd >= 0 && overlay_is_opaque(fd)) {
+            *opaque = true;
+        }
+    }
+    return fd_move(&fd);
 }
 
 bool overlay_is_copied_up(int fd)

@@ -9,6 +9,9 @@
 bool overlay_is_whiteout(const struct stat *entry);
 /* A folder that hides what the layers beneath have inside it. */
 bool overlay_is_opaque(int dir_fd);
+/* Opens a folder of one layer, or fails as a system call does. Sets `*opaque` if something on the
+ * way hides what the layers beneath have at that path. */
+int overlay_open_folder(int layer_fd, const char *path, bool *opaque);
 /* It began in a lower layer. */
 bool overlay_is_copied_up(int fd);
 

@@ -11,10 +11,6 @@
 #define LINK_HOPS_MAX 8
 #define SETTINGS_DEPTH_MAX 3
 #define LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
-#define HEADS ".git/refs/heads"
-#define HEAD_PREFIX "ref: "
-#define VISITS_MAX 1000
-#define PATH_LENGTH_MAX 1000
 
 /* Each glob is tried on every component of a path, in any letter case. */
 /* clang-format off */
@@ -104,14 +100,15 @@ static char *follow(const char *path, const char *target)
     return xstrdup(buffer_text(&out));
 }
 
-static bool is_hidden(const struct record *record, const char *absolute)
+static bool is_hidden(const struct record *record, const struct strings *hidden,
+                      const char *absolute)
 {
     const char *inside = absolute ? path_beneath(absolute, record->project) : NULL;
-    return inside && project_hides(record, inside);
+    return inside && (project_bars(record, inside) || path_within_any(inside, hidden));
 }
 
-const char *caution_for_link(const struct record *record, int project_fd, const char *path,
-                             const char *target)
+const char *caution_for_link(const struct record *record, const struct strings *hidden,
+                             int project_fd, const char *path, const char *target)
 {
     scoped_strings folders = { 0 }, steps = { 0 };
     strings_split(&folders, path, "/");
@@ -138,7 +135,9 @@ const char *caution_for_link(const struct record *record, int project_fd, const 
         return OUTSIDE;
     scoped_free char *absolute = xformat("%s/%s", record->project, path);
     scoped_free char *named = follow(absolute, target), *real = realpath(named, NULL);
-    return is_hidden(record, named) || is_hidden(record, real) ? "a link to a hidden file" : NULL;
+    return is_hidden(record, hidden, named) || is_hidden(record, hidden, real)
+               ? "a link to a hidden file"
+               : NULL;
 }
 
 const char *caution_for_bytes(const struct change *change, const struct buffer *before,
@@ -209,67 +208,4 @@ void caution_find_link_targets(const char *project, int project_fd, struct strin
         if (i == 0 || caution_for_path(names.items[i]))
             tree_walk(project_fd, names.items[i], &visitor, &(struct error){ 0 });
     }
-}
-
-static bool may_hold_branches(const char *path)
-{
-    return path_beneath(HEADS, path) || path_beneath(path, HEADS) ||
-           text_equal(path, ".git/refs/stash") || text_equal(path, ".git/packed-refs");
-}
-
-/* The file of the branch that is checked out, or NULL. */
-static char *find_current(struct wire *reader, int project_fd)
-{
-    scoped_listing listing = { 0 };
-    scoped_buffer head = { 0 };
-    struct version version;
-    struct error ignored;
-    if (layer_reader_list(reader, ".git", &listing, &ignored) < 0)
-        return NULL;
-    const struct layer_entry *own = layer_listing_find(&listing, "HEAD");
-    if ((own ? layer_reader_read(reader, ".git/HEAD", own, &version, &head, &ignored)
-             : host_read(project_fd, ".git/HEAD", &version, &head, &ignored)) < 0 ||
-        !text_starts(buffer_text(&head), HEAD_PREFIX))
-        return NULL;
-    const char *name = head.data + strlen(HEAD_PREFIX);
-    return xformat(".git/%.*s", (int)strcspn(name, "\n"), name);
-}
-
-static bool differs(struct wire *reader, int project_fd, const char *path,
-                    const struct layer_entry *entry)
-{
-    scoped_buffer ours = { 0 }, theirs = { 0 };
-    struct version inside, host;
-    struct error ignored;
-    return layer_reader_read(reader, path, entry, &inside, &ours, &ignored) < 0 ||
-           host_read(project_fd, path, &host, &theirs, &ignored) < 0 ||
-           !version_equal(&inside, &host);
-}
-
-int branches_find(struct wire *reader, int project_fd, struct strings *paths, struct error *err)
-{
-    scoped_free char *current = find_current(reader, project_fd);
-    scoped_strings folders = { 0 };
-    size_t visits = 0;
-    strings_add(&folders, ".git");
-    for (size_t i = 0; i < folders.count; i++) {
-        scoped_listing listing = { 0 };
-        if (layer_reader_list(reader, folders.items[i], &listing, err) < 0)
-            return error_result(err);
-        for (size_t k = 0; k < listing.count; k++) {
-            const struct layer_entry *entry = &listing.entries[k];
-            scoped_free char *path = xformat("%s/%s", folders.items[i], entry->name);
-            if (!may_hold_branches(path) || (current && text_equal(path, current)))
-                continue;
-            if (++visits > VISITS_MAX || strlen(path) > PATH_LENGTH_MAX) {
-                strings_add(paths, HEADS "/");
-                return 0;
-            }
-            if (S_ISDIR(entry->mode))
-                strings_add(&folders, path);
-            else if (S_ISREG(entry->mode) && differs(reader, project_fd, path, entry))
-                strings_add(paths, path);
-        }
-    }
-    return 0;
 }

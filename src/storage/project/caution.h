@@ -2,7 +2,6 @@
 #pragma once
 
 #include "storage/project/changes.h"
-#include "storage/project/layer_reader.h"
 #include "store/record.h"
 
 /* True for ".git", and for any name that some file system takes to mean it. */
@@ -12,20 +11,15 @@ bool caution_is_git(const char *name);
 const char *caution_for_path(const char *path);
 
 /* Why a link at `path` should not be made unasked, or NULL. */
-const char *caution_for_link(const struct record *record, int project_fd, const char *path,
-                             const char *target);
+const char *caution_for_link(const struct record *record, const struct strings *hidden,
+                             int project_fd, const char *path, const char *target);
 
 /* The same for a file that could be run, and whose patch a person cannot read. */
 const char *caution_for_bytes(const struct change *change, const struct buffer *before,
                               const struct buffer *after);
 
-/* True for text with an escape, a backspace or a transport return that ends no line. */
+/* True for text with an escape, a backspace or a carriage return that ends no line. */
 bool caution_has_controls(const struct buffer *bytes);
 
 /* Adds the paths in the project to which the host's hooks and top-level settings are links. */
 void caution_find_link_targets(const char *project, int project_fd, struct strings *targets);
-
-/* Commits that the sandbox's working tree does not stand for, and that an apply cannot bring. */
-
-/* Adds the stash, and each branch but the one checked out, if it differs from the host's. */
-int branches_find(struct wire *reader, int project_fd, struct strings *paths, struct error *err);

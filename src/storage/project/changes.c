@@ -1,5 +1,6 @@
 #include "storage/project/changes.h"
 
+#include <sha1.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -21,6 +22,12 @@ void changes_fini(struct changes *changes)
     fd_drop(&changes->project_fd);
     fd_drop(&changes->spool_fd);
     json_decref(changes->folders);
+    for (size_t i = 0; i < changes->commit_count; i++) {
+        free(changes->commits[i].repository);
+        free(changes->commits[i].ref);
+        free(changes->commits[i].object);
+    }
+    free(changes->commits);
     strings_fini(&changes->cautions);
     for (size_t i = 0; i < OMISSION_COUNT; i++)
         strings_fini(&changes->omitted[i]);
@@ -37,6 +44,36 @@ void changes_add(struct changes *changes, const struct change *change)
         strings_add(&changes->cautions, change->caution);
         added->caution = changes->cautions.items[changes->cautions.count - 1];
     }
+}
+
+void changes_add_commit(struct changes *changes, const char *repository, const char *ref,
+                        const char *object)
+{
+    changes->commits =
+        xrealloc(changes->commits, changes->commit_count + 1, sizeof *changes->commits);
+    changes->commits[changes->commit_count++] =
+        (struct commit){ xstrdup(repository), xstrdup(ref), xstrdup(object) };
+}
+
+void changes_move_if(struct changes *changes, struct changes *to,
+                     bool (*moves)(const struct change *, const void *user), const void *user)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < changes->count; i++) {
+        struct change *change = &changes->items[i];
+        if (moves(change, user)) {
+            changes_add(to, change);
+            free(change->path);
+        } else {
+            changes->items[kept++] = *change;
+        }
+    }
+    changes->count = kept;
+}
+
+char *commit_name(const struct commit *commit)
+{
+    return path_join(text_equal(commit->repository, ".git") ? "" : commit->repository, commit->ref);
 }
 
 static int compare_changes(const void *a, const void *b)
@@ -97,9 +134,7 @@ void changes_describe_omissions(const struct changes *changes, struct strings *n
         [OMITTED_NEWLY_IGNORED] = "that only the sandbox's own .gitignore rules cover",
         [OMITTED_HIDDEN] = "that the project hides",
         [OMITTED_SPECIAL] = "that git cannot hold, such as a FIFO or a socket",
-        [OMITTED_HOST_ADDED] = "that the host added to a folder which the sandbox deleted",
         [OMITTED_OVERSIZE] = "over 100 MiB, 100 folders deep or 3000 bytes of path",
-        [OMITTED_COMMITS] = "with commits that are not checked out, which `git bundle` can save",
     };
     for (size_t i = 0; i < OMISSION_COUNT; i++) {
         size_t count = changes->omitted[i].count;
@@ -109,6 +144,15 @@ void changes_describe_omissions(const struct changes *changes, struct strings *n
         strings_adopt(notes, xformat("Left out %zu path%s %s: %s.", count, count == 1 ? "" : "s",
                                      reasons[i], names));
     }
+    scoped_strings commits = { 0 };
+    for (size_t i = 0; i < changes->commit_count; i++)
+        if (!changes->commits[i].at_home)
+            strings_adopt(&commits, commit_name(&changes->commits[i]));
+    scoped_free char *refs = paths_describe(&commits);
+    if (commits.count)
+        strings_adopt(
+            notes,
+            xformat("Left out the commits on %s, which `cubby fetch` brings to the host.", refs));
 }
 
 int paths_add(struct strings *paths, const char *project, const char *given, struct error *err)
@@ -155,9 +199,29 @@ bool version_equal(const struct version *a, const struct version *b)
     return text_equal(a->digest, b->digest);
 }
 
+struct version version_unknown(void)
+{
+    struct version empty = { S_IFREG | 0644 };
+    version_measure(&empty, &(struct buffer){ 0 });
+    return empty;
+}
+
 bool bytes_look_binary(const struct buffer *bytes)
 {
     return bytes->length && memchr(bytes->data, 0, MIN(bytes->length, SNIFFED_BYTES));
+}
+
+struct blob_id blob_id_of(const struct buffer *bytes)
+{
+    char header[32];
+    struct blob_id id;
+    SHA1_CTX hash;
+    SHA1Init(&hash);
+    int length = snprintf(header, sizeof header, "blob %zu", bytes->length);
+    SHA1Update(&hash, (const uint8_t *)header, (size_t)length + 1);
+    SHA1Update(&hash, (const uint8_t *)buffer_bytes(bytes).data, bytes->length);
+    SHA1End(&hash, id.text);
+    return id;
 }
 
 int spool_open(int dir_fd, struct error *err)
@@ -202,4 +266,11 @@ int spool_get(int spool_fd, const struct version *version, struct buffer *bytes,
     bytes->length = (size_t)got;
     version_measure(&found, bytes);
     return version_equal(&found, version) ? 0 : fail(err, EBADMSG, "a saved file is damaged");
+}
+
+int spool_copy(int from_fd, int to_fd, struct version *version, struct error *err)
+{
+    scoped_buffer bytes = { 0 };
+    return spool_get(from_fd, version, &bytes, err) < 0 ? error_result(err)
+                                                        : spool_add(to_fd, version, &bytes, err);
 }

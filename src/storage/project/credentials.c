@@ -6,29 +6,29 @@
 
 #define EXAMINED_MAX (4 * MIB)
 
-/* Projects hide only some, because a file that git tracks shows as deleted once it is hidden. */
 static const struct credential {
     const char *name;   /* A glob. */
     const char *parent; /* If set, the name of the folder that it is in. */
     const char *marks;  /* If set, a grant shows a file that has none of these, which "|" parts. */
-    bool in_projects, folder;
+    bool stays_inside;  /* One that a sandbox adds to a project is not among its changes. */
+    bool folder;
 } credentials[] = {
-    { ".env", .in_projects = true, .folder = true },
-    { ".env.*", .in_projects = true },
-    { "*.pem", .in_projects = true, .marks = "PRIVATE KEY" },
-    { "*.key", .in_projects = true },
-    { "*.p12", .in_projects = true },
-    { "*.pfx", .in_projects = true },
-    { "id_rsa", .in_projects = true },
-    { "id_dsa", .in_projects = true },
-    { "id_ecdsa", .in_projects = true },
-    { "id_ed25519", .in_projects = true },
-    { ".ssh", .in_projects = true, .folder = true },
-    { ".aws", .in_projects = true, .folder = true },
-    { ".gnupg", .in_projects = true, .folder = true },
-    { ".netrc", .in_projects = true },
-    { ".pypirc", .in_projects = true },
-    { ".git-credentials", .in_projects = true },
+    { ".env", .stays_inside = true, .folder = true },
+    { ".env.*", .stays_inside = true },
+    { "*.pem", .stays_inside = true, .marks = "PRIVATE KEY" },
+    { "*.key", .stays_inside = true },
+    { "*.p12", .stays_inside = true },
+    { "*.pfx", .stays_inside = true },
+    { "id_rsa", .stays_inside = true },
+    { "id_dsa", .stays_inside = true },
+    { "id_ecdsa", .stays_inside = true },
+    { "id_ed25519", .stays_inside = true },
+    { ".ssh", .stays_inside = true, .folder = true },
+    { ".aws", .stays_inside = true, .folder = true },
+    { ".gnupg", .stays_inside = true, .folder = true },
+    { ".netrc", .stays_inside = true },
+    { ".pypirc", .stays_inside = true },
+    { ".git-credentials", .stays_inside = true },
     { .name = "*.env" },
     { .name = ".envrc" },
     { .name = ".dev.vars" },
@@ -39,6 +39,10 @@ static const struct credential {
     { .name = "credentials.json" },
     { .name = "credentials.tfrc.json" },
     { .name = ".credentials.json" },
+    { .name = "*.keystore" },
+    { .name = "*.jks" },
+    { .name = "*.tfvars" },
+    { .name = "kubeconfig" },
     { .name = ".pgpass" },
     { .name = ".vault-token" },
     { ".azure", .folder = true },
@@ -60,15 +64,20 @@ static const struct credential {
 static const char *const harmless_names[] = { ".env.example", ".env.sample", ".env.template",
                                               "go.env", NULL };
 
+bool credential_is_sample(const char *name)
+{
+    return text_index(harmless_names, name) >= 0;
+}
+
 static bool has_name(const struct credential *row, const char *name)
 {
     return (*row->name == '*' || *row->name == *name) && fnmatch(row->name, name, 0) == 0 &&
-           text_index(harmless_names, name) < 0;
+           !credential_is_sample(name);
 }
 
-bool credential_name_in_project(const char *name)
+bool credential_stays_inside(const char *name)
 {
-    for (const struct credential *row = credentials; row->in_projects; row++)
+    for (const struct credential *row = credentials; row->stays_inside; row++)
         if (has_name(row, name))
             return true;
     return false;
@@ -105,6 +114,15 @@ static bool has_mark(const char *path, const char *marks)
         if (memmem(buffer_text(&text), text.length, each.items[i], strlen(each.items[i])))
             return true;
     return got < 0;
+}
+
+bool credential_name_is_known(const char *name)
+{
+    for (const struct credential *row = credentials; row < credentials + COUNT_OF(credentials);
+         row++)
+        if (has_name(row, name))
+            return true;
+    return false;
 }
 
 /* One is often called .env. */

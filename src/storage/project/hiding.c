@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include "storage/project/credentials.h"
+#include "storage/project/tokens.h"
 
 #define GLOB_MAX 1000
 #define DOUBLE_STARS_MAX 2 /* Each one multiplies the time that a match can take. */
@@ -78,15 +79,35 @@ static bool any_glob_matches(const struct strings *globs, const char *path, bool
     return false;
 }
 
-static bool looks_secret(const char *path)
+bool project_shows(const struct record *record, const char *path)
 {
-    return credential_name_in_project(last_part(path)) && !in_bulk_folder(path, "");
+    return any_glob_matches(&record->show, path, false);
 }
 
-bool project_hides_entry(const struct record *record, const char *path)
+static bool glob_hides(const struct record *record, const char *path)
 {
-    return (looks_secret(path) || any_glob_matches(&record->hide, path, false)) &&
-           !any_glob_matches(&record->show, path, false);
+    return any_glob_matches(&record->hide, path, false);
+}
+
+static bool has_credential_name(const struct record *record, const char *path)
+{
+    if (!credential_name_is_known(last_part(path)) || in_bulk_folder(path, ""))
+        return false;
+    scoped_free char *absolute = path_join(record->project, path);
+    return credential_at(absolute);
+}
+
+bool project_hides_entry(const struct record *record, const char *path, bool tracked)
+{
+    return (glob_hides(record, path) || (!tracked && has_credential_name(record, path))) &&
+           !project_shows(record, path);
+}
+
+bool project_hides_contents(const struct record *record, const char *path, struct bytes contents)
+{
+    return !in_bulk_folder(path, "") && !credential_is_sample(last_part(path)) &&
+           (tokens_find_issued(contents) || tokens_find_assigned(last_part(path), contents)) &&
+           !project_shows(record, path);
 }
 
 bool project_may_hide_within(const struct record *record, const char *folder)
@@ -94,7 +115,7 @@ bool project_may_hide_within(const struct record *record, const char *folder)
     return !project_is_bulk_folder(folder) || any_glob_matches(&record->hide, folder, true);
 }
 
-static bool is_masked(const struct record *record, const char *path)
+bool project_masks(const struct record *record, const char *path)
 {
     for (size_t i = 0; record->project && i < record->masks.count; i++) {
         const char *mask = path_beneath(record->masks.items[i], record->project);
@@ -104,14 +125,15 @@ static bool is_masked(const struct record *record, const char *path)
     return false;
 }
 
-bool project_hides(const struct record *record, const char *path)
+bool project_bars(const struct record *record, const char *path)
 {
     for (const char *part = path; *part; part = next_part(part)) {
         scoped_free char *prefix = xstrndup(path, (size_t)(part - path) + strcspn(part, "/"));
-        if (project_hides_entry(record, prefix))
+        bool named = credential_stays_inside(last_part(prefix)) && !in_bulk_folder(prefix, "");
+        if ((named || glob_hides(record, prefix)) && !project_shows(record, prefix))
             return true;
     }
-    return is_masked(record, path);
+    return project_masks(record, path);
 }
 
 int project_check_glob(const char *glob, struct error *err)

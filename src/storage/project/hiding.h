@@ -3,11 +3,18 @@
 
 #include "store/record.h"
 
-/* `path` is from the top of the project. What is inside a hidden folder is hidden too. */
-bool project_hides(const struct record *record, const char *path);
+/* Paths are from the top of the project. The first two are for an entry of the host's whose folder
+ * is not hidden: by its name, and for a small file that git does not track, by what is in it. */
+bool project_hides_entry(const struct record *record, const char *path, bool tracked);
+bool project_hides_contents(const struct record *record, const char *path, struct bytes contents);
 
-/* The same for an entry whose folder is known not to be hidden. */
-bool project_hides_entry(const struct record *record, const char *path);
+/* Whether --show names it. */
+bool project_shows(const struct record *record, const char *path);
+/* Whether it is, or is inside, something that no sandbox may see. */
+bool project_masks(const struct record *record, const char *path);
+
+/* Whether a new file of a sandbox's there is left out of its changes, going by names alone. */
+bool project_bars(const struct record *record, const char *path);
 
 /* False if no glob can hide anything in that folder, so that it need not be read. */
 bool project_may_hide_within(const struct record *record, const char *folder);

@@ -1,21 +1,52 @@
 #include "storage/project/host.h"
 
-#include <limits.h>
 #include <linux/openat2.h>
+
+#include "base/disk.h"
+#include "base/program.h"
+#include "link/account.h"
+#include "link/protocol.h"
 
 int host_open_project(const char *project, struct error *err)
 {
+    /* The masks are compared by path, so the path must still have no symlink in it. */
     int fd = file_open_resolved(AT_FDCWD, project, O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
-    return fd < 0 ? fail(err, errno, "cannot open the project %.600s: %m", project) : fd;
+    if (fd < 0 && errno == ENOTDIR)
+        return fail_as(err, REASON_GRANT, EPERM, "--project %.600s cannot be shown; give a folder",
+                       project);
+    if (fd < 0)
+        return fail_as(err, REASON_GRANT, errno,
+                       "--project %.600s: %m; put the folder back where it was", project);
+    return fd;
 }
 
-int host_open(int project_fd, const char *path, int flags)
+int host_check_project(const struct box_spec *spec, int project_fd, struct error *err)
 {
-    int fd = file_open_resolved(project_fd, *path ? path : ".", flags,
-                                RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
-    if (fd < 0 && (errno == ELOOP || errno == ENOTDIR))
-        errno = ENOENT;
-    return fd;
+    const char *project = spec->record->project;
+    if (path_within_any(project, &spec->record->masks) || path_beneath(project, spec->store->path))
+        return fail_as(err, REASON_GRANT, EPERM,
+                       "--project %.600s holds cubby's own state or settings, or the session's "
+                       "sockets, which no sandbox may see",
+                       project);
+    if (text_equal(project, "/") || !disk_holds_plain_files(project_fd))
+        return fail_as(err, REASON_GRANT, EPERM,
+                       "--project %.600s cannot be shown; give a folder of ordinary files",
+                       project);
+    return 0;
+}
+
+bool host_path_fits_inside(const struct record *record)
+{
+    const char *const *needed = WORDS("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/root",
+                                      "/run", "/sbin", "/sys", "/tmp", "/usr/bin", "/usr/lib",
+                                      "/usr/local/bin", "/usr/share", "/var/lib", "/var/tmp");
+    struct account account;
+    for (; *needed; needed++)
+        if (path_beneath(*needed, record->project))
+            return false;
+    return !path_beneath(record->project, WORKSPACE) &&
+           !(record->user && account_parse(record->user, &account) &&
+             path_beneath(account.home, record->project));
 }
 
 static int refuse(const char *path, int code, struct error *err)
@@ -31,16 +62,13 @@ static uint64_t milliseconds(struct statx_timestamp time)
 int host_look(int project_fd, const char *path, struct host_entry *entry, struct error *err)
 {
     struct statx found;
-    scoped_fd fd = host_open(project_fd, path, O_PATH | O_NOFOLLOW);
+    scoped_fd fd = project_open(project_fd, path, O_PATH | O_NOFOLLOW);
     *entry = (struct host_entry){ 0 };
-    if (fd < 0 || statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &found) < 0)
+    if (fd < 0 || statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS, &found) < 0)
         return errno == ENOENT ? 0 : refuse(path, errno, err);
     /* The time of the last change of status, which unlike the other one cannot be set back. */
     *entry = (struct host_entry){ found.stx_mode, found.stx_uid, found.stx_gid, found.stx_size,
                                   milliseconds(found.stx_ctime) };
-    entry->is_mount = found.stx_attributes & STATX_ATTR_MOUNT_ROOT;
-    if (found.stx_mask & STATX_BTIME)
-        entry->born_ms = milliseconds(found.stx_btime);
     return 0;
 }
 
@@ -51,22 +79,47 @@ int host_read(int project_fd, const char *path, struct version *version, struct 
     *version = (struct version){ 0 };
     if (host_look(project_fd, path, &entry, err) < 0)
         return error_result(err);
-    bool link = S_ISLNK(entry.mode);
-    if (!link && !S_ISREG(entry.mode))
+    bytes->length = 0;
+    if (!mode_is_file(entry.mode))
         return 0;
-    if (entry.size > REVIEW_FILE_MAX)
-        return refuse(path, EFBIG, err);
-    scoped_fd fd =
-        host_open(project_fd, path, link ? O_PATH | O_NOFOLLOW : O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    if (fd < 0)
+    if (project_read_file(project_fd, path, REVIEW_FILE_MAX, bytes) < 0)
         return refuse(path, errno, err);
-    size_t size = link ? PATH_MAX : entry.size;
-    char *room = buffer_reserve(bytes, size + 1);
-    ssize_t got = link ? readlinkat(fd, "", room, size) : fd_read_all(fd, room, size);
-    if (got < 0)
-        return refuse(path, errno, err);
-    bytes->length += (size_t)got;
     *version = (struct version){ entry.mode, entry.uid, entry.gid };
     version_measure(version, bytes);
     return 0;
+}
+
+void host_git_add_question(struct buffer *questions, const char *project, const char *repository,
+                           const char *name, const char *object)
+{
+    buffer_printf(questions, "%s/%s%c%s%c%s%c", project, repository, 0, name, 0, object, 0);
+}
+
+static int run_tool(const char *const *words, struct bytes input, int cancel_fd, struct buffer *out,
+                    struct error *err)
+{
+    scoped_strings argv = { 0 };
+    char *program = program_path("cubby-git", err);
+    if (!program)
+        return error_result(err);
+    strings_adopt(&argv, program);
+    words_add(&argv, words);
+    return program_run(&(struct program_call){ &argv, .input = input, .timeout_ms = MINUTE_MS,
+                                               .cancel_fd = &cancel_fd },
+                       out, err);
+}
+
+int host_git_ask(const struct box_spec *spec, const struct buffer *questions,
+                 struct buffer *answers, struct error *err)
+{
+    return questions->length ? run_tool(WORDS("has", spec->record->id), buffer_bytes(questions),
+                                        box_cancel_fd(spec), answers, err)
+                             : 0;
+}
+
+int host_git_tracked(const struct box_spec *spec, const char *folder, struct buffer *list,
+                     struct error *err)
+{
+    scoped_free char *path = xformat("%s/%s%s", spec->record->project, folder, *folder ? "/" : "");
+    return run_tool(WORDS("tracked", path), (struct bytes){ 0 }, box_cancel_fd(spec), list, err);
 }

@@ -7,11 +7,11 @@
 
 #define LEDGER_VERSION 1
 
-/* What the last `cubby diff` showed: `ignored`, and `files` of { before, after } digests. */
+/* What the last `cubby diff` showed: `ignored`, and `files` of { before, after } digests, with
+ * `taken` once the host has had one. */
 #define LEDGER_SHOWN "review-shown.json"
-/* What `cubby apply` has written: `files` of { before, after, upper }, noted beforehand, with
- * `taken` (the same as `after`) from when the apply succeeds until it is undone. */
-#define LEDGER_APPLIED "review-applied.json"
+/* What `cubby fetch` last set each ref of the host's to: `files` of { after }. */
+#define LEDGER_FETCHED "review-fetched.json"
 
 json_t *ledger_new(void);
 /* A new one if there is none. NULL on failure. */

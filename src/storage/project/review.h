@@ -1,58 +1,45 @@
-/* Finds a sandbox's changes by comparing its layers with the host's folder, and makes a patch of
- * them. The cost follows what the sandbox touched, not the size of the project. Both are done in
- * confined helpers, with a limit on their time, since the bytes are the sandbox's. */
+/* A sandbox's changes, set against what the host has now. The caller holds the sandbox's lock. */
 #pragma once
 
-#include "confine/helper.h"
-#include "storage/project/changes.h"
-#include "store/store.h"
-
-#define SCAN_MAX_MS (5 * MINUTE_MS)
-
-struct scan_options {
-    struct strings paths; /* Borrowed. Only these, as paths_add() gives them; all if empty. */
-    bool ignored;         /* Also what .gitignore covers. */
-    bool first_only;      /* Stop at one change, and keep no bytes. */
-};
+#include "storage/project/scanner.h"
 
 /* Fails for a sandbox that has no project. */
-int scan_check_project(const struct record *record, struct error *err);
+int review_check_project(const struct record *record, struct error *err);
 
-/* The caller holds the sandbox's lock. The sandbox may be running. */
-int scan_changes(const struct box_spec *spec, const struct scan_options *options,
-                 struct changes *changes, struct error *err);
+/* Scans, and fills in all that is known of each change. Those that the host has already go to
+ * `settled`, which may be NULL. If the project's folder is missing, `project_fd` stays -1. */
+int review_changes(const struct box_spec *spec, const struct scan_options *options,
+                   struct changes *changes, struct changes *settled, struct error *err);
 
-/* 1 if the sandbox has changes to its project that the host lacks, and 0 if it has none or no
- * project. A caller that is about to delete the sandbox treats a failure as 1. */
-int review_has_unapplied(const struct box_spec *spec, struct error *err);
-
-enum patch_style {
-    PATCH_EXACT,
-    PATCH_UTF8,     /* Also exact: a file that is not UTF-8 goes as binary. */
-    PATCH_TERMINAL, /* For reading only: control characters as \xNN, and binary files by size. */
+/* The work that only a sandbox has. */
+struct unapplied {
+    struct strings files, commits, checkpoints;
+    struct strings
+        versions; /* For each file and then each commit: its digest or id, and its name. */
 };
+void unapplied_fini(struct unapplied *work);
+#define scoped_unapplied scoped(unapplied_fini) struct unapplied
 
-struct patch_request {
-    const struct changes *changes;
-    const struct idmap *ids;
-    enum patch_style style;
-    uint64_t max_bytes; /* A file whose part would pass this is left out whole. 0 for no limit. */
-    int out_fd;
-    /* For a patch that goes to the model: the project's path. A file is then left out if the
-     * sandbox could not have read the host's version. */
-    const char *readable_in;
-};
+/* `guest` is as for a scan. A caller that would delete the sandbox takes a failure for work. */
+int review_unapplied(const struct box_spec *spec, struct wire *guest, struct unapplied *work,
+                     struct error *err);
 
-/* Adds the paths that it leaves out to `left_out`. */
-int patch_write(const struct patch_request *request, struct strings *left_out, struct error *err);
+static inline bool unapplied_in_files(const struct unapplied *work)
+{
+    return work->files.count || work->commits.count;
+}
 
-/* Between those and their helpers: the descriptors, the messages and a field. */
+static inline bool unapplied_any(const struct unapplied *work)
+{
+    return unapplied_in_files(work) || work->checkpoints.count;
+}
 
-extern const struct helper_job helper_job_scan;
-enum { SCAN_PROJECT, SCAN_SPOOL, SCAN_READER, SCAN_SANDBOX };
-enum { PATCH_SPOOL, PATCH_OUT, PATCH_VIEW };
-enum { REVIEW_CHANGE = 220, REVIEW_FOLDER, REVIEW_OMISSION, REVIEW_TRACKED, REVIEW_IGNORED };
+/* "changes to 'a', 'b'; commits on 'HEAD'", safe to print. The caller frees it. */
+char *unapplied_describe(const struct unapplied *work);
 
-/* As messages of the first three kinds, which changes_take() adds to a list again. */
-int changes_send(struct wire *wire, const struct changes *changes, struct error *err);
-int changes_take(struct changes *changes, const struct message *message, struct error *err);
+/* Adds to `rest` the files and commits that `other` lacks, or has in another version. */
+void unapplied_subtract(const struct unapplied *work, const struct unapplied *other,
+                        struct unapplied *rest);
+
+/* After an apply or a fetch, earlier checkpoints no longer count as work. */
+void review_release_checkpoints(struct record *record);

@@ -1,29 +1,30 @@
-/* The comparison of a sandbox's layers with the host's folder. It runs in a helper that can read
- * the project and nothing else, and asks a second helper about the layers. */
-#include "storage/project/review.h"
+/* The helper's side of scanner.h. It can read the layers and nothing else. */
+#include "storage/project/scanner.h"
 
 #include "base/clock.h"
+#include "storage/project/base.h"
 #include "storage/project/caution.h"
 #include "storage/project/hiding.h"
-#include "storage/project/host.h"
 #include "storage/project/ignore.h"
-#include "storage/project/layer_reader.h"
-#include "storage/project/ledger.h"
+#include "storage/project/refs.h"
 
 #define DEPTH_MAX 100
 #define PATH_LENGTH_MAX 3000
-#define READER_PATIENCE_MS (2 * MINUTE_MS)
+#define TOUCHED_MAX 200000
+#define COMMITS_MAX 2000
+#define GUEST_PATIENCE_MS (2 * MINUTE_MS)
 #define IGNORE_FILE ".gitignore"
+
+enum side { ANCESTOR, SANDBOX };
 
 struct scan {
     struct wire *caller;
-    const struct record *record;
-    const struct scan_options *options;
-    struct changes *changes;
-    struct wire *reader;
-    const json_t *applied;
-    const json_t *applied_folders; /* Keys: the folders in or beneath which an apply wrote. */
-    size_t visited;
+    struct record record;
+    struct base_facts facts;
+    struct scan_options options;
+    struct changes changes;
+    struct view views[2]; /* By side, as are the pairs below. */
+    size_t touched;
     uint64_t deadline_ms;
 };
 
@@ -34,106 +35,72 @@ struct tracked {
     json_t *paths; /* Keys: the files in the folder, and their folders. NULL if it is unknown. */
 };
 
-enum side { HOST, SANDBOX };
-
 struct folder {
     const char *path;
-    struct layer_listing listing;
-    struct ignore rules[2]; /* By side. */
+    struct view_folders both;
+    struct ignore rules[2];
     bool ignored[2];
     struct tracked own_index, *index;
     bool is_repository; /* It is, or is in, a git folder that goes by another name. */
-    bool host_changed;  /* Its entries, or those of the nearest folder that the host has. */
-    bool moved_in;      /* The host may have moved it here, old files and all. */
 };
 
 struct entry {
     char *path;
-    const char *name;
-    const struct layer_entry *layer; /* NULL if an opaque folder is all that removes it. */
-    mode_t mode;                     /* In the sandbox. */
-    struct host_entry host;
+    struct view_entry in[2];
     bool ignored[2];
 };
 
 static void folder_fini(struct folder *folder)
 {
-    layer_listing_fini(&folder->listing);
-    ignore_fini(&folder->rules[HOST]);
+    view_folders_fini(&folder->both);
+    ignore_fini(&folder->rules[ANCESTOR]);
     ignore_fini(&folder->rules[SANDBOX]);
     json_decref(folder->own_index.paths);
 }
 
-static bool is_file(mode_t mode)
-{
-    return S_ISREG(mode) || S_ISLNK(mode);
-}
-
-/* In the sandbox, or on the host if the sandbox has nothing there. */
+/* In the sandbox, or in the ancestor if the sandbox has nothing there. */
 static bool is_folder(const struct entry *entry)
 {
-    return S_ISDIR(entry->mode ? entry->mode : entry->host.mode);
-}
-
-static bool has_enough(const struct scan *scan)
-{
-    return scan->options->first_only && scan->changes->count;
+    return S_ISDIR(entry->in[entry->in[SANDBOX].is.mode ? SANDBOX : ANCESTOR].is.mode);
 }
 
 static int omit(struct scan *scan, enum omission why, const struct entry *entry)
 {
-    strings_adopt(&scan->changes->omitted[why],
+    strings_adopt(&scan->changes.omitted[why],
                   xformat("%s%s", entry->path, is_folder(entry) ? "/" : ""));
     return 0;
 }
 
-static mode_t host_mode(const struct scan *scan, const struct folder *folder, const char *name)
+static bool has(const struct folder *folder, enum side side, const char *name)
 {
-    scoped_free char *path = path_join(folder->path, name);
-    struct host_entry entry;
-    host_look(scan->changes->project_fd, path, &entry, &(struct error){ 0 });
-    return entry.mode;
+    return view_listing_find(&folder->both.listings[side], name).is.mode;
 }
 
-static bool either_has(const struct scan *scan, const struct folder *folder, const char *name)
+static bool either_has(const struct folder *folder, const char *name)
 {
-    return layer_listing_find(&folder->listing, name) || host_mode(scan, folder, name);
+    return has(folder, ANCESTOR, name) || has(folder, SANDBOX, name);
 }
 
-/* Rules that cannot be read are no rules, which only shows more. */
-static void add_host_rules(const struct scan *scan, struct folder *folder, const char *name,
-                           bool both_sides)
+/* Rules that cannot be read are no rules, which only shows more. A sandbox that has no file of its
+ * own goes by the ancestor's. */
+static void load_rules(struct scan *scan, struct folder *folder)
 {
-    scoped_free char *path = path_join(folder->path, name);
-    scoped_buffer text = { 0 };
-    struct version version;
-    if (host_read(scan->changes->project_fd, path, &version, &text, &(struct error){ 0 }) < 0 ||
-        !S_ISREG(version.mode))
-        return;
-    ignore_add(&folder->rules[HOST], text.data, text.length);
-    if (both_sides)
-        ignore_add(&folder->rules[SANDBOX], text.data, text.length);
-}
-
-static void load_rules(const struct scan *scan, struct folder *folder)
-{
-    const struct layer_entry *own = layer_listing_find(&folder->listing, IGNORE_FILE);
-    if (!*folder->path)
-        add_host_rules(scan, folder, ".git/info/exclude", true);
-    add_host_rules(scan, folder, IGNORE_FILE, !own || !own->mode);
     scoped_free char *path = path_join(folder->path, IGNORE_FILE);
     scoped_buffer text = { 0 };
     struct version version;
-    if (own && S_ISREG(own->mode) &&
-        layer_reader_read(scan->reader, path, own, &version, &text, &(struct error){ 0 }) == 0)
-        ignore_add(&folder->rules[SANDBOX], text.data, text.length);
-}
-
-static void add_parents(json_t *set, char *path)
-{
-    for (char *slash; (slash = strrchr(path, '/'));) {
-        *slash = '\0';
-        json_object_set_new_nocheck(set, path, json_true());
+    struct error ignored;
+    for (enum side side = ANCESTOR; side <= SANDBOX; side++) {
+        enum side from = has(folder, side, IGNORE_FILE) ? side : ANCESTOR;
+        struct view_entry file = view_listing_find(&folder->both.listings[from], IGNORE_FILE);
+        if (!*folder->path) {
+            ignore_add(&folder->rules[side], scan->facts.ignore, strlen(scan->facts.ignore));
+            if (view_read_path(&scan->views[ANCESTOR], ".git/info/exclude", &version, &text,
+                               &ignored) == 0)
+                ignore_add(&folder->rules[side], text.data, text.length);
+        }
+        if (S_ISREG(file.is.mode) &&
+            view_read(&scan->views[from], path, &file, &version, &text, &ignored) == 0)
+            ignore_add(&folder->rules[side], text.data, text.length);
     }
 }
 
@@ -142,7 +109,7 @@ static json_t *ask_for_index(struct wire *caller, const char *folder)
     scoped_buffer question = { 0 }, list = { 0 };
     struct message reply;
     struct error ignored;
-    message_begin(&question, REVIEW_TRACKED);
+    message_begin(&question, SCAN_TRACKED);
     message_add_text(&question, FIELD_PATH, folder);
     if (wire_send(caller, &question, &ignored) < 0 || wire_receive(caller, &reply, &ignored) < 0 ||
         wire_read(caller, &list, message_number(&reply, FIELD_SIZE), &ignored) < 0)
@@ -150,8 +117,10 @@ static json_t *ask_for_index(struct wire *caller, const char *folder)
     json_t *paths = json_object();
     for (char *path = buffer_text(&list), *next; path < list.data + list.length; path = next) {
         next = path + strlen(path) + 1;
-        json_object_set_new_nocheck(paths, path, json_true());
-        add_parents(paths, path);
+        for (char *end = next - 1; end; end = strrchr(path, '/')) {
+            *end = '\0';
+            json_object_set_new_nocheck(paths, path, json_true());
+        }
     }
     return paths;
 }
@@ -169,294 +138,227 @@ static bool is_tracked(const struct scan *scan, struct tracked *index, const cha
 /* True if it is to be left out. Rules that the sandbox wrote can hide only files that it added. */
 static bool is_ignored(const struct scan *scan, const struct folder *folder, struct entry *entry)
 {
-    for (enum side side = HOST; side <= SANDBOX; side++)
+    for (enum side side = ANCESTOR; side <= SANDBOX; side++)
         entry->ignored[side] = folder->ignored[side] ||
                                ignore_matches(&folder->rules[side], entry->path, is_folder(entry));
-    if (scan->options->ignored || !entry->ignored[SANDBOX])
+    if (scan->options.ignored || !entry->ignored[SANDBOX])
         return false;
-    if (entry->host.mode)
-        return entry->ignored[HOST] && !is_tracked(scan, folder->index, entry->path);
+    if (entry->in[ANCESTOR].is.mode)
+        return entry->ignored[ANCESTOR] && !is_tracked(scan, folder->index, entry->path);
     /* New rules cannot hide themselves, except where tools mark their own caches that way. */
-    return entry->ignored[HOST] || !text_equal(entry->name, IGNORE_FILE) ||
+    return entry->ignored[ANCESTOR] || !text_equal(entry->in[SANDBOX].name, IGNORE_FILE) ||
            (*folder->path &&
-            (either_has(scan, folder, "CACHEDIR.TAG") || either_has(scan, folder, "pyvenv.cfg")));
+            (either_has(folder, "CACHEDIR.TAG") || either_has(folder, "pyvenv.cfg")));
 }
 
-static bool is_on_the_way(const struct strings *paths, const char *path)
+/* For a file that cubby copied from the host, and that the sandbox seems not to have touched. */
+static bool looks_the_same(const struct scan *scan, const struct entry *entry)
 {
-    for (size_t i = 0; i < paths->count; i++)
-        if (path_beneath(paths->items[i], path))
-            return true;
-    return paths_cover(paths, path);
+    const struct project_entry *old = &entry->in[ANCESTOR].is, *own = &entry->in[SANDBOX].is;
+    return entry->in[SANDBOX].layer >= scan->views[SANDBOX].written && mode_is_file(own->mode) &&
+           !((old->mode ^ own->mode) & (S_IFMT | S_IXUSR)) && old->size == own->size &&
+           old->modified_ns == own->modified_ns;
 }
 
-/* An earlier apply wrote this, or replaced it and was undone. */
-static bool is_ours(const struct scan *scan, const struct change *change)
-{
-    return ledger_says(scan->applied, change->path, "after", change->before.digest) ||
-           ledger_says(scan->applied, change->path, "before", change->before.digest);
-}
-
-static int keep(struct scan *scan, struct change *change, const struct buffer *before,
-                struct buffer *after, struct error *err)
-{
-    struct changes *changes = scan->changes;
-    if (!change->caution)
-        change->caution = caution_for_path(change->path);
-    if (!change->caution && S_ISLNK(change->after.mode))
-        change->caution =
-            caution_for_link(scan->record, changes->project_fd, change->path, buffer_text(after));
-    if (!change->caution)
-        change->caution = caution_for_bytes(change, before, after);
-    change->has_controls = caution_has_controls(before) || caution_has_controls(after);
-    if (!scan->options->first_only &&
-        (spool_add(changes->spool_fd, &change->before, before, err) < 0 ||
-         spool_add(changes->spool_fd, &change->after, after, err) < 0))
-        return error_result(err);
-    changes_add(changes, change);
-    return 0;
-}
-
-static int compare_file(struct scan *scan, const struct folder *folder, struct entry *entry,
+static int compare_file(struct scan *scan, const struct folder *folder, const struct entry *entry,
                         struct error *err)
 {
-    int project_fd = scan->changes->project_fd;
     struct change change = { entry->path };
     scoped_buffer before = { 0 }, after = { 0 };
-    if (is_file(entry->mode) && layer_reader_read(scan->reader, entry->path, entry->layer,
-                                                  &change.after, &after, err) < 0) {
-        if (err->code == EFBIG)
-            return omit(scan, OMITTED_OVERSIZE, entry);
-        /* A running sandbox has just moved it. To call that no change could lose it. */
-        if (err->code == ENOENT || err->code == ELOOP || err->code == ENOTDIR || err->code == ENXIO)
-            return fail(err, EBUSY, "'%.300s' changed while it was being read; try again",
-                        entry->path);
-        return error_result(err);
-    }
-    /* The times are read after the bytes, so that an edit in between counts as a conflict. */
-    if (host_read(project_fd, entry->path, &change.before, &before, err) < 0 ||
-        host_look(project_fd, entry->path, &entry->host, err) < 0)
+    if (view_read(&scan->views[SANDBOX], entry->path, &entry->in[SANDBOX], &change.after, &after,
+                  err) < 0 ||
+        view_read(&scan->views[ANCESTOR], entry->path, &entry->in[ANCESTOR], &change.before,
+                  &before, err) < 0)
         return err->code == EFBIG ? omit(scan, OMITTED_OVERSIZE, entry) : error_result(err);
     if (version_equal(&change.before, &change.after))
         return 0;
-    /* The host took this very version, and has moved on from it. */
-    if (ledger_says(scan->applied, entry->path, "taken", change.after.digest) &&
-        !is_ours(scan, &change))
-        return 0;
-    uint64_t since_ms = scan->record->project_since_ms;
-    bool newer = entry->host.changed_ms > since_ms || (!entry->layer && folder->moved_in);
-    change.conflict = change.before.mode && newer && !is_ours(scan, &change);
-    change.host_may_have_deleted = !entry->host.mode && change.after.copied_up &&
-                                   folder->host_changed &&
-                                   !json_object_get(scan->applied_folders, folder->path);
-    if (change.conflict && !entry->layer && entry->host.born_ms > since_ms)
-        return omit(scan, OMITTED_HOST_ADDED, entry);
-    if (folder->is_repository)
-        change.caution = "part of a git repository's own files";
-    return keep(scan, &change, &before, &after, err);
+    change.caution = folder->is_repository ? "part of a git repository's own files"
+                                           : caution_for_bytes(&change, &before, &after);
+    change.has_controls = caution_has_controls(&before) || caution_has_controls(&after);
+    if (spool_add(scan->changes.spool_fd, &change.before, &before, err) < 0 ||
+        spool_add(scan->changes.spool_fd, &change.after, &after, err) < 0)
+        return error_result(err);
+    changes_add(&scan->changes, &change);
+    return 0;
 }
 
-static int scan_folder(struct scan *scan, struct folder *folder, struct error *err);
+/* Repositories */
+
+static void add_objects(json_t *set, json_t *refs, const char *prefix)
+{
+    const char *name;
+    json_t *object;
+    json_object_foreach (refs, name, object) {
+        if (text_starts(name, prefix))
+            json_object_set_new(set, json_string_value(object), json_true());
+    }
+}
+
+/* What a remote has is not the sandbox's work. A new name for an old commit is, if it is a tag. */
+static int find_commits(struct scan *scan, const char *repository, struct error *err)
+{
+    scoped_free char *old_branch = NULL, *branch = NULL;
+    scoped_json *old = refs_read(&scan->views[ANCESTOR], repository, &old_branch, err);
+    scoped_json *own = old ? refs_read(&scan->views[SANDBOX], repository, &branch, err) : NULL;
+    scoped_json *known = json_object();
+    const char *name;
+    json_t *object;
+    if (!own)
+        return error_result(err);
+    add_objects(known, old, "");
+    add_objects(known, own, "refs/remotes/");
+    /* A clone's tags came with it. */
+    bool cloned = !json_object_size(old) && json_object_size(known);
+    json_object_foreach (own, name, object) {
+        bool is_new = text_starts(name, "refs/tags/")
+                          ? !cloned && !json_equal(object, json_object_get(old, name))
+                          : !json_object_get(known, json_string_value(object));
+        /* The branch that is checked out goes by HEAD. */
+        if (is_new && !(branch && text_equal(name, branch)) &&
+            scan->changes.commit_count < COMMITS_MAX)
+            changes_add_commit(&scan->changes, repository, name, json_string_value(object));
+    }
+    return 0;
+}
+
+/* For a git folder, or a folder of submodules' git folders. */
+static int scan_git(struct scan *scan, const char *path, unsigned depth, struct error *err)
+{
+    scoped_view_folders both = { { &scan->views[ANCESTOR], &scan->views[SANDBOX] } };
+    if (view_folders_list(&both, path, (bool[]){ true, true }, err) < 0)
+        return error_result(err);
+    bool is_repository = view_listing_find(&both.listings[SANDBOX], "HEAD").is.mode,
+         refs_touched = false;
+    for (struct view_entry in[2]; view_folders_next(&both, in);) {
+        const char *name = in[SANDBOX].name;
+        scoped_free char *inner = path_join(path, name);
+        refs_touched |= text_index(WORDS("HEAD", "refs", "packed-refs"), name) >= 0;
+        /* Refs in that format cannot be read, so any change counts. */
+        if (is_repository && text_equal(name, "reftable") &&
+            in[SANDBOX].layer < scan->views[SANDBOX].written)
+            changes_add_commit(&scan->changes, path, "HEAD", "HEAD");
+        if (S_ISDIR(in[SANDBOX].is.mode) && depth < DEPTH_MAX && strlen(inner) < PATH_LENGTH_MAX &&
+            (!is_repository || text_equal(name, "modules")) &&
+            scan_git(scan, inner, depth + 1, err) < 0)
+            return error_result(err);
+    }
+    return is_repository && refs_touched ? find_commits(scan, path, err) : 0;
+}
+
+/* The walk */
+
+static int scan_folder(struct scan *scan, struct folder *folder, const bool is_there[2],
+                       struct error *err);
 
 static int scan_subfolder(struct scan *scan, const struct folder *parent, const struct entry *entry,
                           struct error *err)
 {
     scoped(folder_fini) struct folder folder = { .path = entry->path,
-                                                 .listing.opaque = true,
                                                  .index = parent->index,
                                                  .is_repository = parent->is_repository };
-    for (enum side side = HOST; side <= SANDBOX; side++) {
+    bool is_there[2];
+    for (enum side side = ANCESTOR; side <= SANDBOX; side++) {
         folder.rules[side] = (struct ignore){ &parent->rules[side], parent->rules[side].depth + 1 };
         folder.ignored[side] = entry->ignored[side];
+        is_there[side] = S_ISDIR(entry->in[side].is.mode);
     }
-    bool on_host = S_ISDIR(entry->host.mode);
-    folder.host_changed =
-        on_host ? entry->host.changed_ms > scan->record->project_since_ms : parent->host_changed;
-    /* A move changes the times of the folder and of its new parent, and of nothing inside. */
-    folder.moved_in = parent->moved_in ||
-                      (parent->listing.opaque && parent->host_changed && folder.host_changed &&
-                       !json_object_get(scan->applied_folders, entry->path));
-    if (S_ISDIR(entry->mode)) {
-        json_object_set_new_nocheck(scan->changes->folders, entry->path, json_null());
-        if (layer_reader_list(scan->reader, entry->path, &folder.listing, err) < 0)
-            return error_result(err);
-    }
-    return scan_folder(scan, &folder, err);
+    return scan_folder(scan, &folder, is_there, err);
 }
 
-static int scan_entry(struct scan *scan, const struct folder *folder, const char *name,
+static int scan_entry(struct scan *scan, const struct folder *folder, struct entry *entry,
                       struct error *err)
 {
-    scoped_free char *path = path_join(folder->path, name);
-    struct entry entry = { path, name, layer_listing_find(&folder->listing, name) };
-    entry.mode = entry.layer ? entry.layer->mode : 0;
-    if (caution_is_git(name) || !is_on_the_way(&scan->options->paths, path))
+    const char *path = entry->path, *name = entry->in[SANDBOX].name;
+    uint64_t mode = entry->in[SANDBOX].is.mode, old_mode = entry->in[ANCESTOR].is.mode;
+    const struct strings *wanted = &scan->options.paths;
+    if ((!paths_cover(wanted, path) && !paths_any_within(wanted, path)) ||
+        looks_the_same(scan, entry))
         return 0;
-    if (scan->visited > REVIEW_ENTRIES_MAX || clock_now_ms() > scan->deadline_ms)
+    /* The base's copy of a folder that a sync has since left on the host. */
+    if (!old_mode && !S_ISDIR(mode) && !scan->views[SANDBOX].guest &&
+        entry->in[SANDBOX].layer >= scan->views[SANDBOX].written &&
+        path_within_any(path, &scan->facts.live))
+        return 0;
+    if (caution_is_git(name))
+        return text_equal(name, ".git") && S_ISDIR(mode) ? scan_git(scan, path, 0, err) : 0;
+    if (++scan->touched > TOUCHED_MAX || clock_now_ms() > scan->deadline_ms)
         return fail(err, E2BIG,
                     "there is too much to compare (the limits are %d paths and five minutes); name "
                     "fewer paths, or add build output to .gitignore",
-                    REVIEW_ENTRIES_MAX);
-    if (project_hides(scan->record, path))
-        return entry.mode ? omit(scan, OMITTED_HIDDEN, &entry) : 0;
-    if (folder->rules[HOST].depth >= DEPTH_MAX || strlen(path) > PATH_LENGTH_MAX)
-        return omit(scan, OMITTED_OVERSIZE, &entry);
-    if (host_look(scan->changes->project_fd, path, &entry.host, err) < 0)
+                    TOUCHED_MAX);
+    if (!old_mode &&
+        (project_bars(&scan->record, path) || strings_contain(&scan->facts.hidden, path)))
+        return omit(scan, OMITTED_HIDDEN, entry);
+    if (folder->rules[ANCESTOR].depth >= DEPTH_MAX || strlen(path) > PATH_LENGTH_MAX)
+        return omit(scan, OMITTED_OVERSIZE, entry);
+    if (is_ignored(scan, folder, entry))
+        return omit(scan, entry->ignored[ANCESTOR] ? OMITTED_IGNORED : OMITTED_NEWLY_IGNORED,
+                    entry);
+    if (mode && !mode_is_file(mode) && !S_ISDIR(mode))
+        omit(scan, OMITTED_SPECIAL, entry);
+    if ((mode_is_file(mode) || mode_is_file(old_mode)) && paths_cover(wanted, path) &&
+        compare_file(scan, folder, entry, err) < 0)
         return error_result(err);
-    /* The sandbox is not shown what is mounted in the project, so it cannot have deleted that. */
-    if (entry.host.is_mount)
-        return entry.mode ? omit(scan, OMITTED_HIDDEN, &entry) : 0;
-    if (!entry.mode && !entry.host.mode)
-        return 0;
-    if (is_ignored(scan, folder, &entry))
-        return omit(scan, entry.ignored[HOST] ? OMITTED_IGNORED : OMITTED_NEWLY_IGNORED, &entry);
-    if (entry.mode && !is_file(entry.mode) && !S_ISDIR(entry.mode))
-        omit(scan, OMITTED_SPECIAL, &entry);
-    if ((is_file(entry.mode) || is_file(entry.host.mode)) &&
-        paths_cover(&scan->options->paths, path) && compare_file(scan, folder, &entry, err) < 0)
-        return error_result(err);
-    if (S_ISDIR(entry.mode) || S_ISDIR(entry.host.mode))
-        return scan_subfolder(scan, folder, &entry, err);
-    return 0;
+    return S_ISDIR(mode) || S_ISDIR(old_mode) ? scan_subfolder(scan, folder, entry, err) : 0;
 }
 
-static int scan_folder(struct scan *scan, struct folder *folder, struct error *err)
+static int scan_folder(struct scan *scan, struct folder *folder, const bool is_there[2],
+                       struct error *err)
 {
-    scoped_strings names = { 0 };
-    if (folder->listing.opaque) {
-        scoped_fd fd = host_open(scan->changes->project_fd, folder->path, O_RDONLY | O_DIRECTORY);
-        /* A folder that the user cannot read was hidden from the sandbox. */
-        if ((fd < 0 || folder_list(fd, &names) < 0) && errno != ENOENT && errno != EACCES)
-            return fail(err, errno, "cannot read the folder '%.300s' on the host: %m",
-                        folder->path);
-    }
-    for (size_t i = 0; i < folder->listing.count; i++)
-        strings_add(&names, folder->listing.entries[i].name);
-    strings_sort(&names);
-    scan->visited += names.count;
+    size_t changes_before = scan->changes.count;
+    folder->both = (struct view_folders){ { &scan->views[ANCESTOR], &scan->views[SANDBOX] } };
+    if (view_folders_list(&folder->both, folder->path, is_there, err) < 0)
+        return error_result(err);
     load_rules(scan, folder);
-    if (!folder->index || host_mode(scan, folder, ".git")) {
+    if (!folder->index || has(folder, ANCESTOR, ".git")) {
         folder->own_index.folder = folder->path;
         folder->index = &folder->own_index;
     }
-    folder->is_repository |=
-        either_has(scan, folder, "HEAD") &&
-        (either_has(scan, folder, "objects") || either_has(scan, folder, "commondir"));
-    for (size_t i = 0; i < names.count && !has_enough(scan); i++)
-        if ((!i || !text_equal(names.items[i], names.items[i - 1])) &&
-            scan_entry(scan, folder, names.items[i], err) < 0)
+    folder->is_repository |= either_has(folder, "HEAD") &&
+                             (either_has(folder, "objects") || either_has(folder, "commondir"));
+    for (struct entry entry = { 0 }; view_folders_next(&folder->both, entry.in);) {
+        scoped_free char *path = path_join(folder->path, entry.in[SANDBOX].name);
+        entry.path = path;
+        if (scan_entry(scan, folder, &entry, err) < 0)
             return error_result(err);
+    }
+    if (is_there[SANDBOX] && scan->changes.count > changes_before)
+        json_object_set_new_nocheck(scan->changes.folders, folder->path, json_null());
     return 0;
 }
 
-/* An overlay leaves no mark when it deletes a file that it thinks is only its own. So a file that
- * was applied from this very layer, and of which the layers now say nothing, was deleted. */
-static int scan_applied(struct scan *scan, struct error *err)
-{
-    scoped_listing listing = { 0 };
-    scoped_free char *listed = NULL;
-    const char *key;
-    json_t *value;
-    json_object_foreach (ledger_files(scan->applied), key, value) {
-        scoped_free char *path = ledger_path(key), *parent = NULL, *name = NULL;
-        if (!ledger_says(scan->applied, path, "upper", scan->record->upper) ||
-            !paths_cover(&scan->options->paths, path))
-            continue;
-        path_split(path, &parent, &name);
-        if (!listed || !text_equal(listed, parent)) {
-            free(take(listing.entries));
-            free(listed);
-            listed = take(parent);
-            if (layer_reader_list(scan->reader, strchr(path, '/') ? listed : "", &listing, err) < 0)
-                return error_result(err);
-        }
-        if (listing.opaque || layer_listing_find(&listing, name))
-            continue;
-        struct change change = { path };
-        scoped_buffer before = { 0 }, after = { 0 };
-        if (host_read(scan->changes->project_fd, path, &change.before, &before, err) < 0 ||
-            (change.before.mode && is_ours(scan, &change) &&
-             keep(scan, &change, &before, &after, err) < 0))
-            return error_result(err);
-    }
-    return 0;
-}
-
-static json_t *folders_of(const json_t *ledger)
-{
-    json_t *folders = json_object(), *value;
-    const char *key;
-    json_object_foreach (ledger_files(ledger), key, value) {
-        scoped_free char *path = ledger_path(key);
-        json_object_set_new(folders, "", json_true());
-        add_parents(folders, path);
-    }
-    return folders;
-}
-
-/* The cautions that depend on more than the one file. */
-static void add_cautions(const char *project, struct changes *changes)
-{
-    scoped_strings targets = { 0 };
-    /* A file that the sandbox renamed looks deleted by the host, but leaves a deletion. */
-    bool may_be_renamed = false;
-    for (size_t i = 0; i < changes->count; i++)
-        may_be_renamed |= !changes->items[i].after.mode;
-    if (changes->count)
-        caution_find_link_targets(project, changes->project_fd, &targets);
-    for (size_t i = 0; i < changes->count; i++) {
-        struct change *change = &changes->items[i];
-        if (!change->caution && targets.count && is_on_the_way(&targets, change->path))
-            change->caution = "the target of a link among the host's hooks or settings";
-        if (!change->caution && change->host_may_have_deleted && !may_be_renamed)
-            change->caution = "a file that the host seems to have deleted";
-    }
-}
-
-static struct {
-    struct record record;
-    json_t *applied;
-} stored;
+static struct scan scan;
 
 static int load_own_files(struct helper_task *task, struct error *err)
 {
-    scoped_fd dir_fd = fd_move(&task->fds[SCAN_SANDBOX]);
-    if (record_load(&stored.record, dir_fd, err) < 0)
-        return error_result(err);
-    return (stored.applied = ledger_load(dir_fd, LEDGER_APPLIED, err)) ? 0 : error_result(err);
+    scoped_fd facts_fd = fd_move(&task->fds[SCAN_FACTS]);
+    scoped_json *record = json_loads(message_text(&task->request, FIELD_RECORD), 0, NULL);
+    return record_from_json(&scan.record, record, err) < 0
+               ? error_result(err)
+               : base_facts_read(facts_fd, &scan.facts, err);
 }
 
 static int scan_project(struct helper_task *task, struct error *err)
 {
-    struct scan_options options = { .ignored = message_number(&task->request, REVIEW_IGNORED),
-                                    .first_only = task->fds[SCAN_SPOOL] < 0 };
-    struct changes changes = { .project_fd = task->fds[SCAN_PROJECT],
-                               .spool_fd = task->fds[SCAN_SPOOL],
-                               .folders = json_object() };
-    struct wire reader;
-    struct folder top = { .path = "" };
-    struct host_entry host;
-    message_list(&task->request, FIELD_PATH, &options.paths);
-    wire_init(&reader, task->fds[SCAN_READER], -1, READER_PATIENCE_MS);
-    if (layer_reader_list(&reader, "", &top.listing, err) < 0 ||
-        host_look(changes.project_fd, "", &host, err) < 0)
-        return error_result(err);
-    top.host_changed = host.changed_ms > stored.record.project_since_ms;
-    struct scan scan = { &task->wire,
-                         &stored.record,
-                         &options,
-                         &changes,
-                         &reader,
-                         stored.applied,
-                         folders_of(stored.applied),
-                         .deadline_ms = clock_now_ms() + SCAN_MAX_MS };
-    if (scan_folder(&scan, &top, err) < 0 || (!has_enough(&scan) && scan_applied(&scan, err) < 0))
-        return error_result(err);
-    if (paths_cover(&options.paths, "") &&
-        branches_find(&reader, changes.project_fd, &changes.omitted[OMITTED_COMMITS], err) < 0)
-        return error_result(err);
-    add_cautions(stored.record.project, &changes);
-    return changes_send(&task->wire, &changes, err);
+    static struct wire guest;
+    const struct message *request = &task->request;
+    size_t own = message_number(request, FIELD_OWN_LAYERS),
+           shared = message_number(request, FIELD_SHARED_LAYERS);
+    scoped(folder_fini) struct folder top = { .path = "" };
+    wire_init(&guest, task->fds[SCAN_GUEST], -1, GUEST_PATIENCE_MS);
+    scan.caller = &task->wire;
+    scan.options.ignored = message_number(request, FIELD_IGNORED);
+    message_list(request, FIELD_PATH, &scan.options.paths);
+    scan.changes = (struct changes){ .spool_fd = task->fds[SCAN_SPOOL], .folders = json_object() };
+    scan.views[SANDBOX] =
+        (struct view){ task->fds + SCAN_LAYERS, own, message_number(request, FIELD_WRITTEN_LAYERS),
+                       shared, .guest = guest.fd < 0 ? NULL : &guest };
+    scan.views[ANCESTOR] = (struct view){ task->fds + SCAN_LAYERS + own,
+                                          task->fd_count - SCAN_LAYERS - own, 0, shared };
+    scan.deadline_ms = clock_now_ms() + SCAN_MAX_MS;
+    return scan_folder(&scan, &top, (bool[]){ true, true }, err) < 0
+               ? error_result(err)
+               : changes_send(&task->wire, &scan.changes, err);
 }
 
 const struct helper_job helper_job_scan = { "scan", scan_project, load_own_files };

@@ -1,15 +1,28 @@
-/* undo/ID in the state directory is a spool of the replaced files, followed by an index in JSON and
- * then by the index's offset as 20 digits. The index is a ledger (storage/project/ledger.h) of the
- * changes that lead back, with `project` and `folders`. */
+/*
+ * undo/ID, undo/ID.1 and so on in the state directory are a sandbox's applies, oldest first. Each
+ * is a spool, followed by an index in JSON and then by the index's offset as 20 digits. The index
+ * is a ledger (ledger.h) of the changes that lead back, with `project`, `folders` and `created_ms`,
+ * which is the sandbox's. Besides its two digests, an entry has
+ *
+ *   saved      the host's file before the apply: [mode, uid, gid, size, offset]
+ *   written    its file after the apply, as [digest, mode, size, offset]
+ *   ancestor   the same for the sandbox's ancestor before the apply
+ *   taken      and after it
+ *
+ * The last three and `created_ms` may be missing.
+ */
 #include "storage/project/undo.h"
 
 #include <stdio.h>
 #include <sys/file.h>
 
 #include "base/clock.h"
-#include "storage/project/apply.h"
+#include "storage/project/base.h"
 #include "storage/project/host.h"
 #include "storage/project/ledger.h"
+#include "storage/project/merge.h"
+#include "storage/project/migrate.h"
+#include "storage/project/writer.h"
 
 #define KEPT_MS (30 * DAY_MS)
 #define OFFSET_DIGITS 20
@@ -34,6 +47,29 @@ static void forget_old(int dir_fd)
             unlinkat(dir_fd, names.items[i], 0);
 }
 
+/* The number of the newest record, or -1. `*count` gets how many there are. */
+static long find_newest(int dir_fd, const char *id, int *count)
+{
+    scoped_strings names = { 0 };
+    long newest = -1;
+    *count = 0;
+    folder_list(dir_fd, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        const char *rest = text_starts(names.items[i], id) ? names.items[i] + strlen(id) : "-";
+        long number = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
+        if (*rest && number <= 0)
+            continue;
+        newest = MAX(newest, number);
+        ++*count;
+    }
+    return newest;
+}
+
+static char *record_name(const char *id, long number)
+{
+    return number ? xformat("%s.%ld", id, number) : xstrdup(id);
+}
+
 static void note_folders(json_t *folders, int project_fd, const char *path)
 {
     scoped_free char *whole = xformat("%s/", path);
@@ -49,23 +85,39 @@ static void note_folders(json_t *folders, int project_fd, const char *path)
     }
 }
 
-static int save(int fd, const char *project, const struct changes *changes, struct error *err)
+static int save_change(int fd, json_t *index, int spool_fd, const struct change *change,
+                       struct error *err)
+{
+    static const char *const members[] = { "saved", "written", "ancestor", "taken" };
+    struct version versions[] = { change->target, change->result, change->before, change->after };
+    json_t *entry = ledger_put(index, change->path, change->result.digest, change->target.digest);
+    for (size_t i = 0; i < COUNT_OF(members); i++) {
+        struct version *one = &versions[i];
+        if (i >= 2 && version_equal(one, one - 2))
+            one->offset = one[-2].offset;
+        else if (spool_copy(spool_fd, fd, one, err) < 0)
+            return error_result(err);
+        json_int_t size = (json_int_t)one->size, offset = (json_int_t)one->offset;
+        json_put(entry, members[i],
+                 i ? json_pack("[siII]", one->digest, one->mode, size, offset)
+                   : json_pack("[iIIII]", one->mode, (json_int_t)one->uid, (json_int_t)one->gid,
+                               size, offset));
+    }
+    return 0;
+}
+
+static int save(int fd, const struct record *record, const struct changes *changes,
+                struct error *err)
 {
     scoped_json *index = ledger_new();
     json_t *folders = json_object();
     json_put(index, "folders", folders);
-    json_put(index, "project", json_name(project));
+    json_put(index, "project", json_name(record->project));
+    json_put_number(index, "created_ms", record->created_ms);
     for (size_t i = 0; i < changes->count; i++) {
-        const struct change *change = &changes->items[i];
-        struct version old = change->before;
-        scoped_buffer bytes = { 0 };
-        if (spool_get(changes->spool_fd, &old, &bytes, err) < 0 ||
-            spool_add(fd, &old, &bytes, err) < 0)
+        if (save_change(fd, index, changes->spool_fd, &changes->items[i], err) < 0)
             return error_result(err);
-        json_put(ledger_put(index, change->path, change->after.digest, old.digest), "saved",
-                 json_pack("[iIIII]", old.mode, (json_int_t)old.uid, (json_int_t)old.gid,
-                           (json_int_t)old.size, (json_int_t)old.offset));
-        note_folders(folders, changes->project_fd, change->path);
+        note_folders(folders, changes->project_fd, changes->items[i].path);
     }
     scoped_free char *text = json_dumps(index, JSON_COMPACT);
     scoped_free char *tail =
@@ -87,87 +139,159 @@ static json_t *read_index(int fd)
     return json_loads(buffer_text(&text), JSON_DISABLE_EOF_CHECK, NULL);
 }
 
-static int load_change(struct changes *reversal, const char *key, json_t *entry, struct error *err)
+struct way_back {
+    int fd;
+    json_t *index;
+};
+
+static void way_back_fini(struct way_back *way)
 {
-    scoped_free char *path = ledger_path(key);
-    const char *before, *after;
+    fd_drop(&way->fd);
+    json_decref(way->index);
+}
+#define scoped_way_back scoped(way_back_fini) struct way_back
+
+/* Copies a version from the record to a spool. 0 if the entry lacks it. */
+static int load_version(const struct way_back *way, json_t *entry, const char *member, int spool_fd,
+                        struct version *version, struct error *err)
+{
+    json_t *saved = json_object_get(entry, member);
+    const char *digest = json_member_text(entry, "after");
     int mode;
-    json_int_t uid, gid, size, offset;
-    if (json_unpack(entry, "{s:s, s:s, s:[iIIII]}", "before", &before, "after", &after, "saved",
-                    &mode, &uid, &gid, &size, &offset) < 0 ||
-        (uint64_t)size > REVIEW_FILE_MAX)
+    json_int_t uid = 0, gid = 0, size, offset;
+    if (!saved)
+        return 0;
+    if ((json_unpack(saved, "[iIIII]", &mode, &uid, &gid, &size, &offset) < 0 &&
+         json_unpack(saved, "[siII]", &digest, &mode, &size, &offset) < 0) ||
+        !digest || (uint64_t)size > REVIEW_FILE_MAX)
         return fail(err, EBADMSG, "the undo record is damaged");
-    struct change change = { path, .before.mode = (mode_t)strtoul(before, NULL, 8),
-                             .after = { (mode_t)mode, (uid_t)uid, (gid_t)gid, (uint64_t)size,
-                                        (uint64_t)offset } };
-    snprintf(change.before.digest, sizeof change.before.digest, "%s", before);
-    snprintf(change.after.digest, sizeof change.after.digest, "%s", after);
-    changes_add(reversal, &change);
+    *version =
+        (struct version){ (mode_t)mode, (uid_t)uid, (gid_t)gid, (uint64_t)size, (uint64_t)offset };
+    snprintf(version->digest, sizeof version->digest, "%s", digest);
+    return spool_copy(way->fd, spool_fd, version, err) < 0 ? error_result(err) : 1;
+}
+
+static int load_change(const struct way_back *way, const char *path, json_t *entry,
+                       struct changes *reversal, struct error *err)
+{
+    struct change change = { (char *)path };
+    scoped_buffer bytes = { 0 };
+    int spool_fd = reversal->spool_fd,
+        saved = load_version(way, entry, "saved", spool_fd, &change.after, err);
+    if (!saved || !json_member_text(entry, "before"))
+        return fail(err, EBADMSG, "the undo record is damaged");
+    if (saved < 0 || host_read(reversal->project_fd, path, &change.target, &bytes, err) < 0 ||
+        spool_add(spool_fd, &change.target, &bytes, err) < 0)
+        return error_result(err);
+    change.before = text_equal(change.target.digest, json_member_text(entry, "before"))
+                        ? change.target
+                        : version_unknown();
+    if (load_version(way, entry, "written", spool_fd, &change.before, err) < 0)
+        return error_result(err);
+    if (!version_equal(&change.before, &change.after))
+        changes_add(reversal, &change);
     return 0;
 }
 
-static int load(int dir_fd, const char *id, struct changes *reversal, struct error *err)
+/* With `partial`, only what that has written. */
+static int load(struct way_back *way, int dir_fd, const char *name, const struct changes *partial,
+                struct changes *reversal, struct error *err)
 {
-    reversal->spool_fd = openat(dir_fd, id, O_RDONLY | O_CLOEXEC);
-    if (reversal->spool_fd < 0 && errno == ENOENT)
-        return fail(err, ENOENT, "there is no apply from sandbox '%s' to undo", id);
-    if (reversal->spool_fd < 0)
+    if ((way->fd = openat(dir_fd, name, O_RDONLY | O_CLOEXEC)) < 0)
         return fail(err, errno, "cannot open the undo record: %m");
-    scoped_json *index = read_index(reversal->spool_fd);
-    scoped_free char *project = json_name_value(json_object_get(index, "project"));
-    scoped_free char *name = xformat("undo/%s", id);
-    if (ledger_check(index, name, err) < 0 ||
-        (reversal->project_fd = host_open_project(project ? project : "", err)) < 0)
+    way->index = read_index(way->fd);
+    scoped_free char *project = json_name_value(json_object_get(way->index, "project"));
+    scoped_free char *what = xformat("undo/%s", name);
+    if (ledger_check(way->index, what, err) < 0 ||
+        (reversal->project_fd = host_open_project(project ? project : "", err)) < 0 ||
+        (reversal->spool_fd = spool_open(dir_fd, err)) < 0)
         return error_result(err);
+
     const char *key;
     json_t *value;
     reversal->folders = json_object();
-    json_object_foreach (json_object_get(index, "folders"), key, value) {
+    json_object_foreach (json_object_get(way->index, "folders"), key, value) {
         scoped_free char *path = ledger_path(key);
         json_object_set_nocheck(reversal->folders, path, value);
     }
-    json_object_foreach (ledger_files(index), key, value) {
-        if (load_change(reversal, key, value, err) < 0)
+    json_object_foreach (ledger_files(way->index), key, value) {
+        scoped_free char *path = ledger_path(key);
+        const struct change *tried = partial ? changes_find(partial, path) : NULL;
+        if ((!tried || tried->written) && load_change(way, path, value, reversal, err) < 0)
             return error_result(err);
     }
     changes_sort(reversal);
     return 0;
 }
 
-/* A file may also be as it was before, if the apply or an undo was cut short. */
-static int check_unedited(const struct changes *reversal, struct error *err)
+static int plan(struct changes *reversal, struct error *err)
 {
     scoped_strings edited = { 0 };
-    for (size_t i = 0; i < reversal->count; i++) {
-        const struct change *change = &reversal->items[i];
-        scoped_buffer bytes = { 0 };
-        struct version now;
-        if (host_read(reversal->project_fd, change->path, &now, &bytes, err) < 0 ||
-            spool_get(reversal->spool_fd, &change->after, &bytes, err) < 0)
-            return error_result(err);
-        if (!version_equal(&now, &change->before) && !version_equal(&now, &change->after))
-            strings_add(&edited, change->path);
-    }
-    if (!edited.count)
-        return 0;
+    if (merge_changes(reversal, MERGE_MARKERS, -1, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < reversal->count; i++)
+        if (reversal->items[i].conflict)
+            strings_add(&edited, reversal->items[i].path);
     scoped_free char *names = paths_describe(&edited);
-    return fail(err, EBUSY, "%s changed on the host after the apply, and an undo would lose that",
-                names);
+    if (edited.count)
+        return fail(err, EBUSY,
+                    "%s changed on the host after the apply, and an undo would lose that; "
+                    "take that edit back first",
+                    names);
+    return writer_check(reversal, err);
 }
 
-static int reverse(const struct store *store, int dir_fd, const char *id, bool dry_run,
-                   struct changes *reversal, struct error *err)
+/* The sandbox's ancestor goes back as the host's files do. A later sync may have changed it too. */
+static int reverse_ancestor(const struct way_back *way, const struct box_spec *spec,
+                            struct record *record, struct error *err)
 {
-    if (load(dir_fd, id, reversal, err) < 0)
+    scoped_changes changes = CHANGES_EMPTY;
+    scoped_view ancestor = { 0 };
+    const char *key;
+    json_t *entry;
+    if ((changes.spool_fd = spool_open(spec->dir_fd, err)) < 0 ||
+        base_open_view(spec->store, record->ancestor, &ancestor, err) < 0)
         return error_result(err);
-    if (check_unedited(reversal, err) < 0 || writer_check(reversal, err) < 0)
-        return fail_context(err, "nothing was undone");
-    if (dry_run)
+    json_object_foreach (ledger_files(way->index), key, entry) {
+        scoped_free char *path = ledger_path(key);
+        scoped_buffer bytes = { 0 };
+        struct change change = { path };
+        if (view_read_path(&ancestor, path, &change.target, &bytes, err) < 0 ||
+            spool_add(changes.spool_fd, &change.target, &bytes, err) < 0)
+            return error_result(err);
+        change.before = change.target;
+        if (load_version(way, entry, "taken", changes.spool_fd, &change.before, err) < 0 ||
+            load_version(way, entry, json_object_get(entry, "ancestor") ? "ancestor" : "saved",
+                         changes.spool_fd, &change.after, err) < 0)
+            return error_result(err);
+        changes_add(&changes, &change);
+    }
+    changes_sort(&changes);
+    if (merge_changes(&changes, MERGE_MARKERS, -1, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < changes.count; i++)
+        if (!changes.items[i].conflict)
+            changes.items[i].after = changes.items[i].result;
+    return base_amend_ancestor(spec, record, &changes, err);
+}
+
+/* `dir_fd` is the folder of the sandbox that now has the id, which may be another. */
+static int give_back(const struct way_back *way, const struct store *store, int dir_fd,
+                     struct error *err)
+{
+    scoped_record record = { 0 };
+    const struct box_spec spec = { store, &record, dir_fd };
+    const json_t *created = json_object_get(way->index, "created_ms");
+    scoped_free char *project = json_name_value(json_object_get(way->index, "project"));
+    if (record_load(&record, dir_fd, err) < 0)
+        return err->reason == REASON_DAMAGED ? 0 : error_result(err);
+    if (!record.project || !text_equal(record.project, project) ||
+        (record.project_sent && !record.ancestor) ||
+        (created ? (uint64_t)json_integer_value(created) != record.created_ms
+                 : !record.project_since_ms))
         return 0;
-    if (writer_run(reversal, store, err) < 0)
-        return fail_context(err, "the undo stopped part of the way, and can be run again");
-    unlinkat(dir_fd, id, 0);
-    return 0;
+    return migrate_project(&spec, &record, err) < 0 ? error_result(err)
+                                                    : reverse_ancestor(way, &spec, &record, err);
 }
 
 int undo_last(const struct store *store, const char *id, bool dry_run, struct changes *reversal,
@@ -175,37 +299,56 @@ int undo_last(const struct store *store, const char *id, bool dry_run, struct ch
 {
     if (record_check_id(id, err) < 0)
         return error_result(err);
-    scoped_fd dir_fd = lock_folder(store, err);
-    return dir_fd < 0 ? error_result(err) : reverse(store, dir_fd, id, dry_run, reversal, err);
+    scoped_fd sandbox_fd = store_lock(store, id, err);
+    scoped_fd dir_fd =
+        sandbox_fd < 0 && err->reason != REASON_NO_SANDBOX ? -1 : lock_folder(store, err);
+    if (dir_fd < 0)
+        return error_result(err);
+    int count;
+    long newest = find_newest(dir_fd, id, &count);
+    if (newest < 0)
+        return fail(err, ENOENT, "there is no apply from sandbox '%s' to undo", id);
+
+    /* The sandbox comes first, so that its changes are never taken for the host's when they are
+     * not. */
+    scoped_free char *name = record_name(id, newest);
+    scoped_way_back way = { -1 };
+    if (load(&way, dir_fd, name, NULL, reversal, err) < 0 || plan(reversal, err) < 0 ||
+        (!dry_run && sandbox_fd >= 0 && give_back(&way, store, sandbox_fd, err) < 0))
+        return fail_context(err, "nothing was undone");
+    if (dry_run)
+        return count - 1;
+    if (writer_run(reversal, store, err) < 0)
+        return fail_context(err, "the undo stopped part of the way, and can be run again");
+    unlinkat(dir_fd, name, 0);
+    return count - 1;
 }
 
-int undo_write_reversibly(const struct store *store, const struct record *record,
-                          const struct changes *changes, struct error *err)
+int undo_write_reversibly(const struct box_spec *spec, struct changes *changes, struct error *err)
 {
-    const char *id = record->id;
-    scoped_free char *draft = xformat("%s.new", id), *earlier = xformat("%s.old", id);
-    scoped_fd dir_fd = lock_folder(store, err);
+    const char *id = spec->record->id;
+    scoped_fd dir_fd = lock_folder(spec->store, err);
     if (dir_fd < 0)
         return error_result(err);
     forget_old(dir_fd);
+    scoped_free char *draft = xformat("%s.new", id),
+                     *name = record_name(id, find_newest(dir_fd, id, &(int){ 0 }) + 1);
     scoped_fd fd = openat(dir_fd, draft, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return fail(err, errno, "cannot save the way back, so nothing was applied: %m");
-    if (save(fd, record->project, changes, err) < 0) {
+    if (fd >= 0 && save(fd, spec->record, changes, err) < 0) {
         unlinkat(dir_fd, draft, 0);
         return fail_context(err, "nothing was applied");
     }
-    unlinkat(dir_fd, earlier, 0);
-    renameat(dir_fd, id, dir_fd, earlier);
-    if (renameat(dir_fd, draft, dir_fd, id) < 0 || fsync(dir_fd) < 0)
+    if (fd < 0 || renameat(dir_fd, draft, dir_fd, name) < 0 || fsync(dir_fd) < 0)
         return fail(err, errno, "cannot save the way back, so nothing was applied: %m");
-    if (writer_run(changes, store, err) == 0) {
-        unlinkat(dir_fd, earlier, 0);
+    if (writer_run(changes, spec->store, err) == 0)
         return 0;
-    }
+
     scoped_changes reversal = CHANGES_EMPTY;
-    if (reverse(store, dir_fd, id, false, &reversal, &(struct error){ 0 }) < 0)
+    scoped_way_back way = { -1 };
+    struct error later;
+    if (load(&way, dir_fd, name, changes, &reversal, &later) < 0 || plan(&reversal, &later) < 0 ||
+        writer_run(&reversal, spec->store, &later) < 0)
         return fail_context(err, "only part was applied (see `cubby apply --undo %s`)", id);
-    renameat(dir_fd, earlier, dir_fd, id);
+    unlinkat(dir_fd, name, 0);
     return fail_context(err, "nothing was applied");
 }

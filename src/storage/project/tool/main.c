@@ -1,214 +1,137 @@
-/* cubby-git: what review needs of libgit2, which takes milliseconds to load. Unlike git, it runs no
- * hook, filter or monitor that a repository names.
+/* cubby-git: what projects need of libgit2, which takes milliseconds to load. Unlike git, it runs
+ * no hook, filter or monitor that a repository names.
  *
+ *   snapshot          makes a base's new layer (base_take())
  *   tracked FOLDER/   lists the files there that the host's repository tracks, each with a NUL
- *   helper patch      writes changes as a patch in git's format (patch_write()) */
-#include <git2.h>
-#include <sha1.h>
+ *   has ID            answers questions about the host's repositories (host_git_ask())
+ * git FOLDER ARG...  runs git as the owner of FOLDER
+ *   helper patch      writes changes as a patch (patch_write())
+ *   helper merge      merges three versions of each file (merge_changes()) */
+#include <grp.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
-#include "base/utf8.h"
-#include "storage/project/review.h"
+#include "storage/project/tool/jobs.h"
+#include "storage/project/tool/repository.h"
 
 #define CPU_SECONDS_MAX 300
-
-/* Appends the part of a patch that follows a file's header, if the bytes differ. */
-static int git_append_hunks(struct buffer *out, const struct buffer *before,
-                            const struct buffer *after, bool binary, struct error *err)
-{
-    git_diff_options options = GIT_DIFF_OPTIONS_INIT;
-    options.flags = binary ? GIT_DIFF_FORCE_BINARY | GIT_DIFF_SHOW_BINARY : GIT_DIFF_FORCE_TEXT;
-    git_patch *patch = NULL;
-    git_buf text = { 0 };
-    bool made = git_patch_from_buffers(&patch, before->length ? before->data : "", before->length,
-                                       "f", after->length ? after->data : "", after->length, "f",
-                                       &options) == 0 &&
-                git_patch_to_buf(&text, patch) == 0;
-    const char *start =
-        made && text.size ? strstr(text.ptr, binary ? "\nGIT binary" : "\n@@") : NULL;
-    if (start)
-        buffer_append(out, start + 1, text.size - (size_t)(start + 1 - text.ptr));
-    git_buf_dispose(&text);
-    git_patch_free(patch);
-    return start ? 0 : fail(err, EIO, "libgit2 could not compare the two versions");
-}
-
-struct side {
-    unsigned mode; /* Git's. */
-    struct buffer bytes;
-};
-
-static void side_fini(struct side *side)
-{
-    buffer_fini(&side->bytes);
-}
-
-static bool is_plain(unsigned char byte)
-{
-    return byte > ' ' && byte < 0x7f && byte != '"' && byte != '\\';
-}
-
-/* With git's quoting, so that no name can forge a line of the patch. */
-static char *quote(const char *prefix, const char *path)
-{
-    scoped_buffer text = { 0 };
-    bool quoted = false;
-    for (const unsigned char *at = (const unsigned char *)path; *at; at++) {
-        quoted |= !is_plain(*at);
-        buffer_printf(&text, is_plain(*at) || *at == ' ' ? "%c" : "\\%03o", *at);
-    }
-    return xformat(quoted ? "\"%s%s\"" : "%s%s", prefix, buffer_text(&text));
-}
-
-static void append_blob_id(struct buffer *out, const struct side *side)
-{
-    char header[32], id[SHA1_DIGEST_STRING_LENGTH];
-    SHA1_CTX hash;
-    SHA1Init(&hash);
-    int length = snprintf(header, sizeof header, "blob %zu", side->bytes.length);
-    SHA1Update(&hash, (const uint8_t *)header, (size_t)length + 1);
-    if (side->bytes.length)
-        SHA1Update(&hash, (const uint8_t *)side->bytes.data, side->bytes.length);
-    SHA1End(&hash, id);
-    if (!side->mode)
-        memset(id, '0', sizeof id - 1);
-    buffer_append_text(out, id);
-}
-
-static bool is_binary(const struct buffer *bytes, enum patch_style style)
-{
-    if (!bytes->length)
-        return false;
-    if (style == PATCH_UTF8)
-        return memchr(bytes->data, 0, bytes->length) || !utf8_valid(bytes->data, bytes->length);
-    return bytes_look_binary(bytes);
-}
-
-static int append_file(struct buffer *out, const char *path, const struct side *before,
-                       const struct side *after, enum patch_style style, struct error *err)
-{
-    scoped_free char *a = quote("a/", path), *b = quote("b/", path);
-    size_t old_size = before->bytes.length, new_size = after->bytes.length;
-    bool same = old_size == new_size &&
-                (!new_size || memcmp(before->bytes.data, after->bytes.data, new_size) == 0);
-    buffer_printf(out, "diff --git %s %s\n", a, b);
-    if (!before->mode)
-        buffer_printf(out, "new file mode %06o\n", after->mode);
-    else if (!after->mode)
-        buffer_printf(out, "deleted file mode %06o\n", before->mode);
-    else if (before->mode != after->mode)
-        buffer_printf(out, "old mode %06o\nnew mode %06o\n", before->mode, after->mode);
-    if (same && before->mode && after->mode)
-        return 0;
-    buffer_append_text(out, "index ");
-    append_blob_id(out, before);
-    buffer_append_text(out, "..");
-    append_blob_id(out, after);
-    buffer_printf(out, before->mode == after->mode ? " %06o\n" : "\n", after->mode);
-    if (same)
-        return 0;
-    bool binary = is_binary(&before->bytes, style) || is_binary(&after->bytes, style);
-    /* Or one NUL would hide an edit to a script. */
-    if (style == PATCH_TERMINAL && before->mode)
-        binary = is_binary(&before->bytes, style);
-    if (binary && style == PATCH_TERMINAL) {
-        buffer_printf(out, "Binary file, not shown: %zu bytes before, %zu after\n", old_size,
-                      new_size);
-        return 0;
-    }
-    if (!binary)
-        buffer_printf(out, "--- %s\n+++ %s\n", before->mode ? a : "/dev/null",
-                      after->mode ? b : "/dev/null");
-    return git_append_hunks(out, &before->bytes, &after->bytes, binary, err);
-}
-
-static int append_change(struct buffer *out, int spool_fd, enum patch_style style,
-                         const struct change *change, struct error *err)
-{
-    const struct side absent = { 0 };
-    scoped(side_fini) struct side before = { version_git_mode(&change->before) };
-    scoped(side_fini) struct side after = { version_git_mode(&change->after) };
-    if (spool_get(spool_fd, &change->before, &before.bytes, err) < 0 ||
-        spool_get(spool_fd, &change->after, &after.bytes, err) < 0)
-        return error_result(err);
-    if (!before.mode || !after.mode || S_ISLNK(before.mode) == S_ISLNK(after.mode))
-        return append_file(out, change->path, &before, &after, style, err);
-    /* Git has no single step between a file and a link. */
-    if (append_file(out, change->path, &before, &absent, style, err) < 0)
-        return error_result(err);
-    return append_file(out, change->path, &absent, &after, style, err);
-}
-
-/* `view_fd` is the project with the owners that the sandbox sees, or -1. A sandbox can delete a
- * file that it cannot read, and root reads anything. */
-static bool may_show(int view_fd, const struct change *change)
-{
-    return view_fd < 0 || !S_ISREG(change->before.mode) ||
-           faccessat(view_fd, change->path, R_OK, 0) == 0;
-}
-
-/* The reply has a byte for each change: whether it was written. */
-static int write_patch(struct helper_task *task, struct error *err)
-{
-    scoped_changes changes = CHANGES_EMPTY;
-    scoped_buffer written = { 0 };
-    enum patch_style style = message_number(&task->request, FIELD_MODE);
-    uint64_t room = message_number(&task->request, FIELD_MAX_BYTES);
-    room = room ? room : UINT64_MAX;
-    for (struct message next; changes.count < message_number(&task->request, FIELD_COUNT);)
-        if (wire_receive(&task->wire, &next, err) < 0 || changes_take(&changes, &next, err) < 0)
-            return error_result(err);
-    for (size_t i = 0; i < changes.count; i++) {
-        const struct change *change = &changes.items[i];
-        scoped_buffer part = { 0 };
-        /* Spares the work where there is next to no chance of a fit. */
-        char fits = (char)(MAX(change->before.size, change->after.size) / KIB < room &&
-                           may_show(task->fds[PATCH_VIEW], change));
-        if (fits && append_change(&part, task->fds[PATCH_SPOOL], style, change, err) < 0)
-            return fail_context(err, "cannot make a patch for '%.300s'", change->path);
-        if (style == PATCH_TERMINAL) {
-            scoped_buffer raw = part;
-            part = (struct buffer){ 0 };
-            utf8_append_printable(&part, buffer_bytes(&raw), "\n\t");
-        }
-        fits = (char)(fits && part.length <= room);
-        if (fits && fd_write_all(task->fds[PATCH_OUT], part.data, part.length) < 0)
-            return fail(err, errno, "cannot write the patch: %m");
-        room -= fits ? part.length : 0;
-        buffer_append(&written, &fits, 1);
-    }
-    message_add_bytes(&task->reply, FIELD_DATA, written.data, written.length);
-    return 0;
-}
 
 /* Fails if it cannot be found out. Where there is no repository, nothing is tracked. */
 static int print_tracked(const char *folder)
 {
-    static git_repository *repository;
-    static git_index *index;
-#if LIBGIT2_VER_MAJOR > 1 || LIBGIT2_VER_MINOR >= 5
-    git_libgit2_opts(GIT_OPT_SET_OWNER_VALIDATION, 0); /* Root reads a user's project. */
-#endif
-    int result = git_repository_open_ext(&repository, folder, 0, NULL);
-    const char *top = result == 0 ? git_repository_workdir(repository) : NULL;
-    if (!top || !text_starts(folder, top) || git_repository_index(&index, repository) < 0)
-        return result != GIT_ENOTFOUND;
-    const char *prefix = folder + strlen(top);
-    for (size_t i = 0; i < git_index_entrycount(index); i++) {
-        const char *path = git_index_get_byindex(index, i)->path;
+    scoped_repository repository = { 0 };
+    repository_open(&repository, folder);
+    if (!repository.top || !text_starts(folder, repository.top))
+        return git_repository_open_ext(NULL, folder, 0, NULL) != GIT_ENOTFOUND;
+    const char *prefix = folder + strlen(repository.top);
+    for (size_t i = 0; i < git_index_entrycount(repository.index); i++) {
+        const char *path = git_index_get_byindex(repository.index, i)->path;
         if (text_starts(path, prefix))
             printf("%s%c", path + strlen(prefix), 0);
     }
     return fflush(stdout) != 0;
 }
 
+static bool is_at(git_repository *git, const char *name, const git_oid *wanted)
+{
+    git_oid found;
+    return git_reference_name_to_id(&found, git, name) == 0 && git_oid_equal(&found, wanted);
+}
+
+/* `wanted` is NULL for no file. */
+static bool has_fetched_file(git_repository *git, const char *id, const char *path,
+                             const git_oid *wanted)
+{
+    scoped_free char *name = xformat("refs/heads/cubby/%s^{tree}", id);
+    git_object *tree = NULL;
+    git_tree_entry *entry = NULL;
+    bool fetched = git_revparse_single(&tree, git, name) == 0;
+    bool found = fetched && git_tree_entry_bypath(&entry, (git_tree *)tree, path) == 0;
+    bool same =
+        wanted ? found && git_oid_equal(git_tree_entry_id(entry), wanted) : fetched && !found;
+    git_tree_entry_free(entry);
+    git_object_free(tree);
+    return same;
+}
+
+static bool has(git_repository *git, const char *id, const char *name, const char *object)
+{
+    git_oid wanted;
+    git_object *found = NULL;
+    bool valid = strlen(object) == GIT_OID_HEXSZ && git_oid_fromstr(&wanted, object) == 0;
+    if (*name == ':')
+        return has_fetched_file(git, id, name + 1, valid ? &wanted : NULL);
+    if (*name == '=')
+        return valid && is_at(git, name + 1, &wanted);
+    const char *tag = path_beneath(name, "refs/tags");
+    scoped_free char *fetched = xformat("refs/tags/cubby/%s/%s", id, tag ? tag : "");
+    if (tag)
+        return valid && (is_at(git, name, &wanted) || is_at(git, fetched, &wanted));
+    valid = valid && git_object_lookup(&found, git, &wanted, GIT_OBJECT_ANY) == 0;
+    git_object_free(found);
+    return valid;
+}
+
+static int answer_questions(const char *id)
+{
+    scoped_buffer input = { 0 };
+    git_repository *git = NULL;
+    const char *opened = "";
+    while (buffer_read(&input, STDIN_FILENO, MIB) > 0)
+        continue;
+    buffer_append(&input, "\0\0", 3);
+    for (const char *folder = input.data; *folder;) {
+        const char *name = folder + strlen(folder) + 1, *object = name + strlen(name) + 1;
+        if (!text_equal(opened, folder)) {
+            git_repository_free(take(git));
+            git_repository_open_ext(&git, opened = folder, GIT_REPOSITORY_OPEN_NO_SEARCH, NULL);
+        }
+        putchar(git && has(git, id, name, object) ? '1' : '0');
+        folder = object + strlen(object) + 1;
+    }
+    git_repository_free(git);
+    return fflush(stdout) != 0;
+}
+
+/* Root would leave files in a repository that its owner could not change. */
+static int run_git(const char *folder, char **argv)
+{
+    struct stat found;
+    if (stat(folder, &found) < 0)
+        return perror(folder), 1;
+    if (!geteuid() && found.st_uid) {
+        const struct passwd *owner = getpwuid(found.st_uid);
+        if (setenv("HOME", owner ? owner->pw_dir : "/", 1) < 0 || unsetenv("XDG_CONFIG_HOME") < 0 ||
+            chdir("/") < 0 || setgroups(0, NULL) < 0 || setgid(found.st_gid) < 0 ||
+            setuid(found.st_uid) < 0)
+            return perror("cannot become the repository's owner"), 1;
+    }
+    argv[0] = (char *)"git";
+    execvp(argv[0], argv);
+    return perror("cannot run git on the host"), 1;
+}
+
 int main(int argc, char **argv)
 {
-    static const struct helper_job patch = { "patch", write_patch };
+    if (argc > 3 && text_equal(argv[1], "git"))
+        return run_git(argv[2], argv + 2);
     setrlimit(RLIMIT_CPU, &(struct rlimit){ CPU_SECONDS_MAX, CPU_SECONDS_MAX });
     if (git_libgit2_init() < 0)
         return 1;
-    helper_serve(argc, argv, HELPER_JOBS(&patch));
+#if LIBGIT2_VER_MAJOR > 1 || LIBGIT2_VER_MINOR >= 5
+    git_libgit2_opts(GIT_OPT_SET_OWNER_VALIDATION, 0); /* Root reads a user's project. */
+    /* None of these changes how an index or a settings file is read. */
+    git_libgit2_opts(GIT_OPT_SET_EXTENSIONS,
+                     WORDS("worktreeconfig", "partialclone", "relativeworktrees", "preciousobjects",
+                           "refstorage"),
+                     (size_t)5);
+#endif
+    helper_serve(argc, argv, HELPER_JOBS(&helper_job_patch, &helper_job_merge_files));
+    if (argc == 2 && text_equal(argv[1], "snapshot"))
+        return snapshot_main();
+    if (argc == 3 && text_equal(argv[1], "has"))
+        return answer_questions(argv[2]);
     return argc == 3 && text_equal(argv[1], "tracked") ? print_tracked(argv[2]) : 2;
 }

@@ -1,0 +1,8 @@
+/* On a server with a project, the calls of a tenant that name no sandbox all go to one. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+/* Opens it, or makes it and returns 1. A `network` that is not NULL becomes its mode. */
+int project_open_shared(const struct caller *caller, const char *network, struct sandbox *sandbox,
+                        struct error *err);

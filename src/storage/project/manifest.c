@@ -1,0 +1,115 @@
+#include "storage/project/manifest.h"
+
+#include <stddef.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "base/file.h"
+#include "link/project.h"
+
+#define MAGIC "cubby manifest 1"
+
+struct stamp stamp_of(const struct stat *found)
+{
+    return (struct stamp){ found->st_mode, found->st_ino, (uint64_t)found->st_size,
+                           timespec_ns(found->st_mtim), timespec_ns(found->st_ctim) };
+}
+
+static void read_boot_id(char boot[40])
+{
+    scoped_buffer text = { 0 };
+    file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KIB, &text);
+    snprintf(boot, 40, "b%s", buffer_text(&text));
+}
+
+void manifest_load(struct manifest *manifest, int cache_fd)
+{
+    struct manifest_header header;
+    struct stat file;
+    char boot[sizeof header.boot];
+    scoped_fd fd = openat(cache_fd, MANIFEST_FILE, O_RDONLY | O_CLOEXEC);
+    read_boot_id(boot);
+    if (fd < 0 || fstat(fd, &file) < 0 ||
+        fd_read_all(fd, &header, sizeof header) != sizeof header ||
+        memcmp(header.magic, MAGIC, sizeof header.magic) != 0 ||
+        header.size != (uint64_t)file.st_size || header.top[FROZEN_NAME_LENGTH] ||
+        (*header.boot && strncmp(header.boot, boot, sizeof boot) != 0))
+        return;
+    void *mapped = mmap(NULL, header.size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
+    manifest->header = mapped == MAP_FAILED ? NULL : mapped;
+}
+
+void manifest_unmap(struct manifest *manifest)
+{
+    if (manifest->header)
+        munmap(manifest->header, manifest->header->size);
+    manifest->header = NULL;
+}
+
+const struct manifest_entry *manifest_begin(const struct manifest *manifest)
+{
+    return manifest->header ? (const void *)(manifest->header + 1) : NULL;
+}
+
+const struct manifest_entry *manifest_end(const struct manifest *manifest)
+{
+    return manifest->header ? (const void *)((char *)manifest->header + manifest->header->size)
+                            : NULL;
+}
+
+static bool entry_holds(const struct manifest_entry *entry, int project_fd)
+{
+    struct stat found;
+    const char *source = manifest_name(entry) + strlen(manifest_name(entry)) + 1;
+    if (entry->flags & MANIFEST_UNWATCHED)
+        return true;
+    if (fstatat(project_fd, source, &found,
+                AT_EMPTY_PATH | (entry->flags & MANIFEST_FOLLOW ? 0 : AT_SYMLINK_NOFOLLOW)) < 0)
+        return !entry->stamp.mode;
+    const struct stamp now = stamp_of(&found);
+    if (entry->flags & MANIFEST_ONLY_INODE)
+        return now.inode == entry->stamp.inode && now.mode == entry->stamp.mode;
+    return !(entry->flags & MANIFEST_UNSETTLED) && memcmp(&now, &entry->stamp, sizeof now) == 0;
+}
+
+bool manifest_holds(const struct manifest *manifest, int project_fd)
+{
+    const struct manifest_entry *entry = manifest_begin(manifest), *end = manifest_end(manifest);
+    while (entry < end && entry_holds(entry, project_fd))
+        entry = manifest_skip(entry, entry->size);
+    return manifest->header && entry == end;
+}
+
+size_t manifest_add(struct buffer *out, struct manifest_entry entry, const char *name,
+                    const char *source)
+{
+    size_t offset = out->length, size = sizeof entry + strlen(name) + strlen(source) + 2;
+    entry.size = entry.tree_size = (size + 7) & ~(size_t)7;
+    char *room = memset(buffer_reserve(out, entry.size), 0, entry.size);
+    stpcpy(stpcpy(mempcpy(room, &entry, sizeof entry), name) + 1, source);
+    out->length += entry.size;
+    return offset;
+}
+
+int manifest_save(struct buffer *out, int cache_fd, const char *top, uint64_t whole_bytes,
+                  uint64_t stack_bytes)
+{
+    struct manifest_header header = { .whole_bytes = whole_bytes,
+                                      .stack_bytes = stack_bytes,
+                                      .size = out->length };
+    memcpy(header.magic, MAGIC, sizeof header.magic);
+    read_boot_id(header.boot);
+    snprintf(header.top, sizeof header.top, "%s", top);
+    memcpy(out->data, &header, sizeof header);
+    return file_write(cache_fd, MANIFEST_DRAFT, out->data, out->length, 0600);
+}
+
+void manifest_settle(int cache_fd)
+{
+    scoped_manifest manifest = { 0 };
+    manifest_load(&manifest, cache_fd);
+    scoped_fd fd = openat(cache_fd, MANIFEST_FILE, O_WRONLY | O_CLOEXEC);
+    if (manifest.header && *manifest.header->boot && syncfs(fd) == 0 &&
+        pwrite(fd, "", 1, offsetof(struct manifest_header, boot)) < 0)
+        return; /* The next sweep tries again. */
+}

@@ -1,0 +1,7 @@
+/* What cubby-git does. main.c lists it. */
+#pragma once
+
+#include "confine/helper.h"
+
+int snapshot_main(void);
+extern const struct helper_job helper_job_patch, helper_job_merge_files;

@@ -8,6 +8,7 @@
 #include "base/tree.h"
 #include "storage/layers/layers.h"
 #include "storage/layers/overlay.h"
+#include "storage/project/hiding.h"
 #include "storage/project/host.h"
 #include "storage/project/manifest.h"
 
@@ -69,7 +70,8 @@ int base_facts_load(const struct store *store, const char *name, struct base_fac
     return fd < 0 ? fd : base_facts_read(fd, facts, err);
 }
 
-int base_ids(const struct record *record, struct idmap *ids, struct error *err)
+/* Who owns the files of a sandbox's bases. */
+static int base_ids(const struct record *record, struct idmap *ids, struct error *err)
 {
     *ids = record->ids;
     if (record->project_sent && idmap_choose(ids, err) < 0)
@@ -176,8 +178,7 @@ static int run_snapshot(const struct box_spec *spec, const struct draft *draft, 
                         const char *last, const struct base_watcher *watcher, struct error *err)
 {
     scoped_free char *path = program_path("cubby-git", err);
-    scoped_json *json = record_to_json(spec->record);
-    scoped_free char *record = json_dumps(json, JSON_COMPACT);
+    scoped_free char *rules = project_rules_write(spec->record);
     scoped_strings argv = { 0 };
     scoped_program program = PROGRAM_NONE;
     scoped_wire wire = WIRE_CLOSED;
@@ -190,7 +191,8 @@ static int run_snapshot(const struct box_spec *spec, const struct draft *draft, 
     wire.cancel_fd = box_cancel_fd(spec);
     words_add(&argv, WORDS(path, "snapshot"));
     message_begin(&request, MESSAGE_OK);
-    message_add_text(&request, FIELD_DATA, record);
+    message_add_text(&request, FIELD_DATA, rules);
+    message_add_bytes(&request, SNAPSHOT_IDS, &draft->layer.ids, sizeof draft->layer.ids);
     message_add_text(&request, FIELD_PATH, spec->store->path);
     message_add_text(&request, FIELD_NAME, draft->layer.name);
     message_add_text(&request, FIELD_TARGET, last);

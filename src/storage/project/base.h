@@ -33,9 +33,6 @@ int base_facts_write(int layer_fd, const struct base_facts *facts, struct error 
 /* The folder that has a layer's facts. */
 int base_open_layer(const struct store *store, const char *name, struct error *err);
 
-/* Who owns the files of a sandbox's bases. */
-int base_ids(const struct record *record, struct idmap *ids, struct error *err);
-
 struct base_watcher {
     void (*progress)(void *user, const char *text, uint64_t done, uint64_t total); /* Optional. */
     void *user;
@@ -75,5 +72,6 @@ void base_sweep(const struct store *store);
 
 /* Between base_take() and `cubby-git snapshot`, whose descriptors from 3 up are these. */
 enum { SNAPSHOT_CACHE = 3, SNAPSHOT_LAYER, SNAPSHOT_FILES, SNAPSHOT_PROJECT, SNAPSHOT_FDS };
+enum { SNAPSHOT_IDS = 220 }; /* A field of its request: who is to own the files. */
 /* Its last message has one of these as FIELD_CODE. */
 enum { SNAPSHOT_CHANGED, SNAPSHOT_SAME, SNAPSHOT_NEEDS_WHOLE };

@@ -4,6 +4,7 @@
 
 #include "storage/project/credentials.h"
 #include "storage/project/tokens.h"
+#include "store/json.h"
 
 #define GLOB_MAX 1000
 #define DOUBLE_STARS_MAX 2 /* Each one multiplies the time that a match can take. */
@@ -152,4 +153,20 @@ int project_check_glob(const char *glob, struct error *err)
                     "and at most %d '**'",
                     glob, GLOB_MAX, DOUBLE_STARS_MAX);
     return 0;
+}
+
+char *project_rules_write(const struct record *record)
+{
+    scoped_json *json = json_pack("[oooo]", json_name(record->project), json_names(&record->hide),
+                                  json_names(&record->show), json_names(&record->masks));
+    return json_dumps(json, JSON_COMPACT);
+}
+
+void project_rules_read(const char *text, struct record *record)
+{
+    scoped_json *json = json_loads(text, 0, NULL);
+    record->project = json_name_value(json_array_get(json, 0));
+    json_names_value(json_array_get(json, 1), &record->hide);
+    json_names_value(json_array_get(json, 2), &record->show);
+    json_names_value(json_array_get(json, 3), &record->masks);
 }

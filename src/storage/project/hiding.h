@@ -25,3 +25,8 @@ bool project_is_bulk_folder(const char *folder);
 
 /* Checks a glob of --hide or --show. */
 int project_check_glob(const char *glob, struct error *err);
+
+/* For a helper: the project and the rules, and nothing else of the record. The caller frees the
+ * text, and the second fills a zeroed record. */
+char *project_rules_write(const struct record *record);
+void project_rules_read(const char *text, struct record *record);

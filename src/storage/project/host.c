@@ -92,7 +92,9 @@ int host_read(int project_fd, const char *path, struct version *version, struct 
 void host_git_add_question(struct buffer *questions, const char *project, const char *repository,
                            const char *name, const char *object)
 {
-    buffer_printf(questions, "%s/%s%c%s%c%s%c", project, repository, 0, name, 0, object, 0);
+    buffer_printf(questions, "%s/", project);
+    for (const char *const *word = WORDS(repository, name, object); *word; word++)
+        buffer_append(questions, *word, strlen(*word) + 1);
 }
 
 static int run_tool(const char *const *words, struct bytes input, int cancel_fd, struct buffer *out,

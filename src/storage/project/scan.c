@@ -3,6 +3,7 @@
 #include "storage/layers/layers.h"
 #include "storage/project/base.h"
 #include "storage/project/caution.h"
+#include "storage/project/hiding.h"
 #include "storage/project/host.h"
 
 /* The sandbox's layers over its base. */
@@ -40,18 +41,14 @@ static int start(const struct box_spec *spec, const struct scan_options *options
         files[SCAN_LAYERS + i] =
             (struct helper_file){ i < own.count ? own.fds[i] : ancestor.fds[i - own.count],
                                   HELPER_READ };
-    /* Not its variables, which may be secrets. */
-    struct record rules = *spec->record;
-    rules.env = (struct strings){ 0 };
-    scoped_json *json = record_to_json(&rules);
-    scoped_free char *record = json_dumps(json, JSON_COMPACT);
+    scoped_free char *rules = project_rules_write(spec->record);
     message_begin(&request, MESSAGE_OK);
     message_add_list(&request, FIELD_PATH, &options->paths);
     message_add_number(&request, FIELD_IGNORED, options->ignored);
     message_add_number(&request, FIELD_OWN_LAYERS, own.count);
     message_add_number(&request, FIELD_WRITTEN_LAYERS, own.written);
     message_add_number(&request, FIELD_SHARED_LAYERS, own.shared);
-    message_add_text(&request, FIELD_RECORD, record);
+    message_add_text(&request, FIELD_RULES, rules);
     const struct helper_plan plan = {
         "scan",   NULL,           options->guest ? NULL : &spec->record->ids, files, count,
         &request, spec->cancel_fd

@@ -265,6 +265,16 @@ static int scan_subfolder(struct scan *scan, const struct folder *parent, const 
     return scan_folder(scan, &folder, is_there, err);
 }
 
+/* Its place in the upper layer is made for it. */
+static bool is_unused_live_folder(const struct scan *scan, const struct entry *entry)
+{
+    scoped_listing inside = { 0 };
+    const struct view *own = &scan->views[SANDBOX];
+    const struct view written = { own->fds, own->written, .guest = own->guest };
+    return S_ISDIR(entry->in[SANDBOX].is.mode) && strings_contain(&scan->facts.live, entry->path) &&
+           view_list(&written, entry->path, &inside, &(struct error){ 0 }) == 0 && !inside.count;
+}
+
 static int scan_entry(struct scan *scan, const struct folder *folder, struct entry *entry,
                       struct error *err)
 {
@@ -292,8 +302,10 @@ static int scan_entry(struct scan *scan, const struct folder *folder, struct ent
     if (folder->rules[ANCESTOR].depth >= DEPTH_MAX || strlen(path) > PATH_LENGTH_MAX)
         return omit(scan, OMITTED_OVERSIZE, entry);
     if (is_ignored(scan, folder, entry))
-        return omit(scan, entry->ignored[ANCESTOR] ? OMITTED_IGNORED : OMITTED_NEWLY_IGNORED,
-                    entry);
+        return is_unused_live_folder(scan, entry)
+                   ? 0
+                   : omit(scan, entry->ignored[ANCESTOR] ? OMITTED_IGNORED : OMITTED_NEWLY_IGNORED,
+                          entry);
     if (mode && !mode_is_file(mode) && !S_ISDIR(mode))
         omit(scan, OMITTED_SPECIAL, entry);
     if ((mode_is_file(mode) || mode_is_file(old_mode)) && paths_cover(wanted, path) &&
@@ -332,10 +344,8 @@ static struct scan scan;
 static int load_own_files(struct helper_task *task, struct error *err)
 {
     scoped_fd facts_fd = fd_move(&task->fds[SCAN_FACTS]);
-    scoped_json *record = json_loads(message_text(&task->request, FIELD_RECORD), 0, NULL);
-    return record_from_json(&scan.record, record, err) < 0
-               ? error_result(err)
-               : base_facts_read(facts_fd, &scan.facts, err);
+    project_rules_read(message_text(&task->request, FIELD_RULES), &scan.record);
+    return base_facts_read(facts_fd, &scan.facts, err);
 }
 
 static int scan_project(struct helper_task *task, struct error *err)

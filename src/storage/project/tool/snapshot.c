@@ -548,10 +548,9 @@ static int snapshot(struct wire *wire, struct error *err)
         return error_result(err);
     const char *last_name = message_text(&request, FIELD_TARGET),
                *state = message_text(&request, FIELD_PATH);
-    scoped_json *record = json_loads(message_text(&request, FIELD_DATA), 0, NULL);
-    if (record_from_json(&self.record, record, err) < 0 ||
-        base_ids(&self.record, &self.copier.ids, err) < 0)
-        return error_result(err);
+    struct bytes ids = message_bytes(&request, SNAPSHOT_IDS);
+    memcpy(&self.copier.ids, ids.data, MIN(ids.size, sizeof self.copier.ids));
+    project_rules_read(message_text(&request, FIELD_DATA), &self.record);
     strings_add(&self.record.masks, state);
     self.facts.origin = xstrdup(message_text(&request, FIELD_NAME));
     self.copier.progress = wire;

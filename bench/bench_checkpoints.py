@@ -9,7 +9,6 @@ from pathlib import Path
 from harness import BUBBLEWRAP, CUBBY, Action, Server, medians, report, spawn
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "40"))
-PROJECT_FOLDERS, FILES_PER_FOLDER = 1000, 50
 RENAMES = ("import os, time; open('a', 'w').close(); began = time.perf_counter()\n"
            "for _ in range(500): os.rename('a', 'b'); os.rename('b', 'a')\n"
            "print((time.perf_counter() - began) * 1000)")
@@ -92,18 +91,6 @@ def measure_renames(server: Server) -> None:
     report("1,000 renames after a checkpoint", times[1], "before it", times[0])
 
 
-def measure_project(project: Path) -> None:
-    for number in range(PROJECT_FOLDERS):
-        folder = project / f"{number // 30}" / f"{number}"
-        folder.mkdir(parents=True)
-        for file in range(FILES_PER_FOLDER):
-            (folder / f"{file}.c").touch()
-    ours, theirs = medians([spawn([CUBBY, "run", "--project", str(project), "--", "/bin/true"]),
-                            spawn([CUBBY, "run", "--", "/bin/true"])], ROUNDS, pause=0.02)
-    report(f"cubby run, project of {PROJECT_FOLDERS * FILES_PER_FOLDER:,} files", ours,
-           "no project", theirs)
-
-
 def run(scratch: Path) -> None:
     with Server() as server:
         measure(server, "1 MiB", 1)
@@ -111,4 +98,3 @@ def run(scratch: Path) -> None:
         measure_live(server, "1 MiB", 1)
         measure_live(server, "1 GiB", 1024)
         measure_renames(server)
-    measure_project(scratch / "project")

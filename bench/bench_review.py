@@ -1,11 +1,34 @@
-"""Finding a few changes in a large project."""
+"""Starting a sandbox with a large project, and finding a few changes in it."""
 
+import itertools
 import subprocess
 from pathlib import Path
 
-from harness import CUBBY, medians, report
+from harness import CUBBY, medians, report, spawn
 
 FOLDERS, FILES = 100, 100
+
+
+def measure_starts(project: Path, scratch: Path) -> None:
+    serial = itertools.count()
+    command = [CUBBY, "run", "--project", str(project)]
+
+    def first() -> None:
+        # A new set of globs has no base yet.
+        spawn([*command, "--hide", f"/none{next(serial)}", "--", "/bin/true"])()
+
+    def copy() -> None:
+        spawn(["/bin/cp", "-a", str(project), str(scratch / f"review-copy{next(serial)}")])()
+
+    ours, theirs = medians([first, copy], 5)
+    report(f"first start, project of {FOLDERS * FILES:,} files", ours, "cp -a", theirs, "1.5x")
+    later = spawn([*command, "--", "/bin/true"])
+    later()
+    ours, bare, theirs = medians([later, spawn([CUBBY, "run", "--", "/bin/true"]),
+                                  spawn(["/usr/bin/git", "-C", str(project), "status", "-s"])],
+                                 30, pause=0.05)
+    report("later run, whole", ours, "git status", theirs, "1x")
+    report("later run, less one with no project", ours - bare, "git status", theirs)
 
 
 def run(scratch: Path) -> None:
@@ -20,6 +43,10 @@ def run(scratch: Path) -> None:
             (project / str(folder) / str(file)).write_text(f"{folder} {file}\n" * 100)
     quiet("git", "init", "-q")
     quiet("git", "add", "-A")
+    quiet("git", "-c", "user.name=bench", "-c", "user.email=bench@example.invalid",
+          "-c", "gc.auto=0", "commit", "-qm", "all")
+    quiet("git", "gc", "-q")
+    measure_starts(project, scratch)
     edit = ("sh", "-c", "for file in ?/0; do echo more >> $file; done")
     twin = scratch / "review-twin"
     quiet("cp", "-a", ".", str(twin))

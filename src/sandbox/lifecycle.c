@@ -92,8 +92,8 @@ static int refuse_if_unapplied(struct sandbox *sandbox, const char *verb, struct
     scoped_free char *advice = project_apply_advice(sandbox), *what = unapplied_describe(&work);
     return fail(
         err, EPERM,
-        "sandbox '%s' has unapplied changes to its project (%.300s). To lose them, give %s. %s", id,
-        what, discard, advice);
+        "sandbox '%s' has unapplied changes to its project (%.300s). %.500s. To lose them, give %s",
+        id, what, advice, discard);
 }
 
 /* First so that a refusal ends no process, and again for what they wrote meanwhile, where that can

@@ -192,7 +192,7 @@ test('doctor names the kernel, says that it is emulated, and finds every protect
 test('what cannot work says what to do', async (world) => {
   const refuse = (flags, pattern) => world.refuse(['run', ...flags, '--', 'true'], pattern);
   await refuse(['--image', 'host'], /cannot use the image 'host'.*--image debian/);
-  await refuse(['--project', world.transfer], /cannot show host folders/);
+  await refuse(['--read', world.transfer], /cannot show host folders/);
   await refuse(['--qemu-kernel', world.path('missing')], /cannot read the kernel .*--qemu-kernel/);
   await refuse(['--qemu-kernel', world.write('text', 'x'.repeat(4096))], /not an x86 Linux kernel/);
   await refuse(['--qemu-modules', world.home], /module virtio_pci is not in .*--qemu-modules/);

@@ -304,6 +304,6 @@ test('doctor says that real VMware is untried, and what cannot work says what to
   await refuse(['--vmware-clones-dir', world.path('x'.repeat(90))], /--vmware-clones-dir a path of at most/);
   await refuse(['--disk', '1g'], /cannot enforce --disk/);
   await refuse(['--cpus', '0.5'], /whole number of CPUs/);
-  await refuse(['--project', world.transfer], /cannot show host folders/);
+  await refuse(['--read', world.transfer], /cannot show host folders/);
   assert.deepEqual(world.stored('sandboxes'), []);
 });

@@ -1,8 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
+import { Project, bulk } from '../lib/project.js';
 import { assert, eventually, test } from '../lib/world.js';
-
-const DAY_MS = 86_400_000;
 
 function makeProject(world, files, name = 'project') {
   for (const [path, content] of Object.entries(files)) world.write(`${name}/${path}`, content);
@@ -10,7 +9,6 @@ function makeProject(world, files, name = 'project') {
 }
 
 const fingerprint = (folder) => execFileSync('find', [folder, '-printf', '%p %y %m %s %T@ %C@\n']).toString();
-const listed = async (world) => JSON.parse(await world.ok(['list', '--json'])).sandboxes;
 
 test("git works in a project, folders move, and the host's copy is never written", async (world) => {
   const project = makeProject(world, { 'src/lib/a.c': 'a\n', 'README': 'read\n' });
@@ -51,13 +49,100 @@ test('secrets are hidden at any depth, unless shown', async (world) => {
   await world.refuse(['run', '--project', project, '--hide', '../x', '--', 'true'], /--hide: '..\/x' cannot match/);
 });
 
-test("a restart shows the host's later edits, and hides its later secrets", async (world) => {
-  const project = makeProject(world, { theirs: 'old\n', ours: 'old\n' });
+test("the host's later edits show only after a sync or a restart, and its later secrets never", async (world) => {
+  const project = makeProject(world, { theirs: 'old\n', ours: 'old\n', unread: 'old\n' });
   const box = await (await world.mcp(['--project', project])).create();
   await box.sh('echo inside > ours');
-  makeProject(world, { 'theirs': 'new\n', 'ours': 'new\n', 'later/.env': 'secret\n', 'later/file': '' });
-  await box.call('sandbox_restart');
+  makeProject(world, { 'theirs': 'new\n', 'unread': 'new\n', 'ours': 'new\n', 'later/.env': 'secret\n', 'later/file': '' });
+  await box.call('sandbox_checkpoint', { name: 'stops-it' });
+  assert.equal(await box.sh('cat theirs unread; ls -A'), 'old\nold\nours\ntheirs\nunread\n');
+  assert.match((await box.call('sandbox_restart')).notes.join(), /changes to 'ours' conflict/);
   assert.equal(await box.sh('cat theirs ours; ls -A later'), 'new\ninside\nfile\n');
+});
+
+test('tokens are hidden in the usual places, and what git tracks is not', async (world) => {
+  const token = (prefix) => `${prefix}Zq7${'made0Up1'.repeat(5)}`;
+  const key = `-----BEGIN PRIVATE KEY-----\n${token('')}\n-----END PRIVATE KEY-----\n`;
+  const project = new Project(world, { 'test/server.pem': key, '.kube/.gitkeep': '', '.gitignore': '*.local\nlarge/\n' }).commit();
+  const secrets = {
+    '.npmrc': `//registry.example.invalid/:_authToken=${token('')}\n`, '.envrc': `export A=${token('')}\n`, 'prod.env': `A=${token('')}\n`,
+    '.dev.vars': `A=${token('')}\n`, 'infra/terraform.tfstate': token(''), 'account.json': JSON.stringify({ private_key: key }),
+    '.kube/config': token(''), '.dev.vars.staging': token(''), 'mirror.git/config': `url = https://me:${token('')}@example.invalid`,
+    'large/account.json': key, 'large/a/b/.git/config': `url = https://me:${token('')}@example.invalid`,
+    'notes.txt': `use ${token('ghp_')}\n`, 'app.local': `api_key = "${token('')}"\n`,
+  };
+  for (const [name, content] of Object.entries({ ...secrets, ...bulk('large') })) project.write(name, content);
+  project.write('plain.json', '{ "token": "none" }\n');
+  project.git('remote', 'add', 'origin', `https://me:${token('')}@example.invalid/app.git`);
+  project.git('config', 'http.extraheader', `Authorization: Basic ${token('')}`);
+  project.git('config', 'credential.helper', 'store');
+  const search = 'grep -rl made0Up1 . | sort';
+  const box = await (await world.mcp(['--project', project.dir])).create();
+  assert.deepEqual(box.info.hidden, Object.keys(secrets).sort());
+  assert.equal(await box.sh(search), './test/server.pem\n');
+  assert.equal(await box.sh('git remote get-url origin; git config credential.helper; git status --short'),
+    'https://example.invalid/app.git\n?? plain.json\n');
+  await box.sh('rm -rf infra; echo own > large/account.json');
+  assert.doesNotMatch(await world.ok(['diff', '--ignored', box.id]), /made0Up1/);
+  await project.refuse(['apply', box.id], /conflicting changes to 'large\/account.json'/);
+  assert.deepEqual((await box.call('sandbox_diff')).changes, []);
+  const open = await (await world.mcp(['--project', project.dir, '--show', '*'])).create();
+  assert.equal((await open.sh(search)).split('\n').length, Object.keys(secrets).length + 3);
+});
+
+test('bases are shared, grow by what changed, and go with their project', async (world) => {
+  const project = new Project(world, { big: 'x'.repeat(8 << 20), small: '1\n' });
+  const stored = () => Number.parseInt(execFileSync('du', ['-sm', `${world.state}/frozen`]), 10);
+  for (const name of ['one', 'two', 'three']) {
+    project.write('small', `${name}\n`);
+    await world.ok(['create', '--project', project.dir, name]);
+  }
+  for (const name of ['one', 'two', 'three']) assert.equal(await world.ok(['exec', name, '--', 'cat', 'small']), `${name}\n`);
+  assert.ok(stored() >= 8 && stored() < 12, `${stored()} MiB`);
+  fs.rmSync(project.dir, { recursive: true });
+  await world.ok(['rm', '--all']);
+  await eventually(async () => await world.ok(['list']) && !world.stored('frozen').length, 'the bases to go');
+});
+
+test('a large ignored folder is not copied, and works like any other', async (world) => {
+  const project = new Project(world, { ...bulk('out'), 'out/tracked': 'old\n', 'out/tls.key': 'secret\n', '.gitignore': 'out/\nlater/\n' });
+  project.commit('out/tracked');
+  const before = fingerprint(project.path('out'));
+  await project.open();
+  assert.equal(execFileSync('find', [`${world.state}/frozen`, '-name', '509']).toString(), '');
+  assert.deepEqual(await world.cli(['diff', 'box']).then(({ stdout, stderr }) => stdout + stderr), '');
+  assert.equal(await project.sh('cat out/509; ls out/*.key 2>/dev/null || :; echo new | tee out/1 > out/tracked; rm out/2'), '509\n');
+  await world.ok(['checkpoint', 'box', 'one']);
+  assert.equal(await project.sh(`cat ${project.path('out/1')}; ls out | wc -l`), 'new\n510\n');
+  assert.deepEqual(await project.changes(), ['modified out/tracked']);
+  assert.deepEqual(await project.changes('--ignored', 'out/1'), ['modified out/1']);
+
+  for (const [name, content] of Object.entries(bulk('later'))) project.write(name, content);
+  await world.ok(['restart', 'box']);
+  await project.sh(`mv out moved; test -f moved/509; test -f later/509; rm -r later; test ! -e ${project.path('later')}; mkdir later`);
+  await world.ok(['restart', 'box']);
+  assert.equal(await project.sh('ls; ls later'), 'later\nmoved\n');
+  assert.equal(fingerprint(project.path('out')), before);
+});
+
+test('the project is at its own path too, even where --read has the same folder', async (world) => {
+  const project = new Project(world, { 'pkg/__init__.py': 'WORD = "host"\n', '.env': 'secret\n' });
+  execFileSync('/usr/bin/python3', ['-m', 'venv', '--without-pip', '.venv'], { cwd: project.dir });
+  const [site] = fs.readdirSync(project.path('.venv/lib'));
+  project.write(`.venv/lib/${site}/site-packages/editable.pth`, `${project.dir}\n`);
+  project.write('.venv/bin/say', `#!${project.path('.venv/bin/python')}\nimport pkg\nprint(pkg.WORD)\n`, 0o755);
+  const box = await (await world.mcp(['--project', project.dir, '--read', project.dir])).create();
+  assert.equal(await box.sh(`sed -i s/host/sandbox/ pkg/__init__.py; cd /; /workspace/.venv/bin/say; test ! -e ${project.path('.env')}`), 'sandbox\n');
+});
+
+test('`--project .` is where the client starts the server, but never the home folder or /', async (world) => {
+  const project = new Project(world, { file: 'here\n' });
+  const entry = JSON.parse(await world.ok(['install', 'cursor', '--print', '--project', '.']));
+  const [, ...flags] = entry.mcpServers.cubby.args;
+  for (const [folder, shown] of [[project.dir, project.dir], [world.home, undefined], ['/', undefined]]) {
+    world.prefix = ['env', '-C', folder];
+    assert.equal((await (await world.mcp(flags)).create()).info.project, shown);
+  }
 });
 
 test("cubby's own state is hidden in a project that holds it, whatever is shown", async (world) => {
@@ -83,60 +168,23 @@ test('a call picks among the projects that the operator gave, and no others', as
   await (await world.mcp()).refuse('sandbox_create', { project: one }, /^denied: .*there are none/);
 });
 
-test('a one-off that changed the project is kept, and one that did not is gone', async (world) => {
-  const project = makeProject(world, { file: 'host\n' });
-  assert.equal(await world.ok(['run', '--project', project, '--', 'cat', 'file']), 'host\n');
-  assert.deepEqual(await listed(world), []);
-
-  const { stderr } = await world.cli(['run', '--project', project, '--', 'sh', '-c', 'echo edit > file']);
-  const [, id] = /kept for 7 days. You can review.*`cubby apply ([a-z0-9-]+)`/.exec(stderr);
-  const [entry] = await listed(world);
-  assert.deepEqual([entry.sandbox_id, entry.status, entry.apply], [id, 'stopped', `cubby apply ${id}`]);
-  assert.equal(Math.round((Date.parse(entry.kept_until) - Date.now()) / DAY_MS), 7);
-  assert.equal(await world.ok(['exec', id, '--', 'cat', 'file']), 'edit\n');
-  await world.refuse(['rm', id], /unapplied changes.*You can review.*--discard/);
-  await world.ok(['rm', '--discard', id]);
-  assert.deepEqual(await listed(world), []);
-});
-
-test('unapplied changes outlast a killed server, until seven unused days have passed', async (world) => {
-  const project = makeProject(world, { file: 'host\n' });
-  const server = await world.mcp(['--project', project]);
-  const [running, stopped, clean] = [await server.create(), await server.create(), await server.create()];
-  await running.sh('echo edit > file; sleep 600 &');
-  await running.refuse('sandbox_destroy', {}, /^denied: .*The user can review.*cubby apply .*discard: true/);
-  assert.equal(await running.sh('pgrep -c sleep'), '1\n');
-  await stopped.sh('rm file');
-  await stopped.call('sandbox_checkpoint', { name: 'one' });
-  await clean.sh('touch /tmp/elsewhere');
-  process.kill(server.pid, 'SIGKILL');
-  await eventually(async () => {
-    const all = await listed(world);
-    return all.length === 2 && all.every((entry) => entry.kept_until);
-  }, 'two sandboxes to be kept');
-  assert.equal(await world.ok(['exec', running.id, '--', 'cat', 'file']), 'edit\n');
-
-  const folder = `${world.state}/sandboxes/${stopped.id}`, then = Date.now() - 8 * DAY_MS;
-  const record = JSON.parse(fs.readFileSync(`${folder}/record.json`));
-  fs.writeFileSync(`${folder}/stopped`, `0 ${then} long ago`);
-  fs.renameSync(world.write('aged', JSON.stringify({ ...record, kept_since_ms: then })), `${folder}/record.json`);
-  await world.refuse(['exec', stopped.id, '--', 'true'], /kept unused for 7 days/);
-});
-
-test('a project that has moved is an error, and loses nothing', async (world) => {
+test('a sandbox outlasts a project that has moved, and loses nothing', async (world) => {
   const project = makeProject(world, { file: 'host\n' });
   await world.ok(['create', '--project', project, 'box']);
   await world.ok(['exec', 'box', '--', 'sh', '-c', 'echo edit > file']);
   fs.renameSync(project, `${project}-moved`);
-  await world.refuse(['restart', 'box'], /--project .*put the folder back/);
+  assert.match((await world.cli(['restart', 'box'])).stderr, /may lack the host's later changes.*put the folder back/);
+  assert.match(await world.ok(['diff', 'box']), /^\+edit$/m);
+  for (const command of ['sync', 'apply']) await world.refuse([command, 'box'], /--project .*put the folder back/);
+  await world.refuse(['reset', '--discard', 'box'], /put the folder back/);
   fs.renameSync(`${project}-moved`, project);
   assert.equal(await world.ok(['exec', 'box', '--', 'cat', 'file']), 'edit\n');
 });
 
-test('a secret that answers to another spelling is refused, since it could not be hidden', async (world) => {
-  const project = makeProject(world, { '.env': 'secret\n' });
-  fs.linkSync(`${project}/.env`, `${project}/.ENV`);
-  await world.refuse(['run', '--project', project, '--', 'true'], /'.env' cannot be hidden.*ignores case/);
+test('a secret in a live folder that answers to another spelling is refused, since it could not be hidden', async (world) => {
+  const project = makeProject(world, { ...bulk('out'), 'out/.env': 'secret\n', '.gitignore': 'out\n' });
+  fs.linkSync(`${project}/out/.env`, `${project}/out/.ENV`);
+  await world.refuse(['run', '--project', project, '--', 'true'], /'out\/.env' cannot be hidden.*ignores case/);
 });
 
 test('a tool forks only a project that its own server would show', async (world) => {
@@ -170,8 +218,8 @@ test('a folder that cannot be searched for secrets is hidden whole', { needs: 'u
   assert.equal(await box.sh('ls; cat closed/.env 2>/dev/null; true'), 'open\n');
 });
 
-test("a project of another user's comes with a note that it cannot be changed", { needs: 'user' }, async (world) => {
+test("a project of another user's can be changed inside", { needs: 'user' }, async (world) => {
   const box = await (await world.mcp(['--project', '/usr/share/common-licenses'])).create();
-  assert.match(box.info.notes.join(), /belongs to another user or group/);
-  assert.notEqual((await box.run('echo x >> GPL-3')).exit_code, 0);
+  await box.sh('echo x >> GPL-3');
+  assert.deepEqual((await box.call('sandbox_diff')).changes, [{ path: 'GPL-3', change: 'modified' }]);
 });

@@ -59,8 +59,7 @@ for (let seed = FIRST_SEED; seed < FIRST_SEED + RUNS; seed++) {
     let changed = 0;
     for (let round = 0; round < 3; round++) {
       const layered = random() < 0.5;
-      // A checkpoint would bring back some of what was applied and then deleted (docs/projects.md).
-      if (layered) await world.ok(['restart', 'box']);
+      if (random() < 0.5) await world.ok(['restart', 'box']);
       for (let step = 0; step < 2; step++) {
         const script = operations(random, 20);
         run(model, script);

@@ -1,13 +1,11 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { Project, git, tree } from '../lib/project.js';
-import { CUBBY, assert, eventually, isRoot, sleep, test } from '../lib/world.js';
+import { CUBBY, assert, eventually, isRoot, test } from '../lib/world.js';
 
 const whole = (project) => tree(project.dir, { everything: true });
 const onTerminal = (world) => execFileSync('python3', ['-c', 'import pty, sys; pty.spawn(sys.argv[1:])', CUBBY, 'diff', 'box'],
   { env: world.env, encoding: 'utf8', stdio: ['ignore', 'pipe', 'pipe'] });
-// File times come from a clock that ticks every few milliseconds.
-const tick = () => sleep(30);
 
 test('git works inside, and the diff has committed and uncommitted work but no .git', async (world) => {
   const project = new Project(world, { 'a.txt': 'one\n', 'src/b.txt': 'b\n', 'same': 's\n' }).commit();
@@ -27,7 +25,7 @@ test('git works inside, and the diff has committed and uncommitted work but no .
   assert.equal(git(project.dir, ['status', '--short']), ' M a.txt\n D src/b.txt\n?? lib/\n');
   assert.ok(!project.has('src') && !project.has('.git/hooks/pre-commit'));
   assert.deepEqual(await project.changes(), []);
-  await world.ok(['rm', 'box']);
+  await world.ok(['rm', '--discard', 'box']);
   await world.ok(['apply', '--undo', 'box']);
   assert.deepEqual(whole(project), before);
   await world.refuse(['apply', '--undo', 'box'], /no apply from sandbox 'box' to undo/);
@@ -95,11 +93,10 @@ test('only what the last diff showed is applied', async (world) => {
 test('what the host changed or added later is not lost', async (world) => {
   const project = new Project(world, { a: '1\n', b: '1\n', c: '1\n', 'old/x': 'x\n' });
   await project.open('echo 2 > a; echo 2 > b; rm -r c old; echo box > both');
-  await tick();
   for (const name of ['a', 'c', 'both', 'old/later']) project.write(name, 'host\n');
   fs.utimesSync(project.path('a'), 1, 1);
-  assert.match((await world.cli(['diff', 'box'])).stderr, /'a' changed on the host/);
-  await project.refuse(['apply', 'box'], /nothing was applied: 'a', 'both', 'c'.* changed on the host/);
+  assert.match((await world.cli(['diff', 'box'])).stderr, /'a' has changed on the host too/);
+  await project.refuse(['apply', 'box'], /nothing was applied: .*conflicting changes to 'a', 'both', 'c'\./);
   await project.take('b', 'old');
   assert.deepEqual([project.read('b'), project.has('old/x'), project.read('old/later')], ['2\n', false, 'host\n']);
 
@@ -133,7 +130,7 @@ test('editing an applied file on the host is a conflict only if the sandbox has 
   project.write('b', 'host\n');
   await project.sh('echo 3 > a');
   await world.ok(['diff', 'box']);
-  await project.refuse(['apply', 'box'], /'a', 'b' changed on the host/);
+  await project.refuse(['apply', 'box'], /conflicting changes to 'a', 'b'/);
 });
 
 test('what the host would run, and links that lead out, wait to be named', async (world) => {
@@ -154,6 +151,13 @@ test('what the host would run, and links that lead out, wait to be named', async
   await project.refuse(['apply', 'box', 'sub/.GiT/config'], /no change at/);
   await project.take('.github', ...files.filter((name) => !name.startsWith('.github')), ...Object.keys(links));
   assert.ok([...files, ...Object.keys(links)].every((name) => project.has(name)) && !project.has('sub'));
+});
+
+test("a git folder that the host has half of waits to be named", async (world) => {
+  const project = await new Project(world).open('mkdir -p x/objects; touch x/config x/objects/k');
+  project.write('x/HEAD', 'ref: refs/heads/main\n');
+  assert.match((await project.take()).stderr, /'x\/config' is part of a git repository/);
+  assert.ok(!project.has('x/config'));
 });
 
 test('no link is followed, on either side', async (world) => {
@@ -252,27 +256,12 @@ test("the targets of the host's hooks, and links to hidden files, wait to be nam
 test('a folder that the host moved in is not deleted, nor a deleted file brought back', async (world) => {
   const project = new Project(world, { 'lib/a': '1\n', edited: '1\n' });
   world.write('notes/n.txt', 'old\n');
-  await project.open('echo 2 >> edited');
-  await tick();
+  await project.open('echo 2 >> edited; rm -r lib');
   fs.rmSync(project.path('edited'));
-  assert.match((await project.take()).stderr, /'edited' is a file that the host seems to have deleted/);
-  assert.ok(!project.has('edited'));
-  await project.sh('rm -r lib; mkdir lib');
   fs.renameSync(world.path('notes'), project.path('lib/notes'));
-  await world.ok(['diff', 'box']);
-  await project.refuse(['apply', 'box'], /applied: 'lib\/notes\/n.txt' changed on the host/);
-});
-
-test('a stash, another branch or a new hidden file keeps the sandbox', async (world) => {
-  const project = new Project(world, { a: '1\n' }).commit();
-  const as = 'git -c user.name=a -c user.email=a@example.invalid';
-  for (const [script, name] of [[`echo 2 > a; ${as} stash -q`, '.git/refs/stash'], ['echo x > fixture.pem', 'fixture.pem'],
-    [`git checkout -qb my/work; echo 2 > a; ${as} commit -qam two; git checkout -q -`, '.git/refs/heads/my/work']]) {
-    await project.open(script);
-    assert.deepEqual(JSON.parse(await world.ok(['diff', '--json', 'box'])), { changes: [], left_out: [name] });
-    await world.refuse(['rm', 'box'], /discard/);
-    await world.ok(['rm', '--discard', 'box']);
-  }
+  await project.refuse(['apply', 'box'], /conflicting changes to 'edited'/);
+  await project.take('lib');
+  assert.deepEqual(Object.keys(tree(project.dir)), ['lib/notes/n.txt']);
 });
 
 test('what is too large or too deep is named, and keeps the sandbox', async (world) => {
@@ -321,16 +310,15 @@ test('an apply that fails part of the way takes itself back', { needs: 'user' },
   assert.deepEqual(await project.changes(), []);
 });
 
-test('deleting what the sandbox cannot read does not show it to the model', { needs: 'root' }, async (world) => {
+test("root shows no file that the project's owner could not read", { needs: 'root' }, async (world) => {
   const { dir } = new Project(world);
-  // Owners cannot be mapped on a ramfs, so the sandbox is a stranger to these files.
   const setup = `mount -t ramfs none ${dir}; cd ${dir}; mkdir -m 777 d; mkdir d/m; mount -t ramfs none d/m
-    echo public > open; echo secret > d/m/x; echo secret > closed; chmod 644 open; chmod 600 closed; cd /; exec "$@"`;
+    echo public > open; echo secret > d/m/x; echo secret > closed; chmod 644 open; chown 1234 closed; chmod 600 closed; cd /; exec "$@"`;
   world.prefix = ['unshare', '-m', 'sh', '-ec', setup, 'sh'];
   const box = await (await world.mcp(['--project', dir])).create();
   await box.sh('! cat closed && ! cat d/m/x && rm -rf open closed d');
   const { changes, patch } = await box.call('sandbox_diff');
-  assert.deepEqual(changes.map((one) => one.path), ['closed', 'open']);
+  assert.deepEqual(changes.map((one) => one.path), ['open']);
   assert.ok(patch.includes('-public') && !patch.includes('secret'), patch);
 });
 

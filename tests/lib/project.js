@@ -31,6 +31,12 @@ export function tree(top, { everything = false } = {}) {
   return found;
 }
 
+/** The numbers from 1, a line each. */
+export const numbered = (count) => Array.from({ length: count }, (_, i) => `${i + 1}\n`).join('');
+
+/** So many files that a folder of them stays on the host, if git ignores it. */
+export const bulk = (folder) => Object.fromEntries(Array.from({ length: 510 }, (_, i) => [`${folder}/${i}`, `${i}\n`]));
+
 export class Project {
   /** `files` is { path: content }. */
   constructor(world, files = {}) {
@@ -57,11 +63,20 @@ export class Project {
   }
 
   commit(...forced) {
-    git(this.dir, ['init', '-q']);
+    git(this.dir, ['init', '-q', '-b', 'main']);
     git(this.dir, ['add', '-A']);
     if (forced.length) git(this.dir, ['add', '-f', ...forced]);
     git(this.dir, ['commit', '-q', '-m', 'first']);
     return this;
+  }
+
+  git(...args) {
+    return git(this.dir, args);
+  }
+
+  /** Replaces one whole line of a file. */
+  edit(name, from, to) {
+    this.write(name, this.read(name).replace(new RegExp(`^${from}$`, 'm'), to));
   }
 
   /** Makes the sandbox "box" and runs a script in it. */

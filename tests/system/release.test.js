@@ -26,16 +26,22 @@ test('sandboxes, checkpoints, images, changes, undo records and the audit log of
   await world.ok(['create', '--from', 'plain', 'fork']);
   await world.ok(['create', '--image', 'mine', 'imaged']);
   await sh('imaged', 'echo written > file');
-  const project = new Project(world, { applied: 'old\n', waiting: 'old\n', deleted: 'old\n' });
+  const project = new Project(world, { applied: 'old\n', waiting: 'old\n', deleted: 'old\n', both: 'old\n' });
   const original = tree(project.dir);
   await project.open('echo new > applied');
   for (const command of ['diff', 'apply']) await world.ok([command, 'box']);
   await project.sh('echo new > waiting; rm deleted');
   const patch = await world.ok(['diff', 'box']);
+  await world.ok(['checkpoint', 'box', 'saved']);
+  await world.ok(['create', '--from', 'box', 'clashing']);
+  await sh('clashing', 'echo inside > both');
+  await sh('box', ':');
   const oldServer = await world.mcp();
   await (await oldServer.create({ sandbox_id: 'models', temporary: false })).sh('echo its > file');
   await oldServer.close();
   const entries = world.audit().length;
+
+  project.write('both', 'host\n');
 
   // First with the release's keepers still running, as just after an upgrade, and then with our own.
   world.program = CUBBY;
@@ -50,6 +56,10 @@ test('sandboxes, checkpoints, images, changes, undo records and the audit log of
   await world.ok(['restore', 'plain', 'first']);
   assert.equal(await sh('plain', 'cat a b'), 'one\ngone\n');
   assert.equal(await world.ok(['run', '--image', 'mine', '--', 'cat', '/etc/mark']), 'from the image\n');
+  await project.refuse(['apply', 'clashing'], /conflicting changes to 'both'/);
+  await world.ok(['create', '--from', 'box@saved', 'again']);
+  assert.equal(await world.ok(['diff', 'again']), patch);
+  project.write('both', 'old\n');
   await world.ok(['apply', '--undo', 'box']);
   assert.deepEqual(tree(project.dir), original);
   for (const command of ['diff', 'apply']) await world.ok([command, 'box']);

@@ -4,12 +4,16 @@
 #include <dirent.h>
 
 #include "base/file.h"
+#include "link/project.h"
 #include "storage/project/hiding.h"
+#include "storage/project/tokens.h"
 #include "store/json.h"
 
 #define ENTRIES_MAX 2000000
 #define HIDDEN_MAX 20000
 #define DEPTH_MAX 200
+#define EXAMINED_MAX 2000 /* Files whose contents are read, at each start. */
+#define EXAMINED_DEPTH 2
 #define SURVEY_FILE "survey.json"
 
 static const struct document_format format = { 1, 64 * MIB, SURVEY_FILE };
@@ -18,7 +22,7 @@ struct walk {
     const struct record *record;
     struct strings *hidden;
     struct buffer path;
-    size_t entries;
+    size_t entries, examined;
 };
 
 bool survey_ignores_case(int dir_fd, const char *name)
@@ -48,6 +52,18 @@ static int hide(struct walk *walk, int dir_fd, const char *name, struct error *e
 
 static int read_folder(struct walk *walk, int fd, unsigned depth, struct error *err);
 
+/* Near the top, where people put files by hand, and in the settings of any repository. */
+static bool has_secret_contents(struct walk *walk, int dir_fd, const struct dirent *entry,
+                                unsigned depth)
+{
+    scoped_buffer bytes = { 0 };
+    if (entry->d_type == DT_DIR || (!text_equal(entry->d_name, "config") &&
+                                    (depth >= EXAMINED_DEPTH || ++walk->examined > EXAMINED_MAX)))
+        return false;
+    return project_read_file(dir_fd, entry->d_name, TOKENS_FILE_MAX, &bytes) == 0 &&
+           project_hides_contents(walk->record, buffer_text(&walk->path), buffer_bytes(&bytes));
+}
+
 static int visit(struct walk *walk, int dir_fd, const struct dirent *entry, unsigned depth,
                  struct error *err)
 {
@@ -57,7 +73,8 @@ static int visit(struct walk *walk, int dir_fd, const struct dirent *entry, unsi
                     "it has more than %d entries to search for files to hide; --hide its largest "
                     "folders, or give a smaller one",
                     ENTRIES_MAX);
-    if (project_hides_entry(walk->record, path, false))
+    if (project_hides_entry(walk->record, path, false) ||
+        has_secret_contents(walk, dir_fd, entry, depth))
         return hide(walk, dir_fd, entry->d_name, err);
 
     if ((entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN) ||

@@ -1,4 +1,4 @@
-/* Finds by name what must be hidden in a project's live folders, each time that its sandbox starts.
+/* Finds what must be hidden in a project's live folders, each time that its sandbox starts.
  */
 #pragma once
 

@@ -28,7 +28,7 @@ static int open_project(struct invocation *invocation, struct sandbox *sandbox,
 static void print_change(const char *kind, const char *path)
 {
     scoped_free char *safe = utf8_printable(path);
-    printf("%-8s %s\n", kind, safe);
+    printf("%-8s  %s\n", kind, safe);
 }
 
 static void print_changes(const struct changes *changes)

@@ -4,6 +4,8 @@
 #include "storage/project/changes.h"
 #include "store/record.h"
 
+#define CAUTION_GIT_FOLDER "part of a git repository's own files"
+
 /* True for ".git", and for any name that some file system takes to mean it. */
 bool caution_is_git(const char *name);
 

@@ -32,6 +32,7 @@ static const struct credential {
     { .name = "*.env" },
     { .name = ".envrc" },
     { .name = ".dev.vars" },
+    { .name = ".dev.vars.*" },
     { .name = "*.tfstate" },
     { .name = "*.tfstate.backup" },
     { .name = "credentials" },
@@ -61,8 +62,8 @@ static const struct credential {
 };
 
 /* Samples, and the defaults that Go ships. */
-static const char *const harmless_names[] = { ".env.example", ".env.sample", ".env.template",
-                                              "go.env", NULL };
+static const char *const harmless_names[] = { ".env.example",      ".env.sample", ".env.template",
+                                              ".dev.vars.example", "go.env",      NULL };
 
 bool credential_is_sample(const char *name)
 {

@@ -111,6 +111,16 @@ bool project_hides_contents(const struct record *record, const char *path, struc
            !project_shows(record, path);
 }
 
+bool project_hides_file(const struct record *record, const char *path, struct bytes contents)
+{
+    for (const char *part = path; *part; part = next_part(part)) {
+        scoped_free char *prefix = xstrndup(path, (size_t)(part - path) + strcspn(part, "/"));
+        if (project_hides_entry(record, prefix, false))
+            return true;
+    }
+    return contents.size <= TOKENS_FILE_MAX && project_hides_contents(record, path, contents);
+}
+
 bool project_may_hide_within(const struct record *record, const char *folder)
 {
     return !project_is_bulk_folder(folder) || any_glob_matches(&record->hide, folder, true);

@@ -8,6 +8,8 @@
 bool project_hides_entry(const struct record *record, const char *path, bool tracked);
 bool project_hides_contents(const struct record *record, const char *path, struct bytes contents);
 
+/* Both, for an untracked file and each folder that it is in. */
+bool project_hides_file(const struct record *record, const char *path, struct bytes contents);
 /* Whether --show names it. */
 bool project_shows(const struct record *record, const char *path);
 /* Whether it is, or is inside, something that no sandbox may see. */

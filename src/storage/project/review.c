@@ -2,6 +2,7 @@
 
 #include "storage/project/base.h"
 #include "storage/project/caution.h"
+#include "storage/project/hiding.h"
 #include "storage/project/host.h"
 #include "storage/project/merge.h"
 
@@ -14,8 +15,10 @@ int review_check_project(const struct record *record, struct error *err)
                 record->id);
 }
 
-/* 0 if the host's file is too large. */
-static int read_target(struct changes *changes, struct change *change, struct error *err)
+/* 0 if the host's file is too large. In a folder that is `live`, the sandbox began with that
+ * file, unless it is hidden. */
+static int read_target(const struct record *record, struct changes *changes, struct change *change,
+                       bool live, struct error *err)
 {
     scoped_buffer bytes = { 0 };
     if (host_read(changes->project_fd, change->path, &change->target, &bytes, err) < 0)
@@ -24,6 +27,9 @@ static int read_target(struct changes *changes, struct change *change, struct er
     if (!version_equal(&change->target, &change->before) &&
         spool_add(changes->spool_fd, &change->target, &bytes, err) < 0)
         return error_result(err);
+    if (live && !change->before.mode &&
+        !project_hides_file(record, change->path, buffer_bytes(&bytes)))
+        change->before = change->target;
     return 1;
 }
 
@@ -32,31 +38,57 @@ static bool is_listed(const struct change *change, const void *paths)
     return strings_contain(paths, change->path);
 }
 
-/* `live` are the folders in which the sandbox began with whatever the host has. */
-static int read_targets(struct changes *changes, const struct strings *live, struct error *err)
+static int read_targets(const struct record *record, struct changes *changes,
+                        const struct strings *live, struct error *err)
 {
     scoped_changes dropped = CHANGES_EMPTY;
     scoped_strings oversize = { 0 };
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = &changes->items[i];
         change->target = change->before;
-        int result = changes->project_fd < 0 ? 1 : read_target(changes, change, err);
+        int result =
+            changes->project_fd < 0
+                ? 1
+                : read_target(record, changes, change, path_within_any(change->path, live), err);
         if (result < 0)
             return result;
         if (!result)
             strings_add(&oversize, change->path);
-        if (!change->before.mode && path_within_any(change->path, live))
-            change->before = change->target;
     }
     changes_move_if(changes, &dropped, is_listed, &oversize);
     strings_extend(&changes->omitted[OMITTED_OVERSIZE], &oversize);
     return 0;
 }
 
+static bool will_have(const struct changes *changes, const char *folder, const char *name)
+{
+    scoped_free char *path = path_join(folder, name);
+    struct host_entry found;
+    return changes_find(changes, path) || json_object_get(changes->folders, path) ||
+           (host_look(changes->project_fd, path, &found, &(struct error){ 0 }) == 0 && found.mode);
+}
+
+/* The scan finds those that the sandbox has whole. `known` has the answer for each folder. */
+static bool is_in_git_folder(const struct changes *changes, const char *path, json_t *known)
+{
+    for (const char *end = path; end; end = strchr(end + 1, '/')) {
+        scoped_free char *folder = xstrndup(path, (size_t)(end - path));
+        if (!json_object_get(known, folder))
+            json_object_set_new_nocheck(known, folder,
+                                        json_boolean(will_have(changes, folder, "HEAD") &&
+                                                     (will_have(changes, folder, "objects") ||
+                                                      will_have(changes, folder, "commondir"))));
+        if (json_is_true(json_object_get(known, folder)))
+            return true;
+    }
+    return false;
+}
+
 static int add_cautions(const struct record *record, const struct base_facts *facts,
                         struct changes *changes, struct error *err)
 {
     scoped_strings linked = { 0 };
+    scoped_json *git_folders = json_object();
     if (changes->count && changes->project_fd >= 0)
         caution_find_link_targets(record->project, changes->project_fd, &linked);
     for (size_t i = 0; i < changes->count; i++) {
@@ -66,6 +98,8 @@ static int add_cautions(const struct record *record, const struct base_facts *fa
         if (!caution &&
             (path_within_any(change->path, &linked) || paths_any_within(&linked, change->path)))
             caution = "the target of a link among the host's hooks or settings";
+        if (!caution && is_in_git_folder(changes, change->path, git_folders))
+            caution = CAUTION_GIT_FOLDER;
         if (!caution && S_ISLNK(change->after.mode)) {
             if (spool_get(changes->spool_fd, &change->after, &target, err) < 0)
                 return error_result(err);
@@ -110,7 +144,8 @@ int review_changes(const struct box_spec *spec, const struct scan_options *optio
         options->ignored && !record->project_sent ? &facts.live : &(struct strings){ 0 };
     changes->project_fd = MAX(host_open_project(record->project, &(struct error){ 0 }), -1);
     if (base_facts_load(spec->store, record->ancestor, &facts, err) < 0 ||
-        scan_changes(spec, options, changes, err) < 0 || read_targets(changes, live, err) < 0 ||
+        scan_changes(spec, options, changes, err) < 0 ||
+        read_targets(record, changes, live, err) < 0 ||
         merge_changes(changes, MERGE_MARKERS, box_cancel_fd(spec), err) < 0)
         return error_result(err);
     changes_move_if(changes, settled ? settled : &unwanted, is_settled, NULL);

@@ -172,8 +172,8 @@ static int compare_file(struct scan *scan, const struct folder *folder, const st
         return err->code == EFBIG ? omit(scan, OMITTED_OVERSIZE, entry) : error_result(err);
     if (version_equal(&change.before, &change.after))
         return 0;
-    change.caution = folder->is_repository ? "part of a git repository's own files"
-                                           : caution_for_bytes(&change, &before, &after);
+    change.caution =
+        folder->is_repository ? CAUTION_GIT_FOLDER : caution_for_bytes(&change, &before, &after);
     change.has_controls = caution_has_controls(&before) || caution_has_controls(&after);
     if (spool_add(scan->changes.spool_fd, &change.before, &before, err) < 0 ||
         spool_add(scan->changes.spool_fd, &change.after, &after, err) < 0)

@@ -6,13 +6,14 @@
 
 #define ASSIGNED_MIN 16
 #define KEY_LINE_MIN 40
+#define RUN_MAX 100
 
 /* How many letters, digits and `extra` characters there are from `at`. 0 unless they look random.
  */
 static size_t random_run(const char *at, const char *end, const char *extra)
 {
     size_t length = 0, digits = 0, lower = 0, upper = 0;
-    for (; at + length < end && at[length]; length++) {
+    for (; at + length < end && at[length] && length < RUN_MAX; length++) {
         unsigned char byte = (unsigned char)at[length];
         if (!isalnum(byte) && !strchr(extra, byte))
             break;
@@ -67,10 +68,10 @@ bool tokens_find_issued(struct bytes text)
 static bool is_settings(const char *name)
 {
     const char *dot = strrchr(name, '.');
-    return dot &&
-           (dot == name || text_index_any_case(WORDS(".json", ".yml", ".yaml", ".toml", ".ini",
-                                                     ".cfg", ".conf", ".properties", ".local"),
-                                               dot) >= 0);
+    return dot && (*name == '.' || strstr(name, ".env.") || strstr(name, ".tfstate") ||
+                   text_index_any_case(WORDS(".json", ".yml", ".yaml", ".toml", ".ini", ".cfg",
+                                             ".conf", ".properties", ".local"),
+                                       dot) >= 0);
 }
 
 static bool is_assigned(const char *at, const char *end)
@@ -83,11 +84,21 @@ static bool is_assigned(const char *at, const char *end)
     return length >= ASSIGNED_MIN && strcspn(at, "0123456789") < length;
 }
 
+/* The settings of a repository that cubby does not rewrite. */
+static bool has_git_login(struct bytes text)
+{
+    scoped_buffer stripped = { 0 };
+    tokens_strip_urls(text, &stripped);
+    return stripped.length != text.size || strcasestr(buffer_text(&stripped), "extraheader");
+}
+
 bool tokens_find_assigned(const char *name, struct bytes text)
 {
     static const char *const keys[] = { "token",  "secret",  "password",   "api_key",
                                         "apikey", "api-key", "access_key", "secret_key" };
-    if (!is_settings(name))
+    if (text_equal(name, "config") && has_git_login(text))
+        return true;
+    if (!text_equal(name, "config") && !is_settings(name))
         return false;
     scoped_free char *copy = xstrndup(text.data, text.size);
     const char *end = copy + strlen(copy);

@@ -107,6 +107,8 @@ static int run_git(const char *folder, char **argv)
             chdir("/") < 0 || setgroups(0, NULL) < 0 || setgid(found.st_gid) < 0 ||
             setuid(found.st_uid) < 0)
             return perror("cannot become the repository's owner"), 1;
+        if (access(folder, R_OK) < 0)
+            return perror("git runs as the repository's owner, who cannot reach it"), 1;
     }
     argv[0] = (char *)"git";
     execvp(argv[0], argv);

@@ -41,7 +41,8 @@ struct folder {
     enum place place;
     struct ignore rules;
     bool ignored, in_live;
-    bool moved; /* A git folder from outside the project. */
+    bool secret; /* It would be hidden if git tracked nothing in it. */
+    bool moved;  /* A git folder from outside the project. */
     const struct repository *repository;
     int fds[2]; /* A worktree's git folder is made of its own and of the common one. */
     const char *sources[2];
@@ -223,7 +224,7 @@ static bool stays_on_host(const struct snapshot *self, const struct folder *fold
 {
     struct tally tally = { folder };
     scoped_free char *absolute = path_join(self->record.project, folder->path);
-    if (folder->in_live || *folder->sources[0] == '/' ||
+    if (folder->in_live || folder->secret || *folder->sources[0] == '/' ||
         self->facts.live.count == LIVE_FOLDERS_MAX || !ignores(folder, "\001", false) ||
         paths_any_within(&self->record.masks, absolute))
         return false;
@@ -275,6 +276,8 @@ static int take_folder(struct snapshot *self, struct folder *parent, const struc
         .path = entry->path,
         .rules = { &parent->rules, parent->rules.depth + 1 },
         .in_live = parent->in_live,
+        .secret = parent->secret ||
+                  (entry->tracked && project_hides_entry(&self->record, entry->path, false)),
         .moved = elsewhere != NULL,
         .repository = parent->repository,
         .fds = { elsewhere ? folder_open(AT_FDCWD, elsewhere[0])
@@ -378,6 +381,7 @@ static int take_entry(struct snapshot *self, struct folder *folder, struct entry
          ignores(folder, entry->name, is_folder)))
         return 0;
     if (project_masks(record, entry->path) || is_closed_to_owner(self, &entry->stat) ||
+        (folder->secret && !entry->tracked && !project_shows(record, entry->path)) ||
         project_hides_entry(record, entry->path,
                             entry->tracked || (!in_files && text_equal(entry->name, "config"))) ||
         ((is_folder || !is_unchanged(entry)) && is_mount(entry)) ||

@@ -305,8 +305,10 @@ int checkpoint_act(const struct caller *caller, const char *id, enum checkpoint_
     struct box_spec spec = sandbox_spec(&sandbox);
     base_settle(&spec);
     bool has_garbage = backend->storage->settle(&spec);
-    if (drops)
+    if (drops) {
+        project_absorb_settled(&sandbox, &(struct error){ 0 }); /* Or a conflict may follow. */
         report_dropped(&sandbox, known ? &work : NULL);
+    }
     sandbox_unlock(&sandbox);
     if (has_garbage)
         keeper_sweep_later(sandbox.store);

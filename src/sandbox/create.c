@@ -122,6 +122,7 @@ static int inherit(const struct context *context, const struct sandbox_options *
     record->project = text_copy(source->project);
     record->project_since_ms = source->project_since_ms;
     record->project_sent = source->project_sent;
+    record->project_fetched = source->project_fetched;
     strings_extend(&record->read, &source->read);
     strings_extend(&record->hide, &source->hide);
     strings_extend(&record->show, &source->show);

@@ -7,13 +7,14 @@ host_sources += files(
   'project/apply.c', 'project/base.c', 'project/caution.c', 'project/changes.c',
   'project/changes_wire.c', 'project/credentials.c', 'project/hiding.c', 'project/host.c',
   'project/ignore.c', 'project/ledger.c', 'project/manifest.c', 'project/merge.c',
+  'project/merged.c',
   'project/migrate.c', 'project/patch.c', 'project/refs.c', 'project/review.c', 'project/scan.c',
   'project/scanner.c', 'project/send.c', 'project/tokens.c', 'project/undo.c', 'project/view.c',
   'project/writer.c',
 )
 git_tool_sources = files(
   'project/tool/copy.c', 'project/tool/main.c', 'project/tool/merge.c', 'project/tool/patch.c',
-  'project/tool/repository.c', 'project/tool/snapshot.c',
+  'project/tool/merged.c', 'project/tool/repository.c', 'project/tool/snapshot.c',
 )
 helper_programs += [['cubby-git', git_tool_sources, [dependency('libgit2', version: '>=1.1')]]]
 

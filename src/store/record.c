@@ -65,6 +65,7 @@ static const struct member {
     { "ancestor", MEMBER_OPTIONAL_TEXT, AT(ancestor) },
     { "checkpoint_bases", MEMBER_OPTIONAL_OBJECT, AT(checkpoint_bases) },
     { "project_sent", MEMBER_OPTIONAL_FLAG, AT(project_sent) },
+    { "project_fetched", MEMBER_OPTIONAL_FLAG, AT(project_fetched) },
     { "hide", MEMBER_LIST, AT(hide) },
     { "show", MEMBER_LIST, AT(show) },
     { "wrapped", MEMBER_OPTIONAL_TEXT, AT(wrap.server) },

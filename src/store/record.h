@@ -57,6 +57,7 @@ struct record {
     json_t
         *checkpoint_bases; /* By name: those two, and `work` if it has some that the host lacks. */
     bool project_sent;     /* The base is copied into the box. Until then there is no ancestor. */
+    bool project_fetched;  /* The host may have merged some of its commits. */
     struct strings hide, show; /* The operator's globs (storage/project/hiding.h). */
     struct wrapping wrap;
     char *screen; /* WIDTHxHEIGHT, if it was made with --gui. */

@@ -55,7 +55,7 @@ test('Git LFS files stay whole through a stash', async (world) => {
 });
 
 test("a commit inside never reverts the host's", async (world) => {
-  const project = await new Project(world, { a: numbered(100), b: '1\n' }).commit().open('touch a; git status; echo 2 > b; git add b');
+  const project = await new Project(world, { a: numbered(100), b: '1\n' }).commit().open('touch -d 2001-01-01 a; git status; echo 2 > b; git add b');
   project.edit('a', 90, 'host');
   project.write('new', '');
   project.git('add', '.');
@@ -73,7 +73,7 @@ test("a commit inside never reverts the host's", async (world) => {
   assert.equal(project.read('b'), '2\n');
 });
 
-for (const [what, script] of [['an unused', ':'], ['a used', 'touch a; git status']]) {
+for (const [what, script] of [['an unused', ':'], ['a used', 'touch -d 2001-01-01 a; git status']]) {
   test(`${what} repository follows the host's branches`, async (world) => {
     const project = new Project(world, { a: '1\n' }).commit();
     project.git('branch', 'old');
@@ -99,12 +99,43 @@ test('fetch brings branches, stashes and tags, and changes nothing else', async 
     'refs/heads/cubby/box.stash-0 WIP', 'refs/heads/main first', 'refs/tags/cubby/box/v1 release']);
   assert.deepEqual(tree(project.dir), before);
 
-  await project.sh('git commit -q --amend -m reworded');
+  await project.sh('git commit -q --allow-empty -m three');
+  assert.equal((await world.cli(['fetch', 'box'])).stderr, '');
+  await project.sh('git commit -q --amend --allow-empty -m reworded');
+  const [, old] = /kept as (refs\/heads\/cubby\/box.was-\w+)/.exec((await world.cli(['fetch', 'box'])).stderr);
+  assert.deepEqual(['cubby/box', old].map((ref) => project.git('log', '--format=%s', ref)), ['reworded\ntwo\nfirst\n', 'three\ntwo\nfirst\n']);
+  assert.equal(refs(project).length, 6);
+});
+
+test('commits that the host has merged are no longer changes, whatever it does next', async (world) => {
+  const project = await new Project(world, { a: numbered(100), b: '1\n', gone: '1\n' }).commit()
+    .open('sed -i s/^3$/inside/ a; echo 2 > b; rm gone; git commit -qam inside; echo 3 > b');
   await world.ok(['fetch', 'box']);
-  project.git('branch', '-f', 'cubby/box', project.git('commit-tree', '-p', 'cubby/box', '-m', 'mine', 'HEAD^{tree}').trim());
-  await project.sh('git commit -q --amend -m again');
-  await world.refuse(['fetch', 'box'], /non-fast-forward/);
-  assert.equal(project.git('log', '--format=%s', 'cubby/box'), 'mine\nreworded\nfirst\n');
+  await world.ok(['sync', 'box']);
+  project.git('merge', '-q', 'cubby/box');
+  project.edit('a', 'inside', 'better');
+  project.git('commit', '-qam', 'better');
+  assert.equal((await project.take()).stdout, 'modified  b\n');
+  await world.ok(['sync', 'box']);
+  assert.equal(await project.sh('sed -n 3p a; git status -s; git log -1 --format=%s'), 'better\n M b\nbetter\n');
+});
+
+for (const [what, obstacle, remedy] of [['a conflict', 'sed -i s/^3$/inside/ a', 'git show HEAD:a > a'], ['a lock', 'touch -d 2001-01-01 a; git status; touch .git/index.lock', 'rm .git/index.lock']]) {
+  test(`the branches wait for the end of ${what}`, async (world) => {
+    const project = await new Project(world, { a: numbered(100) }).commit().open(obstacle);
+    project.edit('a', 3, 'host');
+    project.git('commit', '-qam', 'host');
+    assert.match((await world.cli(['restart', 'box'])).stderr, /branches (were left|stay)/);
+    assert.equal(await project.sh(`git log -1 --format=%s; ${remedy}`), 'first\n');
+    await world.ok(['sync', 'box']);
+    assert.equal(await project.sh('git log -1 --format=%s; git status -s; sed -n 3p a'), 'host\nhost\n');
+  });
+}
+
+test('an edit to a tracked file that the rules cover counts, wherever the host has gone', async (world) => {
+  const project = await new Project(world, { '.gitignore': '*.cfg\n', 'x.cfg': '1\n' }).commit('x.cfg').open('echo 2 > x.cfg');
+  project.git('rm', '-q', '--cached', 'x.cfg');
+  assert.deepEqual(await project.changes(), ['modified x.cfg']);
 });
 
 test('fetch runs no hook or setting on the host, and refuses a bad object', async (world) => {

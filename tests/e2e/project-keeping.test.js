@@ -62,6 +62,7 @@ for (const [name, script, fetched] of [
   ['HEAD', 'echo 2 > a; git commit -qam two', true], ['HEAD', 'git checkout -q --detach; git commit -q --allow-empty -m two', true],
   ['stash/0', 'echo 2 > a; git stash -q', true], ['refs/tags/v1', 'git tag v1', true],
   ['refs/heads/my/work', 'git checkout -qb my/work; git commit -q --allow-empty -m two; git checkout -q -', true],
+  ['worktrees/w/HEAD', 'git worktree add -q --detach /tmp/w; git -C /tmp/w commit -q --allow-empty -m two', true],
   ['inner/.git/HEAD', 'git init -q inner; git -C inner commit -q --allow-empty -m one', false], ['fixture.pem', 'echo x > fixture.pem', false],
 ]) {
   test(`after \`${script}\` the sandbox is kept${fetched ? ' until a fetch' : ''}`, async (world) => {
@@ -86,6 +87,28 @@ test('a reset needs discard, and a restore says what it dropped', async (world) 
   assert.equal((await box.call('sandbox_restore', { name: 'one' })).notes?.join().includes('dropped') ?? false, false);
   assert.equal(await box.sh('cat a kept'), '1\n2\n');
   assert.deepEqual((await box.call('sandbox_diff')).changes, [{ path: 'kept', change: 'added' }]);
+});
+
+test('a restore knows what has been applied and undone since its checkpoint', async (world) => {
+  const project = await new Project(world).open('echo 1 > new');
+  await world.ok(['checkpoint', 'box', 'before']);
+  await project.take();
+  await world.ok(['checkpoint', 'box', 'after']);
+  await world.ok(['restore', 'box', 'before']);
+  await project.sh('echo 2 > new');
+  await project.take();
+  for (let i = 0; i < 2; i++) await world.ok(['apply', '--undo', 'box']);
+  await world.ok(['restore', 'box', 'after']);
+  assert.deepEqual([project.has('new'), await project.changes()], [false, ['added new']]);
+});
+
+test("an undo gives back what a fork had in common with its source's apply", async (world) => {
+  const project = await new Project(world).open('echo 1 > new');
+  await world.ok(['create', '--from', 'box', 'fork']);
+  for (const command of ['diff', 'apply']) await world.ok([command, 'fork']);
+  await project.take();
+  for (const id of ['box', 'fork']) await world.ok(['apply', '--undo', id]);
+  assert.deepEqual([project.has('new'), await project.changes()], [false, ['added new']]);
 });
 
 test('calls without sandbox_id share one sandbox for each server', async (world) => {

@@ -1,7 +1,7 @@
 // Apply, undo and sync, when the host has moved on too.
 import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
-import { Project, git, numbered, tree } from '../lib/project.js';
+import { Project, bulk, git, numbered, tree } from '../lib/project.js';
 import { CUBBY, assert, contract, eventually, test } from '../lib/world.js';
 
 const whole = (project) => tree(project.dir, { everything: true });
@@ -74,6 +74,17 @@ test("the sandbox's edits follow a file that the host renamed, in a sync", async
   await world.ok(['sync', 'box']);
   await project.take();
   assert.deepEqual([Object.keys(tree(project.dir)), project.read('new')], [['new'], changed([3, 'inside'])]);
+});
+
+test('a sync brings in a very large file, and deletes a tracked one from a live folder', async (world) => {
+  const project = new Project(world, { ...bulk('data'), 'data/keep': '', '.gitignore': 'data/*\n' }).commit('data/keep');
+  await project.open();
+  project.git('rm', '-q', 'data/keep');
+  project.write('large', '');
+  fs.truncateSync(project.path('large'), 101 << 20);
+  await world.ok(['sync', 'box']);
+  assert.equal(await project.sh('stat -c %s large; test ! -e data/keep'), `${101 << 20}\n`);
+  await world.ok(['rm', 'box']);
 });
 
 for (const [way, result] of [['--force', 'inside'], ['--keep-host', 'host'], ['--markers', 'agreed']]) {

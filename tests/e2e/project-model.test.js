@@ -89,7 +89,7 @@ class Model {
     }
     await this.world.ok(['apply', box.id, ...conflicts.length ? ['--keep-host'] : []]);
     assert.deepEqual(await this.sides(box), { host: expected, own });
-    const paths = Object.keys({ ...host, ...expected, ...own, ...box.ancestor }).filter((path) => host[path] !== expected[path] || conflicts.includes(path));
+    const paths = Object.keys({ ...own, ...box.ancestor }).filter((path) => own[path] !== box.ancestor[path]);
     if (paths.length) box.applies.push({ before: host, after: expected, ancestor: box.ancestor, taken: own, paths });
     box.ancestor = own;
   }

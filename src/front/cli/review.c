@@ -272,7 +272,7 @@ static int sync_project(struct invocation *invocation, struct error *err)
         print_notice(
             "the project has a new large ignored folder, which shows after `cubby restart %s`",
             sandbox.record.id);
-    return result.conflicts.count || result.files.marked.count;
+    return result.files.conflicts.count || result.files.marked.count;
 }
 
 static int fetch(struct invocation *invocation, struct error *err)

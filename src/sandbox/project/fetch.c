@@ -8,7 +8,6 @@
 #include "sandbox/project/review.h"
 #include "storage/project/base.h"
 #include "storage/project/host.h"
-#include "storage/project/ledger.h"
 #include "storage/project/refs.h"
 
 #define FETCH_MS (30 * MINUTE_MS)
@@ -106,28 +105,47 @@ static int run_relay(struct relay *relay, int cancel_fd, struct error *err)
     return fail(err, ETIMEDOUT, "it took more than %s", units_duration(FETCH_MS).text);
 }
 
+/* The host's git, as the repository's owner, with nothing that would run another program. */
+static int prepare_git(const char *folder, const char *const *words, struct strings *argv,
+                       struct strings *env, struct error *err)
+{
+    scoped_free char *program = program_path("cubby-git", err);
+    if (!program)
+        return error_result(err);
+    words_add(argv, WORDS(program, "git", folder, "--git-dir", folder, "-c",
+                          "core.hooksPath=/dev/null", "-c", "core.fsmonitor="));
+    words_add(argv, words);
+    /* A hook or an alias of the user's may have started cubby, for some other repository. */
+    words_add(env, WORDS("GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE",
+                         "GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE", "GIT_ALLOW_PROTOCOL"));
+    return 0;
+}
+
+static int run_git(const char *folder, const char *const *words, struct buffer *out,
+                   struct error *err)
+{
+    scoped_strings argv = { 0 }, env = { 0 };
+    if (prepare_git(folder, words, &argv, &env, err) < 0)
+        return error_result(err);
+    return program_run(&(struct program_call){ &argv, &env, .timeout_ms = MINUTE_MS }, out, err);
+}
+
 static int start_git(struct relay *relay, const char *folder, const struct strings *refspecs,
                      struct error *err)
 {
     scoped_strings argv = { 0 }, env = { 0 };
     scoped_fd theirs = -1;
-    scoped_free char *program = program_path("cubby-git", err);
-    if (!program)
+    if (prepare_git(folder,
+                    WORDS("-c", "protocol.fd.allow=always", "-c", "protocol.version=0", "-c",
+                          "fetch.fsckObjects=true", "-c", "fetch.unpackLimit=1", "-c", "gc.auto=0",
+                          "-c", "maintenance.auto=false", "fetch", "--no-progress", "--no-tags",
+                          "--no-prune", "--no-recurse-submodules", "fd::3"),
+                    &argv, &env, err) < 0)
         return error_result(err);
+    strings_extend(&argv, refspecs);
     if (fd_socket_pair(SOCK_STREAM, &relay->fd, &theirs) < 0 || fd_set_nonblocking(relay->fd) < 0 ||
         (relay->errors_fd = capture_open(COMPLAINT_MAX)) < 0)
         return fail(err, errno, "cannot make a socket pair: %m");
-    words_add(&argv,
-              WORDS(program, "git", folder, "--git-dir", folder, "-c", "protocol.fd.allow=always",
-                    "-c", "protocol.version=0", "-c", "fetch.fsckObjects=true", "-c",
-                    "fetch.unpackLimit=1", "-c", "core.hooksPath=/dev/null", "-c",
-                    "core.fsmonitor=", "-c", "gc.auto=0", "-c", "maintenance.auto=false", "-c",
-                    "fetch.writeCommitGraph=false", "fetch", "--no-progress", "--no-tags",
-                    "--no-prune", "--no-recurse-submodules", "fd::3"));
-    strings_extend(&argv, refspecs);
-    /* A hook or an alias of the user's may have started cubby, for some other repository. */
-    words_add(&env, WORDS("GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE",
-                          "GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE", "GIT_ALLOW_PROTOCOL"));
     return program_start(&(struct program_call){ &argv, &env },
                          (const int[]){ -1, -1, relay->errors_fd, theirs }, 4, &relay->git, err);
 }
@@ -176,45 +194,66 @@ static int is_on_host(const struct sandbox *sandbox, const struct changes *chang
     return known.is.mode && (S_ISDIR(found.mode) || S_ISREG(found.mode));
 }
 
-/* A ref is rewound only from where the last fetch left it, so commits of the user's stay on it. */
-static int fetch_repository(struct sandbox *sandbox, const struct commit *commits, size_t count,
-                            json_t *ledger, struct strings *fetched, struct error *err)
+/* A ref that is about to move first gets a second name, which goes again if nothing needs it. */
+static int keep_old_tips(const char *folder, const struct commit *commits,
+                         const struct strings *refs, struct strings *kept, struct error *err)
 {
-    const struct box_spec spec = sandbox_spec(sandbox);
-    const char *repository = commits->repository;
-    scoped_strings refs = { 0 }, keys = { 0 }, refspecs = { 0 };
-    scoped_buffer questions = { 0 }, unmoved = { 0 };
+    scoped_buffer listing = { 0 };
+    if (run_git(folder,
+                WORDS("for-each-ref", "--format=%0a%(refname) %(objectname)", "refs/heads/cubby",
+                      "refs/tags/cubby", "refs/cubby"),
+                &listing, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < refs->count; i++) {
+        scoped_free char *start = xformat("\n%s ", refs->items[i]);
+        const char *line = strstr(buffer_text(&listing), start);
+        scoped_free char *old =
+            line ? xstrndup(line + strlen(start), strcspn(line + strlen(start), "\n")) : NULL;
+        bool moves = old && !text_equal(old, commits[i].object);
+        strings_adopt(kept, moves ? xformat("%s.was-%.10s", refs->items[i], old) : xstrdup(""));
+        if (moves && run_git(folder, WORDS("update-ref", kept->items[i], old), NULL, err) < 0)
+            return error_result(err);
+    }
+    return 0;
+}
+
+static int fetch_repository(struct sandbox *sandbox, const struct commit *commits, size_t count,
+                            struct strings *fetched, struct error *err)
+{
+    scoped_free char *folder = path_join(sandbox->record.project, commits->repository);
+    scoped_strings refs = { 0 }, refspecs = { 0 }, kept = { 0 };
+    struct error ignored;
     for (size_t i = 0; i < count; i++) {
         strings_adopt(&refs, destination_of(sandbox->record.id, commits[i].ref));
-        strings_adopt(&keys, commit_name(&(struct commit){ commits->repository, refs.items[i] }));
         if (!refs_name_is_valid(refs.items[i]) ||
             !(refs_object_is_valid(commits[i].object) || text_equal(commits[i].object, "HEAD")))
-            return fail(err, EINVAL, "the ref '%.200s' has a name that is too long; rename it",
+            return fail(err, EINVAL, "the host cannot have a ref named after '%.200s'; rename it",
                         commits[i].ref);
-        const char *last = json_member_text(ledger_entry(ledger, keys.items[i]), "after");
-        scoped_free char *question = xformat("=%s", refs.items[i]);
-        host_git_add_question(&questions, sandbox->record.project, repository, question,
-                              last ? last : "");
+        strings_adopt(&refspecs, xformat("+%s:%s", commits[i].object, refs.items[i]));
     }
-    if (host_git_ask(&spec, &questions, &unmoved, err) < 0)
-        return error_result(err);
-    for (size_t i = 0; i < count; i++)
-        strings_adopt(&refspecs,
-                      xformat("%s%s:%s", i < unmoved.length && unmoved.data[i] == '1' ? "+" : "",
-                              commits[i].object, refs.items[i]));
-    if (transfer(sandbox, repository, &refspecs, err) < 0)
-        return error_result(err);
-    for (size_t i = 0; i < count; i++)
-        ledger_put(ledger, keys.items[i], "", commits[i].object);
-    strings_extend(fetched, &keys);
-    return ledger_save(ledger, sandbox->dir_fd, LEDGER_FETCHED, err);
+    int result = keep_old_tips(folder, commits, &refs, &kept, err) < 0
+                     ? error_result(err)
+                     : transfer(sandbox, commits->repository, &refspecs, err);
+    for (size_t i = 0; i < kept.count; i++) {
+        if (result == 0)
+            strings_adopt(fetched,
+                          commit_name(&(struct commit){ commits->repository, refs.items[i] }));
+        if (!*kept.items[i])
+            continue;
+        if (run_git(folder, WORDS("merge-base", "--is-ancestor", kept.items[i], refs.items[i]),
+                    NULL, &ignored) == 0)
+            run_git(folder, WORDS("update-ref", "-d", kept.items[i]), NULL, &ignored);
+        else
+            caller_notice(sandbox->caller, "What %s had before is kept as %s.", refs.items[i],
+                          kept.items[i]);
+    }
+    return result;
 }
 
 int project_fetch(struct sandbox *sandbox, struct strings *fetched, struct error *err)
 {
     scoped_changes changes = CHANGES_EMPTY;
-    scoped_json *ledger = ledger_load(sandbox->dir_fd, LEDGER_FETCHED, err);
-    if (!ledger || project_review(sandbox, (struct scan_options){ 0 }, &changes, err) < 0 ||
+    if (project_review(sandbox, (struct scan_options){ 0 }, &changes, err) < 0 ||
         (changes.project_fd < 0 &&
          (changes.project_fd = host_open_project(sandbox->record.project, err)) < 0))
         return error_result(err);
@@ -225,7 +264,7 @@ int project_fetch(struct sandbox *sandbox, struct strings *fetched, struct error
             end++;
         int known = is_on_host(sandbox, &changes, repository, err);
         if (known < 0 || (known && fetch_repository(sandbox, changes.commits + first, end - first,
-                                                    ledger, fetched, err) < 0))
+                                                    fetched, err) < 0))
             return fail_context(err, "cannot fetch the commits in '%.300s'", repository);
         if (!known)
             caller_notice(sandbox->caller,
@@ -236,5 +275,6 @@ int project_fetch(struct sandbox *sandbox, struct strings *fetched, struct error
     if (!fetched->count)
         return 0;
     review_release_checkpoints(&sandbox->record);
+    sandbox->record.project_fetched = true;
     return record_save(&sandbox->record, sandbox->dir_fd, err);
 }

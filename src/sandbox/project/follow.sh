@@ -2,7 +2,8 @@
 # Moves a repository's refs, HEAD and index as the host's have moved, and keeps the sandbox's own
 # commits. The working tree has been merged already, and is not touched. What it prints is for the
 # user. The arguments are the git folder, and then the host's branch and HEAD, old and new. The
-# input has a line "OLD NEW NAME" for each ref that moved. "-" stands for none.
+# input has a line "OLD NEW NAME" for each ref that moved. "-" stands for none. It exits
+# with 75, having changed nothing, if it must wait.
 set -u
 export GIT_DIR="$1"
 old_branch=$2 old_head=$3 new_branch=$4 new_head=$5
@@ -14,17 +15,18 @@ move() { git update-ref -m 'cubby sync' "$@" || failed=1; }
 
 branch=$(git symbolic-ref -q HEAD || echo -)
 head=$(value HEAD)
-busy='' failed=0
-for mark in MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD BISECT_LOG rebase-merge rebase-apply; do
-    [ -e "$GIT_DIR/$mark" ] && busy=1
+failed=0
+for mark in index.lock MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD BISECT_LOG rebase-merge rebase-apply; do
+    if [ -e "$GIT_DIR/$mark" ]; then
+        echo "git is busy ($mark), so its branches stay until the next sync, and the host's changes show as uncommitted."
+        exit 75
+    fi
 done
 
 while read -r old new ref; do
     own=$(value "$ref")
     if [ "$own" = "$new" ] || { [ "$own" != "$old" ] && [ "$new" = - ]; }; then
         continue
-    elif [ "$ref" = "$branch" ] && [ -n "$busy" ]; then
-        [ "$new" = - ] || move "refs/remotes/host/${ref#refs/heads/}" "$new"
     elif [ "$new" = - ]; then
         move --no-deref -d "$ref"
     elif [ "$own" = "$old" ] || [ "${ref#refs/remotes/}" != "$ref" ] || contains "$new" "$own"; then
@@ -51,8 +53,6 @@ take_host_commits() {
 
 if [ "$old_branch $old_head" = "$new_branch $new_head" ]; then
     :
-elif [ -n "$busy" ]; then
-    echo "a merge or a rebase is under way, so HEAD stays, and the host's changes show as uncommitted."
 elif [ "$old_branch" = "$new_branch" ] && [ "$branch $head" != "- $old_head" ]; then
     take_host_commits
 elif [ "$branch" = "$old_branch" ] && { [ "$branch" != - ] || [ "$head" = "$old_head" ]; }; then

@@ -3,6 +3,8 @@
 #include "keeper/expiry.h"
 #include "sandbox/gate.h"
 #include "sandbox/project/sync.h"
+#include "storage/project/base.h"
+#include "storage/project/merged.h"
 #include "storage/project/migrate.h"
 
 #define LISTING_PATIENCE_MS (2 * SECOND_MS)
@@ -31,10 +33,10 @@ static int reach_files(struct sandbox *sandbox, struct wire *wire, struct wire *
 {
     if (project_prepare(sandbox, err) < 0)
         return error_result(err);
-    if (!sandbox->record.project_sent)
-        return 0;
-    *guest = wire;
-    return project_connect(sandbox, wire, err);
+    if (sandbox->record.project_sent && project_connect(sandbox, *guest = wire, err) < 0)
+        return error_result(err);
+    const struct box_spec spec = sandbox_spec(sandbox);
+    return merged_absorb(&spec, &sandbox->record, *guest, err);
 }
 
 int project_review(struct sandbox *sandbox, struct scan_options options, struct changes *changes,
@@ -65,6 +67,19 @@ int project_unapplied(struct sandbox *sandbox, struct unapplied *work, struct er
     if (reach_files(sandbox, &wire, &guest, err) < 0)
         return error_result(err);
     return review_unapplied(&spec, guest, work, err);
+}
+
+int project_absorb_settled(struct sandbox *sandbox, struct error *err)
+{
+    scoped_wire wire = WIRE_CLOSED;
+    scoped_changes changes = CHANGES_EMPTY, settled = CHANGES_EMPTY;
+    struct scan_options options = { 0 };
+    const struct box_spec spec = sandbox_spec(sandbox);
+    if (reach_files(sandbox, &wire, &options.guest, err) < 0 ||
+        review_changes(&spec, &options, &changes, &settled, err) < 0)
+        return error_result(err);
+    settled.spool_fd = fd_move(&changes.spool_fd);
+    return base_amend_ancestor(&spec, &sandbox->record, &settled, err);
 }
 
 static void examine(const struct caller *caller, struct sandbox_summary *item)

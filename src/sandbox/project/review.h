@@ -23,5 +23,7 @@ int project_fetch(struct sandbox *sandbox, struct strings *fetched, struct error
 
 /* Migrates it, or sends its project, if that has not been done. Fails if it has no project. */
 int project_prepare(struct sandbox *sandbox, struct error *err);
+/* After a restore: what was applied since the checkpoint is common to both sides. */
+int project_absorb_settled(struct sandbox *sandbox, struct error *err);
 /* Opens a GUEST_PROJECT channel. */
 int project_connect(struct sandbox *sandbox, struct wire *guest, struct error *err);

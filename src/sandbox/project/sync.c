@@ -9,6 +9,7 @@
 #include "storage/project/host.h"
 
 #define SCRIPT_MS (2 * MINUTE_MS)
+#define SCRIPT_MUST_WAIT 75
 
 static char *take_base(struct sandbox *sandbox, struct error *err)
 {
@@ -47,13 +48,14 @@ static int send_files(struct sandbox *sandbox, const char *base, struct sending 
 }
 
 /* Until this, the sandbox's files are only ahead of its ancestor, which the next try makes good. */
-static int move_ancestor(struct sandbox *sandbox, const char *base, const struct sending *sending,
+static int move_ancestor(struct sandbox *sandbox, const char *base, struct sending *sending,
                          struct error *err)
 {
     struct record *record = &sandbox->record;
     const struct box_spec spec = sandbox_spec(sandbox);
     scoped_free char *old = take(record->ancestor);
     record->ancestor = xstrdup(base);
+    changes_sort(&sending->withheld);
     if (base_amend_ancestor(&spec, record, &sending->withheld, err) == 0)
         return 0;
     base_assign(&record->ancestor, take(old));
@@ -112,7 +114,6 @@ void project_link_own_path(struct sandbox *sandbox)
 void sync_result_fini(struct sync_result *result)
 {
     sending_fini(&result->files);
-    strings_fini(&result->conflicts);
 }
 
 static const char *or_none(const char *text)
@@ -120,6 +121,7 @@ static const char *or_none(const char *text)
     return text ? text : "-";
 }
 
+/* 1 if they must wait. */
 static int follow_refs(struct sandbox *sandbox, const struct diverged *git, struct error *err)
 {
     scoped_buffer moves = { 0 };
@@ -150,8 +152,9 @@ static int follow_refs(struct sandbox *sandbox, const struct diverged *git, stru
     strings_split(&lines, buffer_text(&outcome.streams[STREAM_OUT].text), "\n");
     for (size_t i = 0; i < lines.count; i++)
         caller_notice(sandbox->caller, "In '%.300s': %s", git->repository, lines.items[i]);
-    if (outcome.status == JOB_EXITED && !outcome.exit_code)
-        return 0;
+    if (outcome.status == JOB_EXITED &&
+        (!outcome.exit_code || outcome.exit_code == SCRIPT_MUST_WAIT))
+        return outcome.exit_code != 0;
     error_set(
         err, EIO,
         "the host's files are in, but git in the sandbox could not move the branches of '%.300s'",
@@ -161,37 +164,43 @@ static int follow_refs(struct sandbox *sandbox, const struct diverged *git, stru
 }
 
 /* Both sides rebuild what git ignores, and neither cares for the other's. */
-static int find_conflicts(struct sandbox *sandbox, struct sync_result *result, struct error *err)
+static int find_ignored(struct sandbox *sandbox, struct strings *ignored, struct error *err)
 {
-    const struct strings *all = &result->files.conflicts;
     scoped_changes changes = CHANGES_EMPTY;
-    if (all->count && project_review(sandbox, (struct scan_options){ 0 }, &changes, err) < 0)
+    if (project_review(sandbox, (struct scan_options){ 0 }, &changes, err) < 0)
         return error_result(err);
-    struct strings *ignored = &changes.omitted[OMITTED_IGNORED];
-    for (size_t i = 0; i < ignored->count; i++) {
-        char *last = ignored->items[i] + strlen(ignored->items[i]);
-        if (last > ignored->items[i] && last[-1] == '/')
-            last[-1] = '\0';
+    for (size_t i = 0; i < changes.omitted[OMITTED_IGNORED].count; i++) {
+        const char *path = changes.omitted[OMITTED_IGNORED].items[i];
+        strings_adopt(ignored, xstrndup(path, strlen(path) - !*basename(path)));
     }
-    for (size_t i = 0; i < all->count; i++)
-        if (!path_within_any(all->items[i], ignored))
-            strings_add(&result->conflicts, all->items[i]);
     return 0;
+}
+
+/* What does not follow now stays in the ancestor as it was, for the next sync. */
+static int follow_all(struct sandbox *sandbox, struct sending *files, struct error *err)
+{
+    int result = files->conflicts.count > 0;
+    for (size_t i = 0; i < files->diverged_count && !result; i++)
+        result = follow_refs(sandbox, &files->diverged[i], err);
+    for (size_t i = 0; result && i < files->git_state.count; i++)
+        changes_add(&files->withheld, &files->git_state.items[i]);
+    return MIN(result, 0);
 }
 
 static void report(const struct sandbox *sandbox, const struct sync_result *result)
 {
     scoped_free char *marked = paths_describe(&result->files.marked),
-                     *left = paths_describe(&result->conflicts);
+                     *left = paths_describe(&result->files.conflicts);
     const char *id = sandbox->record.id;
     if (result->files.marked.count)
         caller_notice(sandbox->caller, "There are conflict markers to settle in %s.", marked);
-    if (result->conflicts.count)
+    if (result->files.conflicts.count)
         caller_notice(
             sandbox->caller,
-            "The host's changes to %s conflict with the sandbox's, so those files were left as "
-            "they are. %s can mark conflicts in text with `cubby sync --markers %s`, or pick a "
-            "side with `cubby apply --force` or `--keep-host`.",
+            "The host's changes to %s conflict with the sandbox's, so those "
+            "files and git's branches were left as they are. %s can mark conflicts in text with "
+            "`cubby sync --markers %s`, or pick a side with `cubby apply --force` or "
+            "`--keep-host`.",
             left, sandbox->caller->context->wording->person, id);
 }
 
@@ -210,24 +219,27 @@ static int compare_live_folders(const struct sandbox *sandbox, const char *base,
 int project_sync(struct sandbox *sandbox, bool markers, struct sync_result *result,
                  struct error *err)
 {
-    scoped_free char *base = project_prepare(sandbox, err) < 0 ? NULL : take_base(sandbox, err);
+    /* First, since a review may settle the sandbox's holds on its bases. */
+    scoped_strings ignored = { 0 };
+    scoped_free char *base =
+        find_ignored(sandbox, &ignored, err) < 0 ? NULL : take_base(sandbox, err);
     if (!base)
         return error_result(err);
     if (text_equal(base, sandbox->record.ancestor))
         return 0;
+    struct error later;
     result->files.markers = markers;
-    if (compare_live_folders(sandbox, base, &result->needs_restart, err) < 0 ||
-        send_files(sandbox, base, &result->files, err) < 0)
+    result->files.ignored = &ignored;
+    int sent = compare_live_folders(sandbox, base, &result->needs_restart, err) < 0
+                   ? -1
+                   : send_files(sandbox, base, &result->files, err);
+    result->files.ignored = NULL;
+    if (sent < 0)
         return error_result(err);
     /* The files have moved on whatever git says, so the ancestor must. */
-    struct error failure = { 0 };
-    for (size_t i = 0; i < result->files.diverged_count; i++)
-        if (follow_refs(sandbox, &result->files.diverged[i], err) < 0)
-            failure = *err;
-    if (move_ancestor(sandbox, base, &result->files, err) < 0 ||
-        find_conflicts(sandbox, result, err) < 0)
+    int followed = follow_all(sandbox, &result->files, &later);
+    if (move_ancestor(sandbox, base, &result->files, err) < 0)
         return error_result(err);
     report(sandbox, result);
-    *err = failure;
-    return failure.code ? error_result(err) : 0;
+    return followed < 0 ? fail(err, later.code, "%s", later.text) : 0;
 }

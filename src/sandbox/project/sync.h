@@ -19,8 +19,8 @@ void project_link_own_path(struct sandbox *sandbox);
 
 struct sync_result {
     struct sending files;
-    struct strings conflicts; /* Those among `files` that git does not ignore. */
-    bool needs_restart;       /* It would show more live folders. */
+
+    bool needs_restart; /* It would show more live folders. */
 };
 #define SYNC_RESULT_EMPTY ((struct sync_result){ { SENDING_EMPTY } })
 void sync_result_fini(struct sync_result *result);

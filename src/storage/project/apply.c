@@ -137,35 +137,36 @@ static void settle_ownership(struct change *change, const struct stat *project, 
     new->mode = S_IFREG | mode;
 }
 
-static int write_changes(const struct box_spec *spec, struct changes *changes, struct error *err)
+/* `all` has those that the host had already, so that an undo gives them back to the sandbox too. */
+static int write_changes(const struct box_spec *spec, const struct changes *applied,
+                         struct changes *all, struct error *err)
 {
     struct stat project;
-    if (fstat(changes->project_fd, &project) < 0)
+    if (fstat(applied->project_fd, &project) < 0)
         return fail(err, errno, "cannot read the project's folder: %m");
     mode_t mask = umask(0077);
     umask(mask);
-    for (size_t i = 0; i < changes->count; i++)
-        settle_ownership(&changes->items[i], &project, mask);
-    return undo_write_reversibly(spec, changes, err);
+    for (size_t i = 0; i < applied->count; i++) {
+        changes_add(all, &applied->items[i]);
+        settle_ownership(&all->items[all->count - 1], &project, mask);
+    }
+    changes_sort(all);
+    all->folders = json_incref(applied->folders);
+    all->project_fd = fcntl(applied->project_fd, F_DUPFD_CLOEXEC, 0);
+    all->spool_fd = fcntl(applied->spool_fd, F_DUPFD_CLOEXEC, 0);
+    return undo_write_reversibly(spec, all, err);
 }
 
 /* From now on the two sides have these in common. If that is not saved, the next apply finds
  * them settled and tries again. */
-static int note_taken(const struct box_spec *spec, struct record *record,
-                      const struct changes *applied, struct changes *settled, json_t *shown,
-                      struct error *err)
+static int note_taken(const struct box_spec *spec, struct record *record, const struct changes *all,
+                      json_t *shown, struct error *err)
 {
-    for (size_t i = 0; i < applied->count; i++)
-        changes_add(settled, &applied->items[i]);
-    if (!settled->count)
-        return 0;
-    changes_sort(settled);
-    for (size_t i = 0; i < settled->count; i++)
-        if (ledger_entry(shown, settled->items[i].path))
-            json_put(ledger_entry(shown, settled->items[i].path), "taken", json_true());
+    for (size_t i = 0; i < all->count; i++)
+        if (ledger_entry(shown, all->items[i].path))
+            json_put(ledger_entry(shown, all->items[i].path), "taken", json_true());
     review_release_checkpoints(record);
-    const struct changes all = { settled->items, settled->count, .spool_fd = applied->spool_fd };
-    if (base_amend_ancestor(spec, record, &all, err) < 0 ||
+    if (base_amend_ancestor(spec, record, all, err) < 0 ||
         ledger_save(shown, spec->dir_fd, LEDGER_SHOWN, err) < 0)
         return fail_context(err, "the changes were applied, but that could not be noted");
     return 0;
@@ -200,16 +201,16 @@ int apply_changes(const struct box_spec *spec, struct record *record,
     scoped_changes settled = CHANGES_EMPTY;
     if (!shown || plan(spec, request, shown, applied, held, &settled, err) < 0)
         return fail_context(err, "nothing was applied");
-    if (request->dry_run)
+    if (request->dry_run || !(applied->count + settled.count))
         return 0;
 
     /* Ctrl-C takes effect once the project is whole again. */
     sigset_t all, old;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &old);
-    int result = applied->count && write_changes(spec, applied, err) < 0
+    int result = write_changes(spec, applied, &settled, err) < 0
                      ? error_result(err)
-                     : note_taken(spec, record, applied, &settled, shown, err);
+                     : note_taken(spec, record, &settled, shown, err);
     pthread_sigmask(SIG_SETMASK, &old, NULL);
     return result;
 }

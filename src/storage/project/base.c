@@ -27,6 +27,7 @@ void base_facts_fini(struct base_facts *facts)
     free(facts->origin);
     strings_fini(&facts->hidden);
     strings_fini(&facts->live);
+    strings_fini(&facts->tracked);
     free(facts->ignore);
     free(facts->identity);
     *facts = (struct base_facts){ 0 };
@@ -42,6 +43,7 @@ int base_facts_read(int layer_fd, struct base_facts *facts, struct error *err)
     facts->identity = json_name_value(json_object_get(json, "identity"));
     json_names_value(json_object_get(json, "hidden"), &facts->hidden);
     json_names_value(json_object_get(json, "live"), &facts->live);
+    json_names_value(json_object_get(json, "tracked"), &facts->tracked);
     return facts->origin && facts->ignore ? 0
                                           : fail(err, EBADMSG, "%s is damaged", facts_format.what);
 }
@@ -51,6 +53,7 @@ int base_facts_write(int layer_fd, const struct base_facts *facts, struct error 
     scoped_json *json = json_pack("{s:s, s:o, s:o, s:o}", "origin", facts->origin, "hidden",
                                   json_names(&facts->hidden), "live", json_names(&facts->live),
                                   "ignore", json_name(facts->ignore));
+    json_put(json, "tracked", json_names(&facts->tracked));
     json_put(json, "identity", json_name(facts->identity));
     return document_save(&facts_format, layer_fd, FACTS_FILE, json, false, err);
 }

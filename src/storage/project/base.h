@@ -17,11 +17,12 @@
 #define BASE_CACHED_DAYS 7
 
 struct base_facts {
-    char *origin;          /* The layer that they were first written for. */
-    struct strings hidden; /* None is inside another. */
-    struct strings live;   /* Large ignored folders. The base has only what git does not ignore. */
-    char *ignore;          /* Rules from outside the project's own files. */
-    char *identity;        /* The user's git settings, if no repository at the top has them. */
+    char *origin;           /* The layer that they were first written for. */
+    struct strings hidden;  /* None is inside another. */
+    struct strings live;    /* Large ignored folders. The base has only what git does not ignore. */
+    struct strings tracked; /* The files that git tracks although its rules cover them. */
+    char *ignore;           /* Rules from outside the project's own files. */
+    char *identity;         /* The user's git settings, if no repository at the top has them. */
 };
 
 void base_facts_fini(struct base_facts *facts);

@@ -209,3 +209,13 @@ void caution_find_link_targets(const char *project, int project_fd, struct strin
             tree_walk(project_fd, names.items[i], &visitor, &(struct error){ 0 });
     }
 }
+
+bool path_is_in_working_tree(const char *path)
+{
+    scoped_strings names = { 0 };
+    strings_split(&names, path, "/");
+    for (size_t i = 0; i < names.count; i++)
+        if (!path_is_name(names.items[i]) || caution_is_git(names.items[i]))
+            return false;
+    return true;
+}

@@ -8,6 +8,8 @@
 
 /* True for ".git", and for any name that some file system takes to mean it. */
 bool caution_is_git(const char *name);
+/* False if a step of it is such a name, or "..". */
+bool path_is_in_working_tree(const char *path);
 
 /* What kind of thing the host would run from this path unasked, or NULL. */
 const char *caution_for_path(const char *path);

@@ -125,3 +125,10 @@ int host_git_tracked(const struct box_spec *spec, const char *folder, struct buf
     scoped_free char *path = xformat("%s/%s%s", spec->record->project, folder, *folder ? "/" : "");
     return run_tool(WORDS("tracked", path), (struct bytes){ 0 }, box_cancel_fd(spec), list, err);
 }
+
+int host_git_merged(const struct box_spec *spec, const char *since, const char *head,
+                    struct buffer *out, struct error *err)
+{
+    return run_tool(WORDS("merged", spec->record->project, since, head), (struct bytes){ 0 },
+                    box_cancel_fd(spec), out, err);
+}

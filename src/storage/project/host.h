@@ -33,9 +33,14 @@ int host_git_tracked(const struct box_spec *spec, const char *folder, struct buf
                      struct error *err);
 
 /* Whether the git folder `repository` has `object`: for a tag's full `name` as that tag or its
- * fetched form, for "=REF" as that ref, for ":PATH" as that file of the branch cubby/ID (or with ""
+ * fetched form, for ":PATH" as that file of the branch cubby/ID (or with ""
  * as no file), and for any other name anywhere. Each answer is a '1' or a '0'. */
 void host_git_add_question(struct buffer *questions, const char *project, const char *repository,
                            const char *name, const char *object);
 int host_git_ask(const struct box_spec *spec, const struct buffer *questions,
                  struct buffer *answers, struct error *err);
+
+/* If the top repository's HEAD shares with the commit `head` a newer one than `since`: appends its
+ * id and a NUL, and for each file that it changed, "MODE SIZE PATH", a NUL and the bytes. */
+int host_git_merged(const struct box_spec *spec, const char *since, const char *head,
+                    struct buffer *out, struct error *err);

@@ -10,8 +10,6 @@
 /* What the last `cubby diff` showed: `ignored`, and `files` of { before, after } digests, with
  * `taken` once the host has had one. */
 #define LEDGER_SHOWN "review-shown.json"
-/* What `cubby fetch` last set each ref of the host's to: `files` of { after }. */
-#define LEDGER_FETCHED "review-fetched.json"
 
 json_t *ledger_new(void);
 /* A new one if there is none. NULL on failure. */

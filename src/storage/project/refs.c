@@ -2,6 +2,7 @@
 
 #define DEPTH_MAX 50
 #define STASHES_MAX 1000
+#define WORKTREES_MAX 1000
 #define HEX "0123456789abcdef"
 
 bool refs_name_is_valid(const char *name)
@@ -67,6 +68,23 @@ static int read_loose(struct view *view, const char *repository, const char *fol
     return 0;
 }
 
+static int read_worktrees(struct view *view, const char *repository, json_t *refs,
+                          struct error *err)
+{
+    scoped_free char *folder = path_join(repository, "worktrees");
+    scoped_listing listing = { 0 };
+    if (view_list(view, folder, &listing, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < MIN(listing.count, WORKTREES_MAX); i++) {
+        scoped_free char *name = xformat("worktrees/%s/HEAD", listing.entries[i].name);
+        scoped_strings head = { 0 };
+        if (read_lines(view, repository, name, &head, err) < 0)
+            return error_result(err);
+        put(refs, name, head.count ? head.items[0] : "");
+    }
+    return 0;
+}
+
 json_t *refs_read(struct view *view, const char *repository, char **branch, struct error *err)
 {
     scoped_json *refs = json_object();
@@ -81,7 +99,8 @@ json_t *refs_read(struct view *view, const char *repository, char **branch, stru
         if (space && refs_name_is_valid(space + 1))
             put(refs, space + 1, packed.items[i]);
     }
-    if (read_loose(view, repository, "refs", 0, refs, err) < 0)
+    if (read_loose(view, repository, "refs", 0, refs, err) < 0 ||
+        read_worktrees(view, repository, refs, err) < 0)
         return NULL;
     const char *newest = json_member_text(refs, "refs/stash");
     if (newest)

@@ -170,7 +170,7 @@ static int ask_if_fetched(const struct box_spec *spec, const struct changes *cha
                           struct buffer *answers, struct error *err)
 {
     scoped_buffer questions = { 0 }, bytes = { 0 };
-    for (size_t i = 0; changes->commit_count && i < changes->count; i++) {
+    for (size_t i = 0; spec->record->project_fetched && i < changes->count; i++) {
         const struct change *change = &changes->items[i];
         scoped_free char *name = xformat(":%s", change->path);
         if (spool_get(changes->spool_fd, &change->after, &bytes, err) < 0)

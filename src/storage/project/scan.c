@@ -45,6 +45,7 @@ static int start(const struct box_spec *spec, const struct scan_options *options
     message_begin(&request, MESSAGE_OK);
     message_add_list(&request, FIELD_PATH, &options->paths);
     message_add_number(&request, FIELD_IGNORED, options->ignored);
+    message_add_number(&request, FIELD_HEADS, options->heads);
     message_add_number(&request, FIELD_OWN_LAYERS, own.count);
     message_add_number(&request, FIELD_WRITTEN_LAYERS, own.written);
     message_add_number(&request, FIELD_SHARED_LAYERS, own.shared);
@@ -56,22 +57,12 @@ static int start(const struct box_spec *spec, const struct scan_options *options
     return helper_start(&plan, scanner, err);
 }
 
-static bool is_in_working_tree(const char *path)
-{
-    scoped_strings names = { 0 };
-    strings_split(&names, path, "/");
-    for (size_t i = 0; i < names.count; i++)
-        if (!path_is_name(names.items[i]) || caution_is_git(names.items[i]))
-            return false;
-    return true;
-}
-
 static int send_tracked(const struct box_spec *spec, struct wire *wire,
                         const struct message *question, struct error *err)
 {
     const char *folder = message_text(question, FIELD_PATH);
     scoped_buffer list = { 0 }, reply = { 0 };
-    if (!folder || !is_in_working_tree(folder))
+    if (!folder || !path_is_in_working_tree(folder))
         return fail(err, EPROTO, "the comparison asked for a folder outside the project");
     message_begin(&reply, MESSAGE_OK);
     if (host_git_tracked(spec, folder, &list, err) < 0) {
@@ -100,7 +91,7 @@ int scan_changes(const struct box_spec *spec, const struct scan_options *options
             return error_result(err);
     /* Whatever the scan says, an apply stays in the working tree. */
     for (size_t i = 0; i < changes->count; i++)
-        if (!is_in_working_tree(changes->items[i].path))
+        if (!path_is_in_working_tree(changes->items[i].path))
             return fail(err, EPROTO, "the comparison gave a result that cannot be");
     changes_sort(changes);
     return 0;

@@ -125,9 +125,11 @@ static json_t *ask_for_index(struct wire *caller, const char *folder)
     return paths;
 }
 
-/* Whether git tracks `path` or anything in it. True if that cannot be found out. */
+/* Whether git tracks `path` or anything in it, or did. True if that cannot be found out. */
 static bool is_tracked(const struct scan *scan, struct tracked *index, const char *path)
 {
+    if (paths_any_within(&scan->facts.tracked, path))
+        return true;
     if (!index->asked)
         index->paths = ask_for_index(scan->caller, index->folder);
     index->asked = true;
@@ -151,13 +153,15 @@ static bool is_ignored(const struct scan *scan, const struct folder *folder, str
             (either_has(folder, "CACHEDIR.TAG") || either_has(folder, "pyvenv.cfg")));
 }
 
-/* For a file that cubby copied from the host, and that the sandbox seems not to have touched. */
+/* For a file that cubby copied from the host, and that the sandbox seems not to have touched. In
+ * a layer of the sandbox's, that is believed only of one that is too large to compare. */
 static bool looks_the_same(const struct scan *scan, const struct entry *entry)
 {
     const struct project_entry *old = &entry->in[ANCESTOR].is, *own = &entry->in[SANDBOX].is;
-    return entry->in[SANDBOX].layer >= scan->views[SANDBOX].written && mode_is_file(own->mode) &&
-           !((old->mode ^ own->mode) & (S_IFMT | S_IXUSR)) && old->size == own->size &&
-           old->modified_ns == own->modified_ns;
+    return (entry->in[SANDBOX].layer >= scan->views[SANDBOX].written ||
+            own->size > REVIEW_FILE_MAX) &&
+           mode_is_file(own->mode) && !((old->mode ^ own->mode) & (S_IFMT | S_IXUSR)) &&
+           old->size == own->size && old->modified_ns == own->modified_ns;
 }
 
 static int compare_file(struct scan *scan, const struct folder *folder, const struct entry *entry,
@@ -213,6 +217,7 @@ static int find_commits(struct scan *scan, const char *repository, struct error 
         bool is_new = text_starts(name, "refs/tags/")
                           ? !cloned && !json_equal(object, json_object_get(old, name))
                           : !json_object_get(known, json_string_value(object));
+        is_new |= scan->options.heads && text_equal(name, "HEAD");
         /* The branch that is checked out goes by HEAD. */
         if (is_new && !(branch && text_equal(name, branch)) &&
             scan->changes.commit_count < COMMITS_MAX)
@@ -232,7 +237,7 @@ static int scan_git(struct scan *scan, const char *path, unsigned depth, struct 
     for (struct view_entry in[2]; view_folders_next(&both, in);) {
         const char *name = in[SANDBOX].name;
         scoped_free char *inner = path_join(path, name);
-        refs_touched |= text_index(WORDS("HEAD", "refs", "packed-refs"), name) >= 0;
+        refs_touched |= text_index(WORDS("HEAD", "refs", "packed-refs", "worktrees"), name) >= 0;
         /* Refs in that format cannot be read, so any change counts. */
         if (is_repository && text_equal(name, "reftable") &&
             in[SANDBOX].layer < scan->views[SANDBOX].written)
@@ -358,6 +363,7 @@ static int scan_project(struct helper_task *task, struct error *err)
     wire_init(&guest, task->fds[SCAN_GUEST], -1, GUEST_PATIENCE_MS);
     scan.caller = &task->wire;
     scan.options.ignored = message_number(request, FIELD_IGNORED);
+    scan.options.heads = message_number(request, FIELD_HEADS);
     message_list(request, FIELD_PATH, &scan.options.paths);
     scan.changes = (struct changes){ .spool_fd = task->fds[SCAN_SPOOL], .folders = json_object() };
     scan.views[SANDBOX] =

@@ -13,6 +13,7 @@ struct scan_options {
     struct strings paths; /* Borrowed. Only these, as paths_add() gives them; all if empty. */
     bool ignored;         /* Also what .gitignore covers. */
     struct wire *guest;   /* A GUEST_PROJECT channel, if the project was sent. */
+    bool heads; /* A HEAD is among the commits even if the ancestor has it under another name. */
 };
 
 /* Fills in each change's `before` and `after`, the omissions and the commits. The caller holds the
@@ -27,6 +28,7 @@ enum { SCAN_SPOOL, SCAN_GUEST, SCAN_FACTS, SCAN_LAYERS };
 enum { SCAN_TRACKED = CHANGES_END + 1 }; /* A question: what the host's git tracks in a folder. */
 enum {
     FIELD_IGNORED = 220,
+    FIELD_HEADS,
     FIELD_OWN_LAYERS,
     FIELD_WRITTEN_LAYERS,
     FIELD_SHARED_LAYERS,

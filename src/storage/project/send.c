@@ -8,20 +8,22 @@
 #define PUTS_PER_FLUSH 200 /* So that the paths that were refused fit in a message. */
 
 enum side { OLD, NEW, OWN, SIDES };
-enum place { IN_FILES, IN_GIT, IN_DIVERGED, IN_MODULES, IN_OBJECTS, IN_OTHER };
+enum place { IN_FILES, IN_GIT, IN_MODULES, IN_OBJECTS, IN_OTHER };
 
 /* A file or a new folder at which the two bases differ. */
 struct item {
     char *path;
     struct view_entry in[SIDES];
     enum place place;
+    bool is_state; /* It is, or is in, what says where a repository's HEAD, refs and index are. */
+    bool diverged; /* Its repository has. */
     bool withheld;
 };
 
 struct sender {
     struct sending *out;
     struct view views[SIDES];
-    struct base_facts facts; /* Of the new base. */
+    struct base_facts facts, old_facts;
     struct item *items;
     size_t count, puts;
     uint64_t bytes, sent_bytes;
@@ -34,6 +36,7 @@ static void sender_fini(struct sender *self)
     for (enum side side = OLD; side < SIDES; side++)
         view_fini(&self->views[side]);
     base_facts_fini(&self->facts);
+    base_facts_fini(&self->old_facts);
     for (size_t i = 0; i < self->count; i++)
         free(self->items[i].path);
     free(self->items);
@@ -45,6 +48,7 @@ void sending_fini(struct sending *sending)
 {
     changes_fini(&sending->sent);
     changes_fini(&sending->withheld);
+    changes_fini(&sending->git_state);
     strings_fini(&sending->marked);
     strings_fini(&sending->conflicts);
     for (size_t i = 0; i < sending->diverged_count; i++) {
@@ -95,8 +99,8 @@ static bool same_branch(const char *one, const char *other)
     return text_equal(one ? one : "", other ? other : "");
 }
 
-/* A git folder is copied like any other until the sandbox has used it. */
-static int place_of_repository(struct sender *self, const char *path, struct error *err)
+/* A git folder is copied like any other until the sandbox has used it. That gives 1. */
+static int has_diverged(struct sender *self, const char *path, struct error *err)
 {
     scoped_free char *index = path_join(path, "index"), *packed = path_join(path, "packed-refs");
     scoped_free char *old_branch = NULL, *own_branch = NULL, *new_branch = NULL;
@@ -108,7 +112,7 @@ static int place_of_repository(struct sender *self, const char *path, struct err
     if (same && (same = compare(self, index, OLD, OWN, err)) > 0)
         same = compare(self, packed, OLD, OWN, err);
     if (same)
-        return same < 0 ? same : IN_GIT;
+        return MIN(same, 0);
 
     json_t *new = refs_read(&self->views[NEW], path, &new_branch, err);
     if (!new)
@@ -118,23 +122,28 @@ static int place_of_repository(struct sender *self, const char *path, struct err
     out->diverged[out->diverged_count++] = (struct diverged){
         xstrdup(path), { take(old_branch), take(new_branch) }, { take(old), new }
     };
-    return IN_DIVERGED;
+    return 1;
 }
 
-static int place_of_folder(struct sender *self, const struct item *folder, struct error *err)
+/* Turns a folder's item into the pattern for those of its entries. */
+static int enter(struct sender *self, struct item *folder, struct error *err)
 {
     const char *name = folder->in[NEW].name;
     scoped_free char *head = path_join(folder->path, "HEAD");
     struct view_entry found = { 0 };
     if (folder->place == IN_MODULES && view_look(&self->views[NEW], head, &found, err) < 0)
         return error_result(err);
-    if (found.is.mode || (folder->place == IN_FILES && text_equal(name, ".git")))
-        return folder->in[OWN].is.mode ? place_of_repository(self, folder->path, err) : IN_GIT;
-    if (folder->place != IN_GIT && folder->place != IN_DIVERGED)
-        return folder->place;
-    return text_equal(name, "modules")                      ? IN_MODULES
-           : text_index(WORDS("objects", "lfs"), name) >= 0 ? IN_OBJECTS
-                                                            : IN_OTHER;
+    if (found.is.mode || (folder->place == IN_FILES && text_equal(name, ".git"))) {
+        int diverged = folder->in[OWN].is.mode ? has_diverged(self, folder->path, err) : 0;
+        folder->place = IN_GIT;
+        folder->diverged = diverged > 0;
+        return MIN(diverged, 0);
+    }
+    if (folder->place == IN_GIT)
+        folder->place = text_equal(name, "modules")                      ? IN_MODULES
+                        : text_index(WORDS("objects", "lfs"), name) >= 0 ? IN_OBJECTS
+                                                                         : IN_OTHER;
+    return 0;
 }
 
 static void add_item(struct sender *self, const struct item *item)
@@ -149,7 +158,7 @@ static void add_item(struct sender *self, const struct item *item)
 static bool is_wanted(const struct sender *self, const struct item *item)
 {
     const char *name = item->in[NEW].name;
-    if (item->place == IN_DIVERGED)
+    if (item->place == IN_GIT && item->diverged && !item->is_state)
         return text_index(WORDS("objects", "lfs", "modules", "config", "cubby-ignore", "info",
                                 "hooks", "shallow"),
                           name) >= 0;
@@ -157,11 +166,11 @@ static bool is_wanted(const struct sender *self, const struct item *item)
         return item->place != IN_OBJECTS || !mode_is_file(item->in[OWN].is.mode);
     /* The sandbox's commits may need what the host has deleted. */
     return item->place != IN_OBJECTS && item->place != IN_MODULES && !text_equal(name, ".git") &&
-           !path_within_any(item->path, &self->facts.live);
+           (!path_within_any(item->path, &self->facts.live) ||
+            path_within_any(item->path, &self->old_facts.live));
 }
 
-static int find_in_folder(struct sender *self, const struct item *folder, enum place place,
-                          struct error *err);
+static int find_in_folder(struct sender *self, const struct item *folder, struct error *err);
 
 static int find_at(struct sender *self, struct item *item, struct error *err)
 {
@@ -177,12 +186,10 @@ static int find_at(struct sender *self, struct item *item, struct error *err)
         add_item(self, item);
     if (!S_ISDIR(old) && !S_ISDIR(new))
         return 0;
-    int place = place_of_folder(self, item, err);
-    return place < 0 ? place : find_in_folder(self, item, (enum place)place, err);
+    return enter(self, item, err) < 0 ? error_result(err) : find_in_folder(self, item, err);
 }
 
-static int find_in_folder(struct sender *self, const struct item *folder, enum place place,
-                          struct error *err)
+static int find_in_folder(struct sender *self, const struct item *folder, struct error *err)
 {
     scoped_view_folders both = { { &self->views[OLD], &self->views[NEW] } };
     scoped_listing own = { 0 };
@@ -191,9 +198,13 @@ static int find_in_folder(struct sender *self, const struct item *folder, enum p
         (S_ISDIR(folder->in[OWN].is.mode) &&
          view_list(&self->views[OWN], folder->path, &own, err) < 0))
         return error_result(err);
-    for (struct item item = { .place = place }; view_folders_next(&both, item.in);) {
+    for (struct item item = *folder; view_folders_next(&both, item.in); item = *folder) {
         scoped_free char *path = path_join(folder->path, item.in[NEW].name);
         item.path = path;
+        item.is_state |=
+            item.place == IN_GIT &&
+            text_index(WORDS("HEAD", "index", "refs", "packed-refs", "reftable", "logs"),
+                       item.in[NEW].name) >= 0;
         item.in[OWN] = view_listing_find(&own, item.in[NEW].name);
         if (is_wanted(self, &item) && find_at(self, &item, err) < 0)
             return error_result(err);
@@ -223,7 +234,7 @@ static int merge_touched(struct sender *self, int cancel_fd, struct error *err)
         struct change change = { item->path };
         bool is_new =
             item->place == IN_FILES && !file_in(item, OLD).mode && file_in(item, NEW).size <= MIB;
-        if (item->withheld || is_oversize(item) ||
+        if (item->withheld || (item->is_state && item->diverged) || is_oversize(item) ||
             (!file_in(item, OLD).mode && !file_in(item, NEW).mode) ||
             (looks_the_same(item, OLD, OWN) && !(may_have_moved && is_new)))
             continue;
@@ -287,8 +298,9 @@ static int put_copy(struct sender *self, const struct item *item, struct error *
     struct project_entry entry = file_in(item, NEW);
     scoped_buffer bytes = { 0 };
     scoped_fd fd = -1;
-    /* Or a build would take its own output for newer. */
-    if (self->out->old && item->place == IN_FILES)
+    /* Or a build would take its own output for newer. One that is too large is known by its time.
+     */
+    if (self->out->old && item->place == IN_FILES && entry.size <= REVIEW_FILE_MAX)
         entry.modified_ns = 0;
     if (S_ISREG(entry.mode) && entry.size > 64 * KIB) {
         if ((fd = project_open(self->views[NEW].fds[item->in[NEW].layer], item->path, O_RDONLY)) <
@@ -334,12 +346,12 @@ static enum step step_of(const struct sender *self, const struct item *item)
     return merged && !version_equal(&merged->target, &merged->before) ? DELETE_MOVED : DELETE;
 }
 
-static int put_all(struct sender *self, struct error *err)
+static int put_all(struct sender *self, bool state, struct error *err)
 {
     for (enum step step = DELETE; step < STEPS; step++) {
         bool any_refused = json_object_size(self->refused);
         for (struct item *item = self->items; item < self->items + self->count; item++) {
-            if (step_of(self, item) != step)
+            if (item->is_state != state || (state && item->diverged) || step_of(self, item) != step)
                 continue;
             item->withheld |= step == DELETE_MOVED && any_refused;
             const struct project_entry folder = { item->in[NEW].is.mode };
@@ -366,18 +378,19 @@ static int list_withheld(struct sender *self, struct error *err)
     changes_sort(&out->sent);
     for (const struct item *item = self->items; item < self->items + self->count; item++) {
         struct change kept = { item->path, .after = version_unknown() };
-        if (item->place != IN_FILES ||
-            !(item->withheld || json_object_get(self->refused, item->path)))
+        if (!item->is_state && (item->place != IN_FILES ||
+                                !(item->withheld || json_object_get(self->refused, item->path))))
+            continue;
+        if (item->is_state && (!out->old || (!file_in(item, OLD).mode && !file_in(item, NEW).mode)))
             continue;
         if (file_in(item, OLD).size <= REVIEW_FILE_MAX &&
             spool_side(self, item, OLD, &kept.after, err) < 0)
             return error_result(err);
-        changes_add(&out->withheld, &kept);
-        if (!path_within_any(item->path, &self->facts.hidden))
+        changes_add(item->is_state ? &out->git_state : &out->withheld, &kept);
+        if (!item->is_state && out->old && !path_within_any(item->path, &self->facts.hidden) &&
+            !(out->ignored && path_within_any(item->path, out->ignored)))
             strings_add(&out->conflicts, item->path);
     }
-    changes_sort(&out->withheld);
-    out->withheld.spool_fd = fd_move(&self->merges.spool_fd);
     return 0;
 }
 
@@ -389,12 +402,15 @@ int send_base(const struct box_spec *spec, struct sending *sending, struct error
     if (base_open_view(spec->store, sending->old, &self.views[OLD], err) < 0 ||
         base_open_view(spec->store, sending->new, &self.views[NEW], err) < 0 ||
         base_facts_load(spec->store, sending->new, &self.facts, err) < 0 ||
+        (sending->old && base_facts_load(spec->store, sending->old, &self.old_facts, err) < 0) ||
         (self.merges.spool_fd = spool_open(spec->dir_fd, err)) < 0)
         return error_result(err);
     view_pair(&self.views[OLD], &self.views[NEW]);
-    if (find_in_folder(&self, &(struct item){ (char *)"", { folder, folder, folder } }, IN_FILES,
-                       err) < 0 ||
-        merge_touched(&self, box_cancel_fd(spec), err) < 0 || put_all(&self, err) < 0)
+    if (find_in_folder(&self, &(struct item){ (char *)"", { folder, folder, folder } }, err) < 0 ||
+        merge_touched(&self, box_cancel_fd(spec), err) < 0 || put_all(&self, false, err) < 0 ||
+        list_withheld(&self, err) < 0 ||
+        (!sending->conflicts.count && put_all(&self, true, err) < 0))
         return error_result(err);
-    return list_withheld(&self, err);
+    sending->withheld.spool_fd = fd_move(&self.merges.spool_fd);
+    return 0;
 }

@@ -241,38 +241,73 @@ static int plan(struct changes *reversal, struct error *err)
     return writer_check(reversal, err);
 }
 
-/* The sandbox's ancestor goes back as the host's files do. A later sync may have changed it too. */
-static int reverse_ancestor(const struct way_back *way, const struct box_spec *spec,
-                            struct record *record, struct error *err)
+static bool is_unchanged(const struct change *change, const void *user)
 {
-    scoped_changes changes = CHANGES_EMPTY;
+    (void)user;
+    return version_equal(&change->after, &change->target);
+}
+
+/* An ancestor goes back as the host's files do, and this returns its new name. A later sync may
+ * have changed it too, and a checkpoint's may be from before the apply. */
+static char *reverse_ancestor(const struct way_back *way, const struct box_spec *spec,
+                              const char *top, bool is_present, struct error *err)
+{
+    scoped_changes changes = CHANGES_EMPTY, unchanged = CHANGES_EMPTY;
     scoped_view ancestor = { 0 };
     const char *key;
     json_t *entry;
     if ((changes.spool_fd = spool_open(spec->dir_fd, err)) < 0 ||
-        base_open_view(spec->store, record->ancestor, &ancestor, err) < 0)
-        return error_result(err);
+        base_open_view(spec->store, top, &ancestor, err) < 0)
+        return NULL;
     json_object_foreach (ledger_files(way->index), key, entry) {
         scoped_free char *path = ledger_path(key);
         scoped_buffer bytes = { 0 };
         struct change change = { path };
         if (view_read_path(&ancestor, path, &change.target, &bytes, err) < 0 ||
             spool_add(changes.spool_fd, &change.target, &bytes, err) < 0)
-            return error_result(err);
+            return NULL;
         change.before = change.target;
         if (load_version(way, entry, "taken", changes.spool_fd, &change.before, err) < 0 ||
             load_version(way, entry, json_object_get(entry, "ancestor") ? "ancestor" : "saved",
                          changes.spool_fd, &change.after, err) < 0)
-            return error_result(err);
+            return NULL;
         changes_add(&changes, &change);
     }
     changes_sort(&changes);
     if (merge_changes(&changes, MERGE_MARKERS, -1, err) < 0)
+        return NULL;
+    for (struct change *change = changes.items; change < changes.items + changes.count; change++)
+        change->after = !change->conflict ? change->result
+                        : is_present      ? change->after
+                                          : change->target;
+    changes_move_if(&changes, &unchanged, is_unchanged, NULL);
+    return changes.count ? base_amend(spec, top, &changes, err) : xstrdup(top);
+}
+
+static int reverse_ancestors(const struct way_back *way, const struct box_spec *spec,
+                             struct record *record, struct error *err)
+{
+    scoped_json *reversed = json_object();
+    const char *name;
+    json_t *saved;
+    json_object_foreach (record->checkpoint_bases, name, saved) {
+        const char *old = json_member_text(saved, "ancestor");
+        if (old && !json_object_get(reversed, old)) {
+            scoped_free char *new = reverse_ancestor(way, spec, old, false, err);
+            if (!new)
+                return error_result(err);
+            json_put(reversed, old, json_string(new));
+        }
+        if (old && !text_equal(old, json_member_text(reversed, old))) {
+            json_object_set(saved, "ancestor", json_object_get(reversed, old));
+            json_put(saved, "work", json_true());
+        }
+    }
+    char *present = reverse_ancestor(way, spec, record->ancestor, true, err);
+    if (!present)
         return error_result(err);
-    for (size_t i = 0; i < changes.count; i++)
-        if (!changes.items[i].conflict)
-            changes.items[i].after = changes.items[i].result;
-    return base_amend_ancestor(spec, record, &changes, err);
+    base_assign(&record->ancestor, present);
+    return base_amend_ancestor(spec, record, &CHANGES_EMPTY, err);
 }
 
 /* `dir_fd` is the folder of the sandbox that now has the id, which may be another. */
@@ -291,7 +326,7 @@ static int give_back(const struct way_back *way, const struct store *store, int 
                  : !record.project_since_ms))
         return 0;
     return migrate_project(&spec, &record, err) < 0 ? error_result(err)
-                                                    : reverse_ancestor(way, &spec, &record, err);
+                                                    : reverse_ancestors(way, &spec, &record, err);
 }
 
 int undo_last(const struct store *store, const char *id, bool dry_run, struct changes *reversal,

@@ -4,4 +4,5 @@
 #include "confine/helper.h"
 
 int snapshot_main(void);
+int merged_main(const char *project, const char *since, const char *head);
 extern const struct helper_job helper_job_patch, helper_job_merge_files;

@@ -1,12 +1,14 @@
 /* cubby-git: what projects need of libgit2, which takes milliseconds to load. Unlike git, it runs
  * no hook, filter or monitor that a repository names.
  *
- *   snapshot          makes a base's new layer (base_take())
- *   tracked FOLDER/   lists the files there that the host's repository tracks, each with a NUL
- *   has ID            answers questions about the host's repositories (host_git_ask())
- * git FOLDER ARG...  runs git as the owner of FOLDER
- *   helper patch      writes changes as a patch (patch_write())
- *   helper merge      merges three versions of each file (merge_changes()) */
+ *   snapshot           makes a base's new layer (base_take())
+ *   tracked FOLDER/    lists the files there that the host's repository tracks, each with a NUL
+ *   has ID             answers questions about the host's repositories (host_git_ask())
+ *   merged DIR A B     prints what the host has merged of a sandbox's commits (host_git_merged())
+ *   git FOLDER ARG...  runs git itself, as the owner of FOLDER
+ *   helper patch       writes changes as a patch (patch_write())
+ *   helper merge       merges three versions of each file (merge_changes())
+ */
 #include <grp.h>
 #include <pwd.h>
 #include <stdio.h>
@@ -63,8 +65,7 @@ static bool has(git_repository *git, const char *id, const char *name, const cha
     bool valid = strlen(object) == GIT_OID_HEXSZ && git_oid_fromstr(&wanted, object) == 0;
     if (*name == ':')
         return has_fetched_file(git, id, name + 1, valid ? &wanted : NULL);
-    if (*name == '=')
-        return valid && is_at(git, name + 1, &wanted);
+
     const char *tag = path_beneath(name, "refs/tags");
     scoped_free char *fetched = xformat("refs/tags/cubby/%s/%s", id, tag ? tag : "");
     if (tag)
@@ -133,6 +134,8 @@ int main(int argc, char **argv)
     helper_serve(argc, argv, HELPER_JOBS(&helper_job_patch, &helper_job_merge_files));
     if (argc == 2 && text_equal(argv[1], "snapshot"))
         return snapshot_main();
+    if (argc == 5 && text_equal(argv[1], "merged"))
+        return merged_main(argv[2], argv[3], argv[4]);
     if (argc == 3 && text_equal(argv[1], "has"))
         return answer_questions(argv[2]);
     return argc == 3 && text_equal(argv[1], "tracked") ? print_tracked(argv[2]) : 2;

@@ -390,6 +390,8 @@ static int take_entry(struct snapshot *self, struct folder *folder, struct entry
         return hide(self, entry);
     if (is_folder)
         return take_folder(self, folder, entry, NULL, err);
+    if (entry->tracked && ignores(folder, entry->name, false))
+        strings_add(&self->facts.tracked, entry->path);
     return in_files && text_equal(entry->name, ".git") ? take_git_file(self, folder, entry, err)
                                                        : take_file(self, folder, entry, err);
 }
@@ -509,7 +511,7 @@ static bool has_same_facts(const struct base_facts *facts, const char *state, co
     scoped_base_facts old = { 0 };
     return base_facts_read(fd, &old, &(struct error){ 0 }) == 0 &&
            same_list(&old.hidden, &facts->hidden) && same_list(&old.live, &facts->live) &&
-           text_equal(old.ignore, facts->ignore) &&
+           same_list(&old.tracked, &facts->tracked) && text_equal(old.ignore, facts->ignore) &&
            text_equal(old.identity ? old.identity : "", facts->identity ? facts->identity : "");
 }
 

@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { Project, git, numbered, tree } from '../lib/project.js';
-import { assert, isRoot, test } from '../lib/world.js';
+import { assert, contract, isRoot, test } from '../lib/world.js';
 
 const refs = (project) => project.git('for-each-ref', '--format=%(refname) %(subject)').trim().split('\n');
 
@@ -54,7 +54,8 @@ test('Git LFS files stay whole through a stash', async (world) => {
   assert.deepEqual(await project.changes(), []);
 });
 
-test("a commit inside never reverts the host's", async (world) => {
+contract("a commit inside never reverts the host's", async (world) => {
+  world.write(`${world.home}/.gitconfig`, '[user]\nname = test\nemail = test@example.invalid\n');
   const project = await new Project(world, { a: numbered(100), b: '1\n' }).commit().open('touch -d 2001-01-01 a; git status; echo 2 > b; git add b');
   project.edit('a', 90, 'host');
   project.write('new', '');

@@ -9,4 +9,4 @@ export function rootImage(name, packages) {
 }
 
 /** What the contract runs. */
-export const suiteImage = () => rootImage('suite', ['ca-certificates', 'curl', 'iproute2', 'nodejs', 'procps', 'python3']);
+export const suiteImage = () => rootImage('suite', ['ca-certificates', 'curl', 'git', 'iproute2', 'nodejs', 'procps', 'python3']);

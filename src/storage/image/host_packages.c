@@ -43,7 +43,18 @@ static int keep_times(void *skeleton, const struct tree_entry *entry, struct err
     return 0;
 }
 
-/* Some private repositories have their key in the path: a long word that is not a name. */
+/* A name such as ubuntu2204 or xUbuntu seldom turns between digits, capitals and small letters. */
+static bool looks_random(const char *word, size_t length)
+{
+    size_t turns = 0;
+    for (size_t i = 1; i < length; i++) {
+        unsigned char before = (unsigned char)word[i - 1], here = (unsigned char)word[i];
+        turns += !isdigit(before) != !isdigit(here) || (islower(before) && isupper(here));
+    }
+    return turns >= 3;
+}
+
+/* Some private repositories have their key in the path: a word that is not a name. */
 static bool holds_token(const char *path, size_t size)
 {
     for (size_t at = 0, length = 0, lower = 0; at <= size; at++) {
@@ -51,6 +62,7 @@ static bool holds_token(const char *path, size_t size)
             length++;
             lower += islower((unsigned char)path[at]) != 0;
         } else if (length >= TOKEN_OF_ANY_KIND_MIN ||
+                   (memchr(path, '/', at - length) && looks_random(path + at - length, length)) ||
                    (length >= TOKEN_MIN && lower && lower < length)) {
             return true;
         } else {

@@ -1,5 +1,7 @@
 #include "storage/project/manifest.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -8,6 +10,9 @@
 #include "link/project.h"
 
 #define MAGIC "cubby manifest 1"
+#define BATCH 256 /* Entries that a thread checks at a time. */
+#define THREADS_MAX 7
+#define BYTES_PER_THREAD (100 * KIB)
 
 struct stamp stamp_of(const struct stat *found)
 {
@@ -57,6 +62,20 @@ const struct manifest_entry *manifest_end(const struct manifest *manifest)
                             : NULL;
 }
 
+/* Even `git status` makes and removes a lock file. */
+static bool has_same_names(const struct manifest_entry *folder, int project_fd, const char *source)
+{
+    scoped_strings names = { 0 };
+    scoped_fd fd = folder_open(project_fd, source);
+    const struct manifest_entry *end = manifest_skip(folder, folder->tree_size);
+    size_t known = 0;
+    for (const struct manifest_entry *one = manifest_skip(folder, folder->size); one < end;
+         one = manifest_skip(one, one->tree_size))
+        known += *manifest_name(one) && one->stamp.inode;
+    /* Each of those is looked at in its turn, so only a new name is left to find. */
+    return folder_list(fd, &names) == 0 && names.count == known;
+}
+
 static bool entry_holds(const struct manifest_entry *entry, int project_fd)
 {
     struct stat found;
@@ -69,15 +88,45 @@ static bool entry_holds(const struct manifest_entry *entry, int project_fd)
     const struct stamp now = stamp_of(&found);
     if (entry->flags & MANIFEST_ONLY_INODE)
         return now.inode == entry->stamp.inode && now.mode == entry->stamp.mode;
-    return !(entry->flags & MANIFEST_UNSETTLED) && memcmp(&now, &entry->stamp, sizeof now) == 0;
+    if (!(entry->flags & MANIFEST_UNSETTLED) && memcmp(&now, &entry->stamp, sizeof now) == 0)
+        return true;
+    return entry->flags & MANIFEST_BY_NAMES && now.inode == entry->stamp.inode &&
+           now.mode == entry->stamp.mode && has_same_names(entry, project_fd, source);
+}
+
+struct check {
+    const struct manifest_entry *begin, *end;
+    int project_fd;
+    atomic_size_t next_batch;
+    atomic_bool stale;
+};
+
+static void *check_batches(void *user)
+{
+    struct check *check = user;
+    const struct manifest_entry *entry = check->begin;
+    for (size_t index = 0, batch = check->next_batch++; entry < check->end && !check->stale;
+         entry = manifest_skip(entry, entry->size), index++) {
+        if (index / BATCH > batch)
+            batch = check->next_batch++;
+        if (index / BATCH == batch && !entry_holds(entry, check->project_fd))
+            check->stale = true;
+    }
+    return NULL;
 }
 
 bool manifest_holds(const struct manifest *manifest, int project_fd)
 {
-    const struct manifest_entry *entry = manifest_begin(manifest), *end = manifest_end(manifest);
-    while (entry < end && entry_holds(entry, project_fd))
-        entry = manifest_skip(entry, entry->size);
-    return manifest->header && entry == end;
+    struct check check = { manifest_begin(manifest), manifest_end(manifest), project_fd };
+    pthread_t threads[THREADS_MAX];
+    size_t count = 0, cpus = (size_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+    size_t wanted = MIN(MIN(cpus - 1, THREADS_MAX), manifest->header->size / BYTES_PER_THREAD);
+    while (count < wanted && pthread_create(&threads[count], NULL, check_batches, &check) == 0)
+        count++;
+    check_batches(&check);
+    while (count)
+        pthread_join(threads[--count], NULL);
+    return !check.stale;
 }
 
 size_t manifest_add(struct buffer *out, struct manifest_entry entry, const char *name,

@@ -25,6 +25,7 @@ enum manifest_flag {
     MANIFEST_UNSETTLED = 16, /* It had only just changed, and may have again within the tick. */
     MANIFEST_FOLLOW = 32,    /* A setting outside the project, which may be a symlink. */
     MANIFEST_LIVE = 64,
+    MANIFEST_BY_NAMES = 128, /* A git folder, whose own times do not matter. */
 };
 
 /* In the order of a walk. It is followed by its name in the base, and by the path of what it was
@@ -67,7 +68,7 @@ static inline const struct manifest_entry *manifest_skip(const struct manifest_e
     return (const void *)((const char *)entry + bytes);
 }
 
-/* True if nothing that the base was made from has changed. */
+/* For one that was loaded: true if nothing that the base was made from has changed. */
 bool manifest_holds(const struct manifest *manifest, int project_fd);
 
 /* Writing one: `out` starts with room for the header. The first returns where the entry is, and

@@ -314,9 +314,10 @@ static int take_folder(struct snapshot *self, struct folder *parent, const struc
         repository_open(&own, absolute);
         folder.repository = &own;
     }
-    size_t offset =
-        note(self, entry,
-             MANIFEST_IN_BASE | (live ? MANIFEST_LIVE : 0) | (skipped ? MANIFEST_ONLY_INODE : 0));
+    size_t offset = note(self, entry,
+                         MANIFEST_IN_BASE | (live ? MANIFEST_LIVE : 0) |
+                             (folder.place == IN_GIT && !elsewhere ? MANIFEST_BY_NAMES : 0) |
+                             (skipped ? MANIFEST_ONLY_INODE : 0));
     if (!skipped && walk(self, &folder, err) < 0)
         return error_result(err);
     manifest_at(&self->manifest, offset)->tree_size = self->manifest.length - offset;

@@ -56,6 +56,7 @@ test("apt-get installs in the host image, from the host's mirrors without their 
   });
   world.write('apt/sources.list', '# made-up-comment\ndeb [trusted=yes] http://me:made-up-password@mirror.example/debian ./\n');
   world.write('apt/sources.list.d/private.list', 'deb http://private.example/madeUpToken0123456789/debian ./\n');
+  world.write('apt/sources.list.d/short.list', 'deb http://private.example/madeUp7x2/debian ./\n');
   world.write('apt/auth.conf', 'machine mirror.example login me password made-up-password\n');
   await net.configure(`mount --bind ${world.path('apt')} /etc/apt`);
   const server = await world.mcp(['--network', 'web']);

@@ -6,7 +6,7 @@ import statistics
 import time
 from pathlib import Path
 
-from harness import BUBBLEWRAP, CUBBY, Action, Server, medians, report, spawn
+from harness import BUBBLEWRAP, Action, Server, report, spawn
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "40"))
 RENAMES = ("import os, time; open('a', 'w').close(); began = time.perf_counter()\n"

@@ -49,7 +49,7 @@ uint64_t allocate_total_bytes(void)
 static void tell_watch(uint64_t bytes)
 {
     pace->total_bytes += bytes;
-    if ((pace->untold_bytes += bytes) < TELL_EVERY_BYTES || asks_fd() < 0)
+    if (atomic_fetch_add(&pace->untold_bytes, bytes) + bytes < TELL_EVERY_BYTES || asks_fd() < 0)
         return;
     struct ask ask = { .kind = ASK_ALLOCATED, .number = atomic_exchange(&pace->untold_bytes, 0) };
     if (asks_send(ask, &(struct ask_answer){ 0 }, NULL, &(struct error){ 0 }) < 0)

@@ -100,10 +100,9 @@ void project_link_own_path(struct sandbox *sandbox)
     scoped_outcome outcome = { 0 };
     if (!host_path_fits_inside(&sandbox->record))
         return;
-    words_add(&args,
-              WORDS("sh", "-c",
-                    "[ -e \"$0\" ] || { mkdir -p \"${0%/*}/\" && ln -s " WORKSPACE " \"$0\"; }",
-                    sandbox->record.project));
+    words_add(&args, WORDS("sh", "-c",
+                           "[ -e \"$0\" ] || { mkdir -p \"${0%/*}/\" && ln -s \"$1\" \"$0\"; }",
+                           sandbox->record.project, WORKSPACE));
     run_script(sandbox,
                &(struct job_request){ .args = &args, .user = "root", .timeout_ms = SCRIPT_MS },
                &outcome, &(struct error){ 0 });

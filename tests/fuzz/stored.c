@@ -4,7 +4,7 @@
 
 #include <sha2.h>
 
-#include "backend/native/workspace.h"
+#include "backend/native/live_survey.h"
 #include "storage/image/catalog.h"
 #include "storage/layers/frozen.h"
 #include "storage/project/ledger.h"
@@ -79,8 +79,8 @@ static void run_ledger(struct bytes input)
 {
     const char *key;
     json_t *entry;
-    fuzz_put(LEDGER_APPLIED, input);
-    scoped_json *ledger = ledger_load(scratch_store()->fd, LEDGER_APPLIED, &(struct error){ 0 });
+    fuzz_put(LEDGER_SHOWN, input);
+    scoped_json *ledger = ledger_load(scratch_store()->fd, LEDGER_SHOWN, &(struct error){ 0 });
     scoped_json *copy = ledger_new();
     json_object_foreach (ledger_files(ledger), key, entry) {
         scoped_free char *path = ledger_path(key);
@@ -118,17 +118,15 @@ static void run_catalog(struct bytes input)
 static void run_survey(struct bytes input)
 {
     int dir_fd = scratch_store()->fd;
-    scoped_survey survey = { 0 }, again = { 0 };
+    scoped_strings hidden = { 0 }, again = { 0 };
     fuzz_put("survey.json", input);
-    survey_load(dir_fd, &survey.hidden, &survey.foreign);
+    survey_load(dir_fd, &hidden);
     unlinkat(dir_fd, "survey.json", 0);
-    survey_save(&survey, dir_fd);
-    survey_load(dir_fd, &again.hidden, &again.foreign);
-    require(again.hidden.count == survey.hidden.count);
-    for (size_t i = 0; i < again.hidden.count; i++)
-        require(text_equal(again.hidden.items[i], survey.hidden.items[i]));
-    require(survey.foreign ? again.foreign && text_equal(again.foreign, survey.foreign)
-                           : !again.foreign);
+    survey_save(&hidden, dir_fd);
+    survey_load(dir_fd, &again);
+    require(again.count == hidden.count);
+    for (size_t i = 0; i < again.count; i++)
+        require(text_equal(again.items[i], hidden.items[i]));
 }
 
 /* The input's lines are the texts of these links. */

@@ -34,7 +34,7 @@ static void run_project(struct bytes input)
     project_may_hide_within(&record, path);
     caution_is_git(path);
     caution_for_path(strrchr(path, '/') ? strrchr(path, '/') : path);
-    require(caution_for_link(&record, -1, path, target) || *target != '/');
+    require(caution_for_link(&record, &(struct strings){ 0 }, -1, path, target) || *target != '/');
     caution_has_controls(&(struct buffer){ (char *)input.data, input.size });
 }
 

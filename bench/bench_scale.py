@@ -34,7 +34,7 @@ def measure_start() -> None:
     size = sum(len(tool["name"]) + len(tool["description"].encode()) +
                len(json.dumps(tool["inputSchema"], separators=(",", ":")).encode())
                for tool in tools)
-    print(f"{len(tools)} tools: {size} bytes of names, descriptions and schemas  target 16000")
+    print(f"{len(tools)} tools: {size} bytes of names, descriptions and schemas  target 17000")
 
 
 def usage(server: Server) -> tuple[int, int]:

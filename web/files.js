@@ -48,7 +48,7 @@ export class FilesPane {
 
   async #load() {
     const serial = ++this.#serial, args = { sandbox_id: this.id, path: this.#path };
-    const list = () => call('sandbox_list_files', { ...args, path: `${args.path}/`, max_depth: 1 });
+    const list = () => call('sandbox_list_files', { ...args, path: `${args.path}/`, max_depth: 1, max_entries: 1000 });
     const read = () => call('sandbox_read_file', { ...args, max_bytes: PREVIEW_BYTES });
     let found = null, error = '';
     try {

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The nine languages of sandbox_run_code, their package managers and the usual data libraries,
+# The languages of sandbox_run_code, their package managers and the usual data libraries,
 # on Debian 12 or later:
 #
 #   cubby image build --from debian:12 --network web --script languages.sh languages
@@ -12,9 +12,9 @@ apt-get install -y --no-install-recommends \
     python3 python3-dev python3-pip python3-venv python-is-python3 \
     python3-bs4 python3-matplotlib python3-numpy python3-openpyxl python3-pandas python3-pil \
     python3-plotly python3-requests python3-scipy python3-seaborn python3-sklearn python3-sympy \
-    nodejs npm \
+    nodejs npm node-typescript \
     default-jdk-headless maven \
-    golang-go \
+    golang-go rustc \
     ruby ruby-dev \
     r-base-core r-base-dev r-recommended r-cran-data.table r-cran-dplyr r-cran-ggplot2 \
     r-cran-jsonlite r-cran-readr r-cran-tidyr

@@ -15,7 +15,7 @@ host_sources += files(
   'profiles/vm/profile.c',
   'tools/arguments.c', 'tools/call.c', 'tools/code.c', 'tools/dashboard.c', 'tools/desktop.c',
   'tools/files.c', 'tools/jobs.c', 'tools/lifecycle.c', 'tools/network.c', 'tools/review.c',
-  'tools/run.c', 'tools/toolset.c',
+  'tools/result.c', 'tools/run.c', 'tools/slow_start.c', 'tools/toolset.c',
   'wrap/check.c', 'wrap/client.c', 'wrap/denials.c', 'wrap/learn.c', 'wrap/package.c',
   'wrap/paths.c', 'wrap/policy.c', 'wrap/program.c', 'wrap/relay.c', 'wrap/server.c',
   'wrap/session.c', 'wrap/wrap.c',

@@ -3,12 +3,12 @@
 #include <dirent.h>
 
 #include "base/file.h"
+#include "guest/files.h"
 #include "link/artifact.h"
 #include "link/protocol.h"
 
 /* The guest has one thread, so a huge folder is read only in part. */
 #define ENTRIES_MAX 2000
-#define OUTPUTS_MAX 20
 
 /* Adds "STAMP/NAME" for each artifact in `folder`. The stamp changes when the file does. */
 static void scan(const char *folder, struct strings *found)
@@ -43,12 +43,8 @@ static void keep(struct artifacts *artifacts, struct strings *list, const char *
 {
     if (artifacts->plots.count + artifacts->others.count < CODE_ARTIFACTS_MAX)
         strings_add(list, path);
-}
-
-void artifacts_begin(struct artifacts *artifacts)
-{
-    artifacts->watching = true;
-    scan(WORKSPACE, &artifacts->before);
+    else
+        artifacts->more_outputs = true;
 }
 
 static void collect_visuals(struct artifacts *artifacts, const char *job_id)
@@ -63,7 +59,6 @@ static void collect_visuals(struct artifacts *artifacts, const char *job_id)
     }
     for (size_t i = 0; i < written.count; i++)
         keep(artifacts, &artifacts->others, written.items[i]);
-    strings_fini(&artifacts->before);
 }
 
 /* By the inode's change time, since tar and `cp -p` give a new file an old modification time. */
@@ -88,28 +83,61 @@ static void scan_outputs(const char *folder, struct timespec since, size_t *budg
             fstatat(dirfd(dir), name, &file, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
         if (S_ISREG(file.st_mode) && changed_since(&file, since))
-            strings_adopt(found, xformat("%s/%s", folder, name));
-        else if (S_ISDIR(file.st_mode) && in_workspace && !text_equal(name, "__pycache__"))
+            strings_adopt(found,
+                          xformat("%s/%s/%jd.%ld %jd", folder, name, (intmax_t)file.st_ctim.tv_sec,
+                                  file.st_ctim.tv_nsec, (intmax_t)file.st_size));
+        else if (S_ISDIR(file.st_mode) && in_workspace && !files_is_bulk_folder(dirfd(dir), name))
             strings_adopt(folders, xformat("%s/%s", folder, name));
     }
     closedir(dir);
 }
 
-/* Breadth first, so that a result is named before the insides of a tree that was unpacked. */
-static void collect_outputs(struct artifacts *artifacts)
+/* Each is a path, a slash and a stamp. Breadth first, so that a result is named before the insides
+ * of a tree that was unpacked. */
+static void find_outputs(const struct artifacts *artifacts, struct strings *outputs)
 {
     scoped_strings folders = { 0 };
-    size_t budget = ENTRIES_MAX, count = 0;
+    size_t budget = ENTRIES_MAX;
     words_add(&folders, WORDS(WORKSPACE, artifacts->home, "/tmp"));
-    for (size_t i = 0; i < folders.count && budget && count <= OUTPUTS_MAX; i++) {
+    for (size_t i = 0; i < folders.count && budget; i++) {
         scoped_strings found = { 0 };
         scan_outputs(folders.items[i], artifacts->outputs_since, &budget, &folders, &found);
         strings_sort(&found);
-        for (size_t j = 0; j < found.count; j++)
-            if (!strings_contain(&artifacts->others, found.items[j]) && ++count <= OUTPUTS_MAX)
-                keep(artifacts, &artifacts->others, found.items[j]);
+        strings_extend(outputs, &found);
     }
-    artifacts->more_outputs = count > OUTPUTS_MAX;
+}
+
+static void collect_outputs(struct artifacts *artifacts)
+{
+    scoped_strings outputs = { 0 };
+    find_outputs(artifacts, &outputs);
+    for (size_t i = 0; i < outputs.count && !artifacts->more_outputs; i++) {
+        if (strings_contain(&artifacts->earlier_outputs, outputs.items[i]))
+            continue;
+        *strrchr(outputs.items[i], '/') = '\0';
+        if (!strings_contain(&artifacts->others, outputs.items[i]))
+            keep(artifacts, &artifacts->others, outputs.items[i]);
+    }
+}
+
+void artifacts_begin(struct artifacts *artifacts)
+{
+    artifacts->watching = true;
+    scan(WORKSPACE, &artifacts->before);
+    if (!artifacts->outputs_since.tv_sec)
+        return;
+    /* It may have waited its turn. Files' clock is coarse, so some already have this time. */
+    clock_gettime(CLOCK_REALTIME_COARSE, &artifacts->outputs_since);
+    find_outputs(artifacts, &artifacts->earlier_outputs);
+}
+
+/* See interpreter.h. */
+static void remove_own_file(const char *job_id)
+{
+    for (const char *const *suffix = WORDS("py", "cjs", "mjs"); *suffix; suffix++) {
+        scoped_free char *path = xformat(WORKSPACE "/%s.%s", job_id, *suffix);
+        unlink(path);
+    }
 }
 
 void artifacts_find_outputs(struct artifacts *artifacts, struct timespec since, const char *home)
@@ -120,15 +148,21 @@ void artifacts_find_outputs(struct artifacts *artifacts, struct timespec since, 
 
 void artifacts_collect(struct artifacts *artifacts, const char *job_id)
 {
-    if (artifacts->watching)
+    if (artifacts->watching) {
+        remove_own_file(job_id);
         collect_visuals(artifacts, job_id);
+    }
     if (artifacts->outputs_since.tv_sec)
         collect_outputs(artifacts);
+    strings_fini(&artifacts->before);
+    strings_fini(&artifacts->earlier_outputs);
+    artifacts->before = artifacts->earlier_outputs = (struct strings){ 0 };
 }
 
 void artifacts_fini(struct artifacts *artifacts)
 {
     free(artifacts->home);
+    strings_fini(&artifacts->earlier_outputs);
     strings_fini(&artifacts->before);
     strings_fini(&artifacts->plots);
     strings_fini(&artifacts->others);

@@ -41,6 +41,16 @@ int files_read(struct task *task, struct error *err)
     return 0;
 }
 
+bool files_is_bulk_folder(int dir_fd, const char *name)
+{
+    if (text_index(WORDS(".git", ".hg", ".svn", "node_modules", "site-packages", "__pycache__",
+                         ".tox", ".gradle", ".pnpm-store"),
+                   name) >= 0)
+        return true;
+    scoped_fd fd = openat(dir_fd, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return faccessat(fd, "pyvenv.cfg", F_OK, 0) == 0 || faccessat(fd, "CACHEDIR.TAG", F_OK, 0) == 0;
+}
+
 struct listing {
     struct task *task;
     size_t count;
@@ -84,7 +94,10 @@ static int list_folder(struct listing *listing, const char *folder, struct error
             bare ? xstrdup(names.items[i]) : xformat("%s%s%s", folder, slash, names.items[i]);
         if (send_entry(listing->task, path, &entry, err) < 0)
             return error_result(err);
-        if (S_ISDIR(entry.st_mode))
+        if (S_ISDIR(entry.st_mode) && message_number(listing->task->request, FIELD_SHALLOW) &&
+            files_is_bulk_folder(fd, names.items[i]))
+            message_add_number(&listing->task->reply, FIELD_SHALLOW, true);
+        else if (S_ISDIR(entry.st_mode))
             strings_adopt(&listing->next, take(path));
     }
     return 0;

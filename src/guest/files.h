@@ -28,3 +28,6 @@ task_handler files_serve_project; /* files_project.c */
 
 /* Opens a regular file for reading. Never blocks on a FIFO or a device. */
 int files_open_regular(const char *path, struct error *err);
+
+/* Whether a folder is git's, or holds dependencies or a build's cache. */
+bool files_is_bulk_folder(int dir_fd, const char *name);

@@ -23,7 +23,7 @@ struct queued_call {
 struct interpreter {
     LIST_ENTRY(interpreter) entry;
     struct guest *guest;
-    char *program; /* NULL if it is not live. */
+    char *name; /* NULL if it is not live. */
     TAILQ_HEAD(, queued_call) queue;
     struct timer *next_call, *interrupter;
     bool ended_idle; /* No call has been told yet. */
@@ -102,7 +102,7 @@ static void interrupt(void *user)
 static void end_call(struct interpreter *interpreter, int exit_code)
 {
     struct job *job = interpreter->holder;
-    if (!interpreter->program || job->command_ended || job->stopping || !job->reaper ||
+    if (!interpreter->name || job->command_ended || job->stopping || !job->reaper ||
         job->report_fd < 0)
         return;
     if (interpreter->interrupts) {
@@ -223,7 +223,7 @@ static void run_next(void *user)
     struct interpreter *interpreter = user;
     struct queued_call *call = TAILQ_FIRST(&interpreter->queue);
     struct job *holder = interpreter->holder;
-    if (!call && !holder && !interpreter->program) {
+    if (!call && !holder && !interpreter->name) {
         interpreter_free(interpreter);
         return;
     }
@@ -237,16 +237,16 @@ static void run_next(void *user)
     dequeue(interpreter, call);
 }
 
-static struct interpreter *find_or_make(struct guest *guest, const char *program)
+static struct interpreter *find_or_make(struct guest *guest, const char *name)
 {
     struct interpreter *interpreter;
     LIST_FOREACH (interpreter, &guest->interpreters, entry)
-        if (program && interpreter->program && text_equal(interpreter->program, program))
+        if (name && interpreter->name && text_equal(interpreter->name, name))
             return interpreter;
     interpreter = xalloc(sizeof *interpreter);
     *interpreter = (struct interpreter){
         .guest = guest,
-        .program = program ? xstrdup(program) : NULL,
+        .name = name ? xstrdup(name) : NULL,
         .next_call = timer_new(guest->loop, run_next, interpreter),
         .interrupter = timer_new(guest->loop, interrupt, interpreter),
         .fd = -1,
@@ -257,17 +257,17 @@ static struct interpreter *find_or_make(struct guest *guest, const char *program
 }
 
 void interpreter_call(struct job *job, const struct strings *argv, const struct strings *env,
-                      struct bytes code, bool live)
+                      struct bytes code, const char *name)
 {
     struct queued_call *call = xalloc(sizeof *call);
     call->job = job;
     strings_extend(&call->argv, argv);
     strings_extend(&call->env, env);
-    if (live)
+    if (name)
         strings_assign(&call->env, "CUBBY_LIVE=1");
     buffer_printf(&call->request, "%zu " ARTIFACTS_FOLDER "/%s\n", code.size, job->id);
     buffer_append(&call->request, code.data, code.size);
-    job->interpreter = find_or_make(job->guest, live ? argv->items[0] : NULL);
+    job->interpreter = find_or_make(job->guest, name);
     job->interpreter_news = INTERPRETER_QUEUED;
     TAILQ_INSERT_TAIL(&job->interpreter->queue, call, entry);
     run_next(job->interpreter);
@@ -288,7 +288,7 @@ static void withdraw(struct interpreter *interpreter, struct job *job)
 bool interpreter_stop(struct job *job, enum limit limit)
 {
     struct interpreter *interpreter = job->interpreter;
-    if (!interpreter || !interpreter->program || job->stopping ||
+    if (!interpreter || !interpreter->name || job->stopping ||
         (job == interpreter->holder && limit != LIMIT_NONE && limit != LIMIT_TIME))
         return false;
     if (job->command_ended) {
@@ -310,9 +310,9 @@ void interpreter_ended(struct job *job)
     if (!interpreter)
         return;
     /* The value of a one-off may still be in the socket. */
-    if (!interpreter->program && interpreter->fd >= 0)
+    if (!interpreter->name && interpreter->fd >= 0)
         receive(interpreter);
-    if (interpreter->program && !job->command_ended)
+    if (interpreter->name && !job->command_ended)
         job->interpreter_news |= INTERPRETER_GONE;
     interpreter->ended_idle = job->command_ended;
     hang_up(interpreter);

@@ -8,14 +8,18 @@
  *             "value SIZE\n" and SIZE bytes, at most CODE_VALUE_MAX + 1
  *             "done EXIT_CODE\n", after its output. One that is not live exits instead.
  *
+ * While a call runs, its code may be in the workspace, as JOB.py, JOB.cjs or JOB.mjs. That is
+ * removed when the job ends.
+ *
  * It is a workload, so nothing that it says is trusted. */
 #pragma once
 
 #include "guest/job.h"
 
-/* Runs `code` as `job`, which is new. Live calls with the same argv[0] share an interpreter. */
+/* Runs `code` as `job`, which is new. Calls with the same `name` share a live interpreter, and one
+ * with NULL has one of its own. */
 void interpreter_call(struct job *job, const struct strings *argv, const struct strings *env,
-                      struct bytes code, bool live);
+                      struct bytes code, const char *name);
 
 /* Stops a call and what it started, sparing the interpreter. False if that does not apply. */
 bool interpreter_stop(struct job *job, enum limit limit);

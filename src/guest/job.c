@@ -372,6 +372,7 @@ struct job *job_start(struct guest *guest, struct job_plan *plan, struct error *
     if (job_make_room(guest, err) < 0)
         return NULL;
     struct job *job = job_new(guest, plan->id, plan->timeout_ms);
+    artifacts_find_outputs(&job->artifacts, plan->outputs_since, plan->home);
     if (plan->makes_artifacts)
         artifacts_begin(&job->artifacts);
     if (job_spawn(job, plan, err) < 0) {

@@ -70,6 +70,8 @@ struct job_plan {
     int output_fds[STREAM_COUNT]; /* The reading ends, or -1. Taken if the job starts. */
     uint64_t timeout_ms;          /* 0 for none. */
     bool makes_artifacts;
+    struct timespec outputs_since; /* These two are for artifacts_find_outputs(). */
+    const char *home;
 };
 
 /* NULL on failure. The guest owns the job, which stays valid while it runs or has a listener. */
@@ -111,6 +113,7 @@ int job_make_room(struct guest *guest, struct error *err);
 /* Which part of the output a reply holds. */
 struct job_view {
     size_t max_bytes;
+    bool collapses;
     bool paged[STREAM_COUNT]; /* Unbroken, instead of the head and the tail. */
     uint64_t offset[STREAM_COUNT];
     bool looks;           /* It moves `seen`. */

@@ -23,7 +23,6 @@ struct start {
     int feed_fd; /* The writing end of an input that stays open. */
     struct job_plan plan;
     struct user user;
-    struct timespec outputs_since;
 };
 
 static void start_free(struct start *start)
@@ -133,10 +132,14 @@ static int call_interpreter(struct start *start, struct strings *argv, struct st
         return error_result(err);
     struct job *job = job_new(start->guest, start->plan.id, start->plan.timeout_ms);
     label_job(job, start, argv);
-    artifacts_find_outputs(&job->artifacts, start->outputs_since, start->user.account.home);
+    artifacts_find_outputs(&job->artifacts, start->plan.outputs_since, start->user.account.home);
     control_report_jobs(start->guest, NULL);
+    const char *name = message_text(&start->request, FIELD_INTERPRETER_NAME);
+    bool live = message_number(&start->request, FIELD_CODE_MODE) == CODE_LIVE;
     interpreter_call(job, argv, env, (struct bytes){ start->script.data, start->script.length },
-                     message_number(&start->request, FIELD_CODE_MODE) == CODE_LIVE);
+                     !live  ? NULL
+                     : name ? name
+                            : argv->items[0]);
     if (message_number(&start->request, FIELD_ACKNOWLEDGE)) {
         scoped_buffer queued = { 0 };
         message_begin(&queued, MESSAGE_OK);
@@ -184,7 +187,7 @@ static int launch(struct start *start, struct error *err)
     if (required && check_program(required, &env, err) < 0)
         return error_result(err);
     if (message_number(request, FIELD_FIND_OUTPUTS))
-        clock_gettime(CLOCK_REALTIME_COARSE, &start->outputs_since); /* Files' own clock. */
+        clock_gettime(CLOCK_REALTIME_COARSE, &start->plan.outputs_since); /* Files' own clock. */
     plan->makes_artifacts = message_number(request, FIELD_CODE_MODE) != CODE_NONE;
     if (plan->makes_artifacts)
         strings_adopt(&env, xformat("CUBBY_ARTIFACTS=" ARTIFACTS_FOLDER "/%s", plan->id));
@@ -207,12 +210,12 @@ static int launch(struct start *start, struct error *err)
         return call_interpreter(start, &argv, &env, err);
     if (open_streams(start, attached || message_number(request, FIELD_KEEP_INPUT)) < 0)
         return fail(err, errno, "cannot open the command's streams: %m");
+    plan->home = start->user.account.home;
     plan->spawn.fds[0] = start->input_fd;
     plan->spawn.fds[3] = start->script_fd;
     if (!(job = job_start(start->guest, plan, err)))
         return error_result(err);
     label_job(job, start, &argv);
-    artifacts_find_outputs(&job->artifacts, start->outputs_since, start->user.account.home);
     return follow(start, job, attached, err);
 }
 

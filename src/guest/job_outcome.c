@@ -9,7 +9,8 @@ struct job_view job_view_from(const struct message *request)
 {
     struct job_view view = { .max_bytes =
                                  MIN(message_number(request, FIELD_MAX_BYTES), JOB_REPLY_MAX),
-                             .looks = message_number(request, FIELD_LOOK) };
+                             .looks = message_number(request, FIELD_LOOK),
+                             .collapses = message_number(request, FIELD_COLLAPSE) };
     for (int i = 0; i < STREAM_COUNT; i++) {
         view.paged[i] = message_has(request, FIELD_STREAM_OFFSET + i);
         view.offset[i] = message_number(request, FIELD_STREAM_OFFSET + i);
@@ -30,6 +31,13 @@ static bool add_stream(struct buffer *message, struct job *job, int index,
     if (!view->paged[index] && head.length < size) {
         uint64_t wanted = MIN(view->max_bytes, size) - head.length;
         output_read(output, output_next_kept(output, output->total - wanted), wanted, &tail);
+    }
+    if (cut && view->collapses && view->max_bytes < JOB_REPLY_MAX &&
+        (memchr(buffer_text(&head), '\r', head.length) ||
+         memchr(buffer_text(&tail), '\r', tail.length))) {
+        struct job_view wide = *view;
+        wide.max_bytes = JOB_REPLY_MAX;
+        return add_stream(message, job, index, &wide);
     }
     message_add_number(message, FIELD_STREAM_OFFSET + index, offset);
     message_add_number(message, FIELD_STREAM_TOTAL + index, output->total);

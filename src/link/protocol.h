@@ -153,6 +153,9 @@ enum field_tag {
     FIELD_INTERPRETER = 85, /* enum interpreter_news, as a set. */
     FIELD_ACKNOWLEDGE = 86, /* Asks for a MESSAGE_OK once the call is in its interpreter's queue. */
     FIELD_FIND_OUTPUTS = 87, /* Asks for all the files that a job wrote, as artifacts. */
+    FIELD_INTERPRETER_NAME = 88,
+    FIELD_COLLAPSE = 89, /* Of output with carriage returns, asks for as much as a reply holds. */
+    FIELD_SHALLOW = 90,  /* A listing does not enter dependencies. In its reply: there were some. */
 
     /* 100 to 139 are the network's. */
 };
@@ -162,7 +165,7 @@ enum code_mode {
     CODE_NONE = 0,
     CODE_ON_STDIN = 1,
     CODE_ONCE = 2, /* Over a socket (guest/interpreter.h), to an interpreter that then exits. */
-    CODE_LIVE = 3, /* The same, to one that later jobs with the same program share. */
+    CODE_LIVE = 3, /* The same, to one that later jobs with the same name share. */
 };
 
 enum interpreter_news {

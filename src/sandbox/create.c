@@ -183,8 +183,7 @@ static int fork_fill(struct sandbox *draft, const struct sandbox_options *option
                                            err);
 }
 
-/* Two words to read and say, and 60 bits so that it cannot be guessed. */
-static char *generate_id(void)
+char *sandbox_new_id(void)
 {
     static const char *const adjectives[] = { "amber", "brisk", "calm",  "deft",  "eager", "fair",
                                               "glad",  "hardy", "keen",  "lucid", "merry", "neat",
@@ -234,7 +233,7 @@ static int write_record(const struct caller *caller, const struct sandbox_option
     const struct context *context = caller->context;
     const struct settings *settings = context->settings;
     *record = (struct record){
-        .id = options->id ? xstrdup(options->id) : generate_id(),
+        .id = options->id ? xstrdup(options->id) : sandbox_new_id(),
         .backend = xstrdup(settings->backend),
         .created_ms = clock_wall_ms(),
         .temporary = !options->persistent,

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 
+#include "base/units.h"
 #include "sandbox/jobs.h"
 #include "sandbox/outcome.h"
 
@@ -67,6 +68,30 @@ int files_read(struct sandbox *sandbox, const char *path, uint64_t offset, size_
     return 0;
 }
 
+int files_find_line(struct sandbox *sandbox, const char *path, uint64_t line, uint64_t *offset,
+                    struct error *err)
+{
+    scoped(file_part_fini) struct file_part part = { .truncated = true };
+    uint64_t passed = 0;
+    *offset = 0;
+    for (uint64_t at = 0; passed + 1 < line && part.truncated && at < FILE_LINES_BYTES_MAX;
+         at += MAX(part.data.length, 1)) {
+        if (files_read(sandbox, path, at, at ? FILE_READ_MAX : 256 * KIB, &part, err) < 0)
+            return error_result(err);
+        for (size_t i = 0; i < part.data.length && passed + 1 < line; i++)
+            if (part.data.data[i] == '\n' && ++passed)
+                *offset = at + i + 1;
+    }
+    if (passed + 1 < line && part.truncated)
+        return fail(err, EFBIG,
+                    "that line is not in the file's first %s; give an offset, or use sed",
+                    units_size(FILE_LINES_BYTES_MAX).text);
+    if (passed + 1 < line || (line > 1 && *offset == part.size))
+        return fail(err, EINVAL, "'%.300s' has only %ju lines", path,
+                    (uintmax_t)(passed + (*offset < part.size)));
+    return 0;
+}
+
 int64_t files_edit(struct sandbox *sandbox, const struct file_edit *edit, bool *held_open,
                    struct error *err)
 {
@@ -107,6 +132,7 @@ int files_list(struct sandbox *sandbox, const char *path, unsigned depth,
     struct message reply;
     begin_request(sandbox, &request, GUEST_FILE_LIST, path);
     message_add_number(&request, FIELD_DEPTH, depth);
+    message_add_number(&request, FIELD_SHALLOW, listing->shallow);
     if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0)
         return error_result(err);
     for (;;) {
@@ -123,6 +149,7 @@ int files_list(struct sandbox *sandbox, const char *path, unsigned depth,
                                   message_number(&reply, FIELD_SIZE) };
     }
     listing->truncated = message_number(&reply, FIELD_TRUNCATED);
+    listing->shallow = message_number(&reply, FIELD_SHALLOW);
     qsort(listing->items, listing->count, sizeof *listing->items, compare_paths);
     return 0;
 }

@@ -15,6 +15,7 @@ int files_write(struct sandbox *sandbox, const struct file_to_write *files, size
                 struct error *err);
 
 #define FILE_READ_MAX (3 * MIB)
+#define FILE_LINES_BYTES_MAX (4 * GIB)
 
 struct file_part {
     struct buffer data;
@@ -25,6 +26,10 @@ struct file_part {
 void file_part_fini(struct file_part *part);
 int files_read(struct sandbox *sandbox, const char *path, uint64_t offset, size_t max_bytes,
                struct file_part *part, struct error *err);
+
+/* Finds where a line starts, counting from 1. EINVAL if the file has fewer. */
+int files_find_line(struct sandbox *sandbox, const char *path, uint64_t line, uint64_t *offset,
+                    struct error *err);
 
 struct file_edit {
     const char *path;
@@ -45,6 +50,8 @@ struct file_listing {
     } items[FILE_LIST_MAX]; /* In order of path. */
     size_t count;
     bool truncated;
+    bool shallow; /* Set it to leave git's and dependencies' folders unentered. It stays if any was.
+                   */
 };
 
 void file_listing_fini(struct file_listing *listing);

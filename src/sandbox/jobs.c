@@ -90,8 +90,10 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
     message_add_text(start, FIELD_REQUIRES, request->requires);
     if (request->code_mode)
         message_add_number(start, FIELD_CODE_MODE, request->code_mode);
-    if (request->code_mode == CODE_LIVE)
+    if (request->code_mode == CODE_LIVE) {
         message_add_number(start, FIELD_ACKNOWLEDGE, true);
+        message_add_text(start, FIELD_INTERPRETER_NAME, request->interpreter);
+    }
     if (request->find_outputs)
         message_add_number(start, FIELD_FIND_OUTPUTS, true);
     if (request->command)

@@ -15,6 +15,7 @@ struct job_request {
     const struct strings *grant_hosts; /* Hosts that this job alone may reach. */
     const char *requires;              /* A program that it needs. Without it, ENOPKG. */
     enum code_mode code_mode;          /* For `input` that is code. */
+    const char *interpreter;           /* For CODE_LIVE: jobs with the same name share one. */
     bool find_outputs;                 /* Its artifacts include the other files that it writes. */
     bool terminal;    /* For jobs_run(). `input` is then typed, and all output is stdout. */
     bool keeps_input; /* For jobs_input(). */

@@ -1,5 +1,5 @@
 host_sources += files(
-  'checkpoints.c', 'copy.c', 'create.c', 'discover.c', 'environment.c',
+  'checkpoints.c', 'copy.c', 'create.c', 'discover.c', 'environment.c', 'excerpt.c',
   'files.c', 'gate.c', 'jobs.c', 'lifecycle.c',
   'network.c', 'one_off.c', 'outcome.c', 'pause.c',
   'project.c', 'project/fetch.c', 'project/review.c', 'project/shared.c', 'project/sync.c',
@@ -16,7 +16,12 @@ helper_programs += [['cubby-screen', [files('desktop/tool/main.c'), rfb_sources]
 embed = find_program('code/embed.sh')
 host_sources += custom_target('scripts', output: 'scripts.c', command: [embed, '@INPUT@'],
   capture: true, input: files(
-  'code/scripts/MavenFetch.java', 'code/scripts/install.sh', 'code/scripts/plots.py',
-  'code/scripts/run.sh', 'code/scripts/runner.R', 'code/scripts/runner.js',
-  'code/scripts/runner.py', 'project/follow.sh', '../storage/image/packages.sh',
+  'code/scripts/MavenFetch.java', 'code/scripts/install.sh', 'code/scripts/run.sh',
+  'code/scripts/runner.R',
+  'code/scripts/node/live.js', 'code/scripts/node/modules.js', 'code/scripts/node/names.js',
+  'code/scripts/node/runner.js', 'code/scripts/node/transform.js', 'code/scripts/node/typescript.js',
+  'code/scripts/python/display.py', 'code/scripts/python/installs.py', 'code/scripts/python/live.py',
+  'code/scripts/python/magics.py', 'code/scripts/python/plots.py', 'code/scripts/python/pools.py',
+  'code/scripts/python/report.py', 'code/scripts/python/runner.py',
+  'project/follow.sh', '../storage/image/packages.sh',
 ))

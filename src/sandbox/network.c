@@ -37,7 +37,9 @@ static int check_hosts(const struct strings *ceiling, const struct strings *host
     for (size_t i = 0; i < hosts->count; i++) {
         if (patterns_cover(ceiling, hosts->items[i]))
             continue;
-        scoped_free char *allowed = strings_join(ceiling, ", ");
+        scoped_strings brief = { 0 };
+        settings_abbreviate_hosts(ceiling, &brief);
+        scoped_free char *allowed = strings_join(&brief, ", ");
         return fail(err, EPERM,
                     "'%s' is beyond the hosts that the operator allows (%.500s); only they can add "
                     "it, with --allow-host",

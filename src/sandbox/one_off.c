@@ -45,13 +45,18 @@ void spare_free(struct spare *spare)
     free(spare);
 }
 
+bool one_off_is_quick(const struct settings *settings)
+{
+    const struct backend *backend = backend_find(settings->backend, &(struct error){ 0 });
+    return backend && backend->traits.host_kernel && !settings->projects.count &&
+           text_equal(settings->image, IMAGE_HOST);
+}
+
 /* A project's files, and what an image's name means, may change while a spare waits. A box that
  * an engine makes may cost money, and shows in the engine's own listings. */
 static bool settings_allow(const struct settings *settings)
 {
-    const struct backend *backend = backend_find(settings->backend, &(struct error){ 0 });
-    return backend && backend->traits.host_kernel && !settings->projects.count &&
-           text_equal(settings->image, IMAGE_HOST) && settings->idle_ms >= 2 * FRESH_MS &&
+    return one_off_is_quick(settings) && settings->idle_ms >= 2 * FRESH_MS &&
            settings->lifetime_ms >= 30 * FRESH_MS;
 }
 
@@ -120,15 +125,16 @@ static bool take_spare(const struct caller *caller, struct sandbox *sandbox)
     return false;
 }
 
-int spare_take_or_create(const struct caller *caller, const char *network, struct sandbox *sandbox,
-                         struct error *err)
+int spare_take_or_create(const struct caller *caller, const char *id, const char *network,
+                         struct sandbox *sandbox, struct error *err)
 {
     struct context *context = caller->context;
     bool usual = !network || text_equal(network, network_mode_names[context->settings->network]);
-    if (context->spare && usual && take_spare(caller, sandbox))
+    if (context->spare && !id && usual && take_spare(caller, sandbox))
         return 0;
-    return sandbox_create(caller, &(struct sandbox_options){ .one_off = true, .network = network },
-                          sandbox, err);
+    return sandbox_create(
+        caller, &(struct sandbox_options){ .id = id, .one_off = true, .network = network }, sandbox,
+        err);
 }
 
 void spare_evict_all(const struct caller *caller, const struct store *store)

@@ -10,9 +10,11 @@ struct spare *spare_new(struct context *context);
 /* Waits for one that is being made. It then ends with this process, as any one-off does. */
 void spare_free(struct spare *spare);
 
-/* A fresh one-off for a tool: the spare if that will do, or else a new one. */
-int spare_take_or_create(const struct caller *caller, const char *network, struct sandbox *sandbox,
-                         struct error *err);
+/* Whether making one has nothing to pull, copy or boot. */
+bool one_off_is_quick(const struct settings *settings);
+/* A fresh one-off for a tool: the spare if that will do, or else a new one. `id` may be NULL. */
+int spare_take_or_create(const struct caller *caller, const char *id, const char *network,
+                         struct sandbox *sandbox, struct error *err);
 
 /* Call when a one-off is over. Starts making the next in the background. */
 void spare_replenish(struct context *context);

@@ -4,10 +4,10 @@
 
 #include "base/clock.h"
 #include "base/disk.h"
-#include "base/terminal.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "link/protocol.h"
+#include "sandbox/excerpt.h"
 
 /* A job this short can have written little, and the keeper's watch will still find that. */
 #define BRIEF_MS 5
@@ -236,69 +236,80 @@ void output_view_add(const struct output_view *view, struct buffer *request)
     if (view->port)
         message_add_number(request, FIELD_PORT, view->port);
     message_add_number(request, FIELD_LOOK, view->looks);
+    message_add_number(request, FIELD_COLLAPSE, view->collapses);
     for (int i = 0; i < STREAM_COUNT; i++)
         if (view->paged[i])
             message_add_number(request, FIELD_STREAM_OFFSET + i, view->offset[i]);
 }
 
-/* Returns how many bytes were not UTF-8. */
-static size_t append_output(struct buffer *text, struct bytes output, bool terminal)
+static struct excerpt_source source_of(const struct outcome *outcome, int index,
+                                       const struct message *message,
+                                       const struct output_view *view)
 {
-    scoped_buffer shown = { 0 };
-    if (terminal) {
-        terminal_render(&shown, output);
-        output = buffer_bytes(&shown);
-    }
-    return utf8_append_repaired(text, output.data, output.size);
+    size_t limit = view->collapses && !view->paged[index] ? JOB_REPLY_MAX : view->max_bytes;
+    struct excerpt_source source = { message_bytes(message, FIELD_STREAM_HEAD + index),
+                                     message_bytes(message, FIELD_STREAM_TAIL + index),
+                                     .paged = view->paged[index],
+                                     .terminal = message_number(message, FIELD_TERMINAL),
+                                     .growing =
+                                         outcome->status == JOB_RUNNING || outcome->leftovers,
+                                     .collapses = view->collapses };
+    source.head.size = MIN(source.head.size, limit);
+    source.tail.size = source.paged ? 0 : MIN(source.tail.size, limit - source.head.size);
+    uint64_t sent =
+        message_number(message, FIELD_STREAM_OFFSET + index) + source.head.size + source.tail.size;
+    source.gap = MAX(message_number(message, FIELD_STREAM_TOTAL + index), sent) - sent;
+    return source;
 }
 
-static size_t unfinished_tail(struct bytes output, bool terminal)
+static void take_stream(struct outcome *outcome, int index, const struct message *message,
+                        const struct output_view *view, struct excerpt *excerpt)
 {
-    size_t sequence = terminal ? terminal_unfinished_tail(output) : 0;
-    return sequence ? sequence : utf8_unfinished_tail(output.data, output.size);
-}
-
-/* Returns how many bytes were not UTF-8. No character is ever split, at a cut or between pages. */
-static size_t read_stream(struct outcome *outcome, int index, const struct message *message,
-                          const struct output_view *view)
-{
-    struct outcome_stream *stream = &outcome->streams[index];
-    struct bytes head = message_bytes(message, FIELD_STREAM_HEAD + index);
-    struct bytes tail = message_bytes(message, FIELD_STREAM_TAIL + index);
-    uint64_t offset = message_number(message, FIELD_STREAM_OFFSET + index);
-    bool growing = outcome->status == JOB_RUNNING || outcome->leftovers;
-    bool terminal = message_number(message, FIELD_TERMINAL);
-    head.size = MIN(head.size, view->max_bytes);
-    tail.size = MIN(tail.size, view->max_bytes - head.size);
-    stream->total =
-        MAX(message_number(message, FIELD_STREAM_TOTAL + index), offset + head.size + tail.size);
-    stream->truncated = offset + head.size < stream->total;
-    /* A page that holds only part of one sequence must still lead on. */
-    if (stream->truncated || growing)
-        head.size -= unfinished_tail(
-            head, terminal && !(stream->truncated && terminal_unfinished_tail(head) == head.size));
-    stream->next_offset = offset + head.size;
+    const char *name = stream_names[index];
+    uint64_t offset = message_number(message, FIELD_STREAM_OFFSET + index),
+             next = offset + excerpt->head_bytes;
+    uint64_t total = MAX(message_number(message, FIELD_STREAM_TOTAL + index), next);
+    outcome->streams[index] =
+        (struct outcome_stream){ excerpt->text, total, next, excerpt->missing > 0 };
     if (view->paged[index] && offset > view->offset[index])
         strings_adopt(&outcome->notes,
                       xformat("Bytes %ju to %ju of %s are gone: only its start and end are kept.",
-                              (uintmax_t)view->offset[index], (uintmax_t)offset,
-                              stream_names[index]));
-    size_t replaced = append_output(&stream->text, head, terminal);
-    if (view->paged[index] || !stream->truncated)
-        return replaced;
+                              (uintmax_t)view->offset[index], (uintmax_t)offset, name));
+    if (!view->paged[index] && excerpt->missing)
+        strings_adopt(&outcome->notes, xformat("%ju of the %ju bytes of %s were left out. To read "
+                                               "on, call sandbox_check with %s_offset=%ju.",
+                                               (uintmax_t)excerpt->missing, (uintmax_t)total, name,
+                                               name, (uintmax_t)next));
+    outcome->collapsed |= excerpt->redraws > 0;
+    if (excerpt->redraws)
+        strings_adopt(&outcome->notes, xformat("%zu redraws in %s were collapsed. For the raw "
+                                               "bytes, call sandbox_check with %s_offset=0.",
+                                               excerpt->redraws, name, name));
+    if (excerpt->replaced)
+        strings_adopt(&outcome->notes,
+                      xformat("In %s, %zu bytes that are not UTF-8 were replaced with U+FFFD. Send "
+                              "binary output to a file, or through base64.",
+                              name, excerpt->replaced));
+}
 
-    size_t orphaned = utf8_orphaned_head(tail.data, tail.size);
-    tail = (struct bytes){ tail.data + orphaned, tail.size - orphaned };
-    uint64_t missing = stream->total - stream->next_offset - tail.size;
-    buffer_printf(&stream->text, "\n[... %ju bytes left out ...]\n", (uintmax_t)missing);
-    strings_adopt(&outcome->notes,
-                  xformat("%ju of the %ju bytes of %s were left out. To read on, call "
-                          "sandbox_check with %s_offset=%ju.",
-                          (uintmax_t)missing, (uintmax_t)stream->total, stream_names[index],
-                          stream_names[index], (uintmax_t)stream->next_offset));
-    if (growing)
-        tail.size -= unfinished_tail(tail, terminal);
-    return replaced + append_output(&stream->text, tail, terminal);
+/* With a budget, the lighter stream has what it needs, up to half, and the other has the rest. */
+static void read_streams(struct outcome *outcome, const struct message *message,
+                         const struct output_view *view, size_t budget)
+{
+    struct excerpt excerpts[STREAM_COUNT] = { 0 };
+    struct excerpt_source sources[STREAM_COUNT];
+    size_t weights[STREAM_COUNT];
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        sources[i] = source_of(outcome, i, message, view);
+        excerpt_make(&excerpts[i], &sources[i], budget ? budget : view->max_bytes, budget);
+        weights[i] = budget ? text_weight(buffer_bytes(&excerpts[i].text)) : 0;
+    }
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        size_t share = budget - MIN(weights[!i], budget / 2);
+        if (weights[i] > share)
+            excerpt_make(&excerpts[i], &sources[i], share, true);
+        take_stream(outcome, i, message, view, &excerpts[i]);
+    }
 }
 
 static char *explain_limit(enum limit limit, const struct limits *limits)
@@ -330,16 +341,36 @@ static void read_paths(const struct message *message, uint8_t tag, struct string
         strings_adopt(paths, xstrndup(path.data, MIN(path.size, 512)));
 }
 
-static void read_value(struct outcome *outcome, const struct message *message, size_t max_bytes)
+/* Returns its weight. */
+static size_t read_value(struct outcome *outcome, const struct message *message,
+                         const struct output_view *view)
 {
     struct bytes value = message_bytes(message, FIELD_VALUE);
-    size_t limit = MIN(max_bytes, CODE_VALUE_MAX);
+    size_t limit = MIN(view->max_bytes, CODE_VALUE_MAX);
+    if (view->budget)
+        limit = text_fitting(value, view->budget / 2);
     if (value.size > limit) {
         value.size = limit - utf8_unfinished_tail(value.data, limit);
         strings_adopt(&outcome->notes,
                       xformat("The value was cut to %zu bytes. Print it to read it all.", limit));
     }
     utf8_append_repaired(&outcome->value, value.data, value.size);
+    return text_weight(buffer_bytes(&outcome->value));
+}
+
+/* Of the lists in a result. */
+static size_t weigh_lists(const struct outcome *outcome)
+{
+    const size_t entry_weight = 80;
+    const struct strings *const lists[] = { &outcome->plots, &outcome->artifacts, &outcome->notes };
+    size_t weight = 0;
+    for (size_t list = 0; list < COUNT_OF(lists); list++)
+        for (size_t i = 0; i < lists[list]->count; i++)
+            weight += entry_weight + text_weight(bytes_of(lists[list]->items[i]));
+    for (size_t i = 0; i < outcome->blocked_count; i++)
+        weight +=
+            entry_weight + strlen(outcome->blocked[i].host) + strlen(outcome->blocked[i].reason);
+    return weight;
 }
 
 static void explain_interpreter(struct outcome *outcome, uint64_t news)
@@ -373,14 +404,6 @@ int outcome_read(struct outcome *outcome, const struct sandbox *sandbox,
     outcome->duration_ms = MIN(message_number(message, FIELD_DURATION_MS), outcome->age_ms);
     outcome->leftovers = message_number(message, FIELD_LEFTOVERS);
     outcome->used_network = message_number(message, FIELD_USED_NETWORK);
-    for (int i = 0; i < STREAM_COUNT; i++) {
-        size_t replaced = read_stream(outcome, i, message, view);
-        if (replaced)
-            strings_adopt(&outcome->notes,
-                          xformat("In %s, %zu bytes that are not UTF-8 were replaced with U+FFFD. "
-                                  "Send binary output to a file, or through base64.",
-                                  stream_names[i], replaced));
-    }
     if (message_has(message, FIELD_AWAITED) && !message_number(message, FIELD_AWAITED))
         strings_adopt(&outcome->notes, view->port
                                            ? xformat("Nothing listens on port %u.", view->port)
@@ -391,13 +414,15 @@ int outcome_read(struct outcome *outcome, const struct sandbox *sandbox,
     const char *note = message_text(message, FIELD_NOTE);
     if (note)
         strings_adopt(&outcome->notes, xstrndup(note, 300));
-    read_value(outcome, message, view->max_bytes);
+
     read_paths(message, FIELD_PLOT, &outcome->plots);
     read_paths(message, FIELD_ARTIFACT, &outcome->artifacts);
     explain_interpreter(outcome, message_number(message, FIELD_INTERPRETER));
     bool explained = findings_add_to_outcome(sandbox, outcome);
     if (outcome->limit && !explained)
         strings_adopt(&outcome->notes, explain_limit(outcome->limit, &sandbox->record.limits));
+    size_t others = read_value(outcome, message, view) + weigh_lists(outcome);
+    read_streams(outcome, message, view, view->budget - MIN(others, view->budget * 3 / 4));
     return 0;
 }
 

@@ -7,7 +7,9 @@
 /* Which output to return, and how long to wait for the job's end first. */
 struct output_view {
     uint64_t wait_ms;
-    size_t max_bytes;         /* For each stream. */
+    size_t max_bytes; /* For each stream. */
+    size_t budget;    /* Optional: the text_weight() of both together, the value and the lists. */
+    bool collapses;   /* Unless it is paged, a progress bar shows only its last state. */
     bool paged[STREAM_COUNT]; /* Unbroken from `offset`, instead of the head and the tail. */
     uint64_t offset[STREAM_COUNT];
     /* Optional. The wait also ends once this is in the output, or once this port listens. */
@@ -38,6 +40,7 @@ struct outcome {
     uint64_t age_ms; /* Since the job started. */
     bool leftovers;  /* It ended, but background processes still hold its output. */
     bool used_network;
+    bool collapsed; /* Some redraws were left out. */
     struct outcome_stream streams[STREAM_COUNT];
     struct blocked_connection *blocked;
     size_t blocked_count;

@@ -13,6 +13,7 @@
 #include "sandbox/gate.h"
 #include "sandbox/one_off.h"
 #include "store/losses.h"
+#include "store/settings_network.h"
 
 #define PATIENCE_MS (2 * MINUTE_MS)
 #define WATCHER_PATIENCE_MS (2 * SECOND_MS) /* A keeper is silent while its box boots. */
@@ -342,8 +343,10 @@ json_t *sandbox_describe(const struct record *record, bool running)
     if (record->user)
         json_put(entry, "user", json_format("%.*s", (int)strcspn(record->user, ":"), record->user));
     json_put(entry, "network", json_string(network_mode_names[record->network.mode]));
+    scoped_strings hosts = { 0 };
+    settings_abbreviate_hosts(&record->network.allow_hosts, &hosts);
     if (record->network.mode == NETWORK_WEB)
-        json_put(entry, "allow_hosts", json_names(&record->network.allow_hosts));
+        json_put(entry, "allow_hosts", json_names(&hosts));
     json_put(entry, "temporary", json_boolean(record->temporary || record->kept_since_ms));
     json_put_number(entry, "age_seconds", (now_ms - MIN(now_ms, record->created_ms)) / SECOND_MS);
     json_put(entry, "owner", json_name(record->tenant));

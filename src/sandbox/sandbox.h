@@ -32,7 +32,7 @@ struct context {
     bool prepared;
     struct spare *spare; /* A server sets this (one_off.h). */
     pthread_mutex_t shared_lock;
-    json_t *shared_ids;      /* By tenant (project/shared.h). */
+    json_t *shared_ids;      /* By tenant (project/shared.h). Under `lock`. */
     struct strings sent_ids; /* Its temporary sandboxes whose projects were sent. Under `lock`. */
 };
 
@@ -118,7 +118,9 @@ struct sandbox_options {
     const struct strings *masks; /* More host paths that no grant may show. */
 };
 
-/* create.c: makes one and starts it. */
+/* create.c: two words to read and say, and 60 bits so that it cannot be guessed. */
+char *sandbox_new_id(void);
+/* Makes one and starts it. */
 int sandbox_create(const struct caller *caller, const struct sandbox_options *options,
                    struct sandbox *sandbox, struct error *err);
 

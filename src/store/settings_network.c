@@ -16,6 +16,20 @@ void settings_add_registries(struct strings *list)
     strings_split(list, registries, " ");
 }
 
+void settings_abbreviate_hosts(const struct strings *hosts, struct strings *out)
+{
+    scoped_strings usual = { 0 };
+    bool has_all = true;
+    settings_add_registries(&usual);
+    for (size_t i = 0; i < usual.count; i++)
+        has_all &= strings_contain(hosts, usual.items[i]);
+    if (has_all)
+        strings_add(out, REGISTRIES_WORD);
+    for (size_t i = 0; i < hosts->count; i++)
+        if (!has_all || !strings_contain(&usual, hosts->items[i]))
+            strings_add(out, hosts->items[i]);
+}
+
 int settings_check_host(const char *value, struct error *err)
 {
     struct host pattern;
@@ -53,8 +67,12 @@ int settings_add_hosts(struct strings *list, const struct strings *patterns, str
     for (size_t i = 0; i < patterns->count; i++) {
         if (!pattern_parse(patterns->items[i], &pattern))
             return settings_check_host(patterns->items[i], err);
-        if (!strings_contain(list, pattern.text))
-            strings_add(list, pattern.text);
+        scoped_strings meant = { 0 };
+        strings_split(&meant, text_equal(pattern.text, REGISTRIES_WORD) ? registries : pattern.text,
+                      " ");
+        for (size_t k = 0; k < meant.count; k++)
+            if (!strings_contain(list, meant.items[k]))
+                strings_add(list, meant.items[k]);
     }
     return 0;
 }

@@ -15,3 +15,6 @@ int settings_add_hosts(struct strings *list, const struct strings *patterns, str
 
 /* Adds the hosts that are allowed by default once a sandbox can see the host's data. */
 void settings_add_registries(struct strings *list);
+/* In a list of hosts that is given or shown, this stands for those. */
+#define REGISTRIES_WORD "registries"
+void settings_abbreviate_hosts(const struct strings *hosts, struct strings *out);

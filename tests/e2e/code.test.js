@@ -107,8 +107,8 @@ for (const [language, text] of Object.entries(LIVE)) {
 test('an interpreter that ignores the interrupt is killed, and one that dies idle is noticed', async (world) => {
   const box = await (await start(world)).create();
   const run = coder(box);
-  await run.ok('import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)');
-  const late = await run('print("so far")\nwhile True: pass', { timeout_seconds: 0.5 });
+  await run.ok('import signal');
+  const late = await run('signal.signal(signal.SIGINT, signal.SIG_IGN); print("so far")\nwhile True: pass', { timeout_seconds: 0.5 });
   assert.deepEqual([late.timed_out, late.stdout], [true, 'so far\n']);
   assert.match(notes(late), /state is gone/);
 
@@ -249,7 +249,7 @@ test('languages go by their usual names, and bad requests say what to do', { nee
 test('sandbox_images tells what is there, and a missing language names its fix', { needs: 'native' }, async (world) => {
   const found = await (await start(world)).call('sandbox_images');
   assert.deepEqual(found.images, [{ name: 'host', default: true }]);
-  assert.equal(found.languages.length, 9);
+  assert.equal(found.languages.length, 11);
   assert.deepEqual(found.languages[1], { name: 'javascript', available: true, version: process.versions.node });
 
   const bare = await world.mcp(['--env', 'PATH=/nowhere']);

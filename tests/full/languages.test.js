@@ -17,6 +17,8 @@ const PROGRAMS = {
   rb: ['print "out ", File.read("data"); warn "err"; exit 3 if __FILE__ == $0', 'a = 1\nb = 2\nnope', /main\.rb:3:/],
   R: ['cat("out ", readLines("data"), "\\n", sep = ""); message("err"); quit(status = 3)',
     'a <- 1\nb <- 2\nnope()', /^Error at line 3, in nope\(\)/],
+  rs: ['fn main() { print!("out {}", std::fs::read_to_string("data").unwrap()); eprintln!("err"); std::process::exit(3) }',
+    'fn main() {\nlet _a = 1;\nnope() }', /main\.rs:3:/],
   bash: ['echo out $(<data); echo err >&2; exit 3', 'a=1\nb=2\nnope', /main\.sh: line 3:/],
 };
 
@@ -34,10 +36,10 @@ for (const [language, [program, broken, line3]] of Object.entries(PROGRAMS)) {
   });
 }
 
-test('all nine languages are found, with their versions', async (world) => {
+test('every language is found, with its version', async (world) => {
   const { languages } = await (await world.mcp(nodeFlags())).call('sandbox_images');
   assert.deepEqual(languages.filter((one) => one.available && /^\d+\.\d/.test(one.version)).map((one) => one.name),
-    ['python', 'javascript', 'java', 'cpp', 'go', 'ruby', 'r', 'c', 'bash']);
+    ['python', 'javascript', 'java', 'cpp', 'go', 'ruby', 'r', 'c', 'bash', 'typescript', 'rust']);
 });
 
 test('what C printed before a crash is kept', async (world) => {
@@ -97,4 +99,47 @@ test('R returns base and ggplot2 plots', async (world) => {
   assert.deepEqual((await run.ok('png("own.png", 300, 300); plot(1); invisible(dev.off())')).images.map(pngWidth), [300]);
   assert.equal((await run('plot(1); stop("late")')).images.length, 1);
   assert.match((await run('a <- 1\nb <- 2\nc <- )')).stderr, /main\.R:3:/);
+});
+
+test('TypeScript keeps its names, imports its own files, and its errors name the user\'s line', async (world) => {
+  const server = await world.mcp(nodeFlags());
+  const box = await server.create();
+  const run = coder(box, 'ts');
+  await box.sh('echo "export enum Kind { A = 4 }; export interface Shape { n: number }" > kinds.ts');
+  await run.ok('import { Kind, Shape } from "./kinds";\nclass Box<T> { constructor(public item: T) {} }\nconst shape: Shape = { n: Kind.A };');
+  assert.equal(await run.value('await Promise.resolve(new Box<number>(shape.n).item)'), '4');
+  for (const target of [box, server]) {
+    for (const code of ['interface A {\n}\nthrow new Error("boom");', 'type A = 1;\nlet b: A;\nlet c = = 3;']) {
+      const failed = await coder(target, 'typescript')(code);
+      assert.equal(failed.exit_code, 1);
+      assert.match(failed.stderr, /code-\d+\.ts:3:/);
+    }
+  }
+});
+
+test('a figure can be saved once shown, has the fonts for its text, and never fails the code', async (world) => {
+  const box = await (await world.mcp()).create();
+  const run = coder(box);
+  const shown = await run.ok('import matplotlib.pyplot as plt, PIL.Image\nplt.plot([1, 3]); plt.show(); plt.savefig("after.png")\n' +
+    'len(PIL.Image.open("after.png").getcolors(1 << 24)) > 2', { wait_seconds: 170 });
+  assert.equal(shown.value, 'True');
+  const titled = (text) => run.ok(`plt.figure(figsize=(1, 1)).text(0, 0, "${text}"); None`, { wait_seconds: 170 });
+  const [one, other] = [await titled('中'), await titled('文')];
+  assert.deepEqual([one.stderr, other.stderr], ['', '']);
+  assert.notDeepEqual(one.images, other.images); // Two empty boxes would be the same.
+  assert.match((await titled('\\U00013000')).stderr, /No font here has/);
+  const broken = await run.ok('plt.title("$\\\\nonsense$"); print("fine")');
+  assert.equal(broken.stdout, 'fine\n');
+  assert.match(broken.stderr, /could not be drawn/);
+});
+
+test('display() shows pictures and whole tables, and IPython lends its magics', async (world) => {
+  const run = coder(await (await world.mcp()).create());
+  const shown = await run.ok('import pandas, PIL.Image, IPython.display\nPIL.Image.new("RGB", (30, 9)).show()\n' +
+    'display(PIL.Image.new("L", (40, 9)))\nIPython.display.display(IPython.display.Markdown("**bold**"))\n' +
+    'pandas.DataFrame({f"column{i}": [i] for i in range(15)})', { wait_seconds: 170 });
+  assert.deepEqual(shown.images.map(pngWidth), [30, 40]);
+  assert.match(shown.stdout, /\*\*bold\*\*/);
+  assert.match(shown.value, /^ +column0 .* column7 .* column14\n/);
+  assert.equal(await run.value('marker = 1\nnames = %who_ls\n"marker" in names'), 'True');
 });

@@ -8,6 +8,7 @@
 #include "front/http/server.h"
 #include "front/mcp/revision.h"
 #include "front/profiles/profile.h"
+#include "front/tools/slow_start.h"
 #include "front/wording.h"
 #include "keeper/keeper.h"
 #include "sandbox/copy.h"
@@ -131,6 +132,7 @@ static int invoke(const struct command *command, char **argv, int first, struct 
     invocation.context.fork_keepers = true;
     invocation.caller = (struct caller){ .context = &invocation.context, .cancel_fd = -1 };
     int result = parse_and_run(&invocation, argv, first, err);
+    slow_start_end_all();
     context_fini(&invocation.context);
     audit_close();
     settings_fini(&invocation.settings);

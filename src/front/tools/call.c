@@ -4,6 +4,7 @@
 
 #include "base/base64.h"
 #include "base/clock.h"
+#include "front/tools/result.h"
 #include "sandbox/ticket.h"
 #include "store/audit.h"
 
@@ -107,9 +108,10 @@ static struct tool_reply answer(const struct tool *tool, struct call *call, cons
         return reply;
     }
     reply = err ? failure(err)
-                : (struct tool_reply){ .text = json_dumps(call->result,
-                                                          JSON_COMPACT | JSON_REAL_PRECISION(15)),
-                                       .result = tool->images ? NULL : json_incref(call->result),
+                : (struct tool_reply){ .text = result_finish(call->result, !call->unbounded),
+                                       .result = json_array_size(call->images)
+                                                     ? NULL
+                                                     : json_incref(call->result),
                                        .images = json_incref(call->images) };
     json_put_number(call->audit, "result_bytes", strlen(reply.text));
     return reply;

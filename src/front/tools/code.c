@@ -1,19 +1,11 @@
 /* Tools that run code, and say what it can run in. */
 #include "base/clock.h"
 #include "front/tools/run.h"
+#include "front/tools/slow_start.h"
 #include "sandbox/code/install.h"
 #include "sandbox/code/run.h"
 #include "storage/image/image.h"
 #include "storage/image/reference.h"
-
-#define WAIT_LEFT_MIN_MS (2 * SECOND_MS)
-
-/* Takes the time spent behind earlier calls, or on an install, off wait_seconds. */
-static void shorten_wait(struct output_view *view, uint64_t since_ms)
-{
-    uint64_t left_ms = view->wait_ms - MIN(view->wait_ms, clock_now_ms() - since_ms);
-    view->wait_ms = MAX(left_ms, MIN(view->wait_ms, WAIT_LEFT_MIN_MS));
-}
 
 static char *interpreter_queue(const json_t *args, const struct caller *caller)
 {
@@ -31,10 +23,13 @@ static int install(struct call *call, struct sandbox *sandbox, const struct lang
 {
     uint64_t began_ms = clock_now_ms();
     json_put_number(call->audit, "libraries", libraries->count);
-    if (install_run(sandbox, language, libraries, view, outcome, err) < 0)
+    /* With nobody waiting, the code must still run afterwards. */
+    const struct output_view patient = { .wait_ms = DAY_MS, .max_bytes = 4 * KIB };
+    if (install_run(sandbox, language, libraries, view->max_bytes ? view : &patient, outcome, err) <
+        0)
         return error_result(err);
     if (outcome->status == JOB_EXITED && !outcome->exit_code) {
-        shorten_wait(view, began_ms);
+        run_shorten_wait(view, began_ms);
         outcome_fini(outcome);
         return 1;
     }
@@ -47,7 +42,7 @@ static int install(struct call *call, struct sandbox *sandbox, const struct lang
     return 0;
 }
 
-static int run_code(struct call *call, struct error *err)
+static int handle_code(struct call *call, struct error *err)
 {
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     scoped_outcome outcome = { 0 };
@@ -58,12 +53,13 @@ static int run_code(struct call *call, struct error *err)
                                     .code = arg_bytes(call->args, "code"),
                                     .live = arg_text(call->args, "sandbox_id") != NULL };
     arg_texts(call->args, "libraries", &libraries);
-    shorten_wait(&view, call->began_ms);
+
     if (!request.language || install_check(request.language, &libraries, err) < 0 ||
-        run_timeout(call, &request.timeout_ms, err) < 0 || run_open(call, &sandbox, err) < 0)
+        run_timeout(call, &request.timeout_ms, err) < 0 || run_open(call, &sandbox, &view, err) < 0)
         return error_result(err);
     json_put(call->audit, "language", json_string(request.language->name));
-    request.find_outputs = run_needs_outputs(call, &sandbox);
+    request.find_outputs = true;
+    request.job_id = slow_start_job_id(call);
     int result = libraries.count
                      ? install(call, &sandbox, request.language, &libraries, &view, &outcome, err)
                      : 1;
@@ -74,6 +70,11 @@ static int run_code(struct call *call, struct error *err)
         json_put(call->result, "artifacts", json_array());
     run_close(call, &sandbox, keep);
     return result;
+}
+
+static int run_code(struct call *call, struct error *err)
+{
+    return slow_start_handle(call, handle_code, err);
 }
 
 /* The spelling that image_list() would give. The caller frees it. */
@@ -157,23 +158,24 @@ static int list_images(struct call *call, struct error *err)
 /* clang-format off */
 const struct tool tools_code[] = {
     { "sandbox_run_code", "Run code",
-      "Run a program's text. In a named sandbox, Python and JavaScript keep their variables between "
-      "calls. Both allow top-level await and return the last expression as value. matplotlib, "
-      "seaborn and R plots come back as pictures.",
+      "Run a script or a notebook cell. In a named sandbox, Python, JavaScript and TypeScript keep "
+      "their variables between calls. They allow top-level await and return the last expression "
+      "as value. Plots come back as pictures.",
       "An outcome with `value` and `artifacts[{path, mime_type}]`, then an image block for each "
       "plot. With `phase` set to `install`, the outcome is the install's and the code did not run",
       (const struct param[]){
           PARAM_OPTIONAL_SANDBOX_ID,
           { "code", PARAM_DATA, "The source text.", .required = true, .max = CODE_MAX,
             .audited = true },
-          { "language", PARAM_TEXT, "python, javascript, java, cpp, go, ruby, r, c or bash.",
+          { "language", PARAM_TEXT, "python, javascript, typescript, java, cpp, go, rust, ruby, r, "
+            "c or bash.",
             .max = 100, .initial = "\"python\"" },
           { "libraries", PARAM_TEXTS, "Installed first, with no need for network: names for pip, "
             "npm, go get, gem or CRAN, Maven's group:artifact:version, or apt packages for C and "
             "C++.", .max = LIBRARIES_MAX },
           PARAMS_OF_A_RUN,
           { 0 } },
-      .destructive = true, .open_world = true, .images = true, .queue = interpreter_queue,
+      .destructive = true, .open_world = true, .queue = interpreter_queue,
       .handle = run_code },
 
     { "sandbox_images", "List images and languages",

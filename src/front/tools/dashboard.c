@@ -41,6 +41,7 @@ const struct resource resource_dashboard = {
 
 static int open_dashboard(struct call *call, struct error *err)
 {
+    call->unbounded = true;
     return toolset_find(&toolset_cubby, "sandbox_list")->handle(call, err);
 }
 
@@ -126,6 +127,7 @@ static int watch(struct call *call, struct error *err)
     bool screen = arg_flag(call->args, "screen");
     if ((job && screen) || ((job || screen) && !id))
         return fail(err, EINVAL, "job_id and screen each need sandbox_id, and exclude each other");
+    call->unbounded = true;
     struct caller watcher = *call->caller;
     struct call passive = *call;
     watcher.watching = true;
@@ -160,7 +162,7 @@ const struct tool tools_dashboard[] = {
           { "stderr_offset", PARAM_INTEGER, .help = "From this byte." },
           { "screen", PARAM_FLAG, .help = "Get the screen." },
           { 0 } },
-      .read_only = true, .idempotent = true, .images = true, .handle = watch,
+      .read_only = true, .idempotent = true, .handle = watch,
       .meta = "{\"ui\":{\"visibility\":[\"app\"]}}" },
     { 0 },
 };

@@ -124,7 +124,7 @@ static int press_keys(struct call *call, struct error *err)
     { "button", PARAM_TEXT, "Mouse button.", .initial = "\"left\"", .choices = desktop_buttons }
 #define THEN_SCREENSHOT { "screenshot", PARAM_FLAG, "Return a screenshot afterwards." }
 #define INPUT_RESULT "`done`; with `screenshot`, also what `sandbox_screenshot` returns"
-#define INPUT_TOOL .destructive = true, .open_world = true, .images = true, .offered = can_control
+#define INPUT_TOOL .destructive = true, .open_world = true, .offered = can_control
 
 const struct tool tools_desktop[] = {
     { "sandbox_screenshot", "Take a screenshot",
@@ -135,7 +135,7 @@ const struct tool tools_desktop[] = {
           { "settle", PARAM_FLAG, "Wait up to 2 s for the screen to stop changing.",
             .initial = "true" },
           { 0 } },
-      .read_only = true, .idempotent = true, .images = true, .offered = can_view,
+      .read_only = true, .idempotent = true, .offered = can_view,
       .handle = screenshot },
 
     { "sandbox_click", "Click", "Click on a sandbox's screen.", INPUT_RESULT,

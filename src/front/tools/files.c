@@ -3,8 +3,10 @@
 
 #include "base/base64.h"
 #include "base/utf8.h"
+#include "front/tools/result.h"
 #include "front/tools/tool.h"
 #include "sandbox/copy.h"
+#include "sandbox/excerpt.h"
 #include "sandbox/files.h"
 
 static const char *const encodings[] = { "utf-8", "base64", NULL };
@@ -84,25 +86,63 @@ static const char *picture_type(const struct buffer *start)
     return start->length >= 3 && memcmp(start->data, "\xff\xd8\xff", 3) == 0 ? "image/jpeg" : NULL;
 }
 
-static void report_content(struct call *call, const struct file_part *part)
+/* The bytes of the first `count` lines, or of all. */
+static size_t lines_length(struct bytes text, uint64_t count, uint64_t *found)
 {
-    const char *data = part->data.length ? part->data.data : "";
-    uint64_t offset = arg_count(call->args, "offset");
+    size_t length = 0;
+    const char *end;
+    for (*found = 0; *found < count && (end = memchr(text.data + length, '\n', text.size - length));
+         ++*found)
+        length = (size_t)(end + 1 - text.data);
+    return length;
+}
+
+/* Cuts a page down to the lines that were asked for, and to the room that there is. */
+static void shorten_page(struct call *call, struct file_part *part, bool base64, bool is_text)
+{
+    struct bytes page = buffer_bytes(&part->data);
+    uint64_t wanted = arg_count(call->args, "line_count"),
+             first = arg_count(call->args, "start_line"), lines;
+    if (!call->unbounded)
+        page.size = base64 ? MIN(page.size, RESULT_BUDGET / 4 * 3)
+                           : text_fitting(page, is_text ? RESULT_BUDGET : RESULT_BUDGET / 3);
+    bool more = part->truncated || page.size < part->data.length;
+    size_t whole_lines = lines_length(page, wanted ? wanted : UINT64_MAX, &lines);
+    if (lines && (lines == wanted ||
+                  (more && (first || wanted ||
+                            (!call->unbounded && !base64 && whole_lines > page.size / 2)))))
+        page.size = whole_lines;
+    part->truncated |= page.size < part->data.length;
+    part->data.length = page.size;
+    if (part->truncated && (first || wanted) && !lines)
+        call_add_note(call, "This line goes on; read the rest from next_offset.");
+    else if (part->truncated && (first || (wanted && !arg_count(call->args, "offset"))))
+        json_put_number(call->result, "next_line", MAX(first, 1) + lines);
+}
+
+static void report_content(struct call *call, struct file_part *part, uint64_t offset)
+{
+    const char *data = buffer_text(&part->data);
     /* A page of text begins and ends between characters. */
-    size_t skipped = offset ? utf8_orphaned_head(data, part->data.length) : 0;
-    size_t end = part->data.length;
+    size_t skipped = offset ? utf8_orphaned_head(data, part->data.length) : 0,
+           end = part->data.length;
     if (part->truncated && end - skipped > 3)
         end -= utf8_unfinished_tail(data, end);
     bool is_text = utf8_valid(data + skipped, end - skipped) && !memchr(data, '\0', end);
     bool base64 = arg_text(call->args, "encoding") ? wants_base64(call->args) : !is_text;
+    shorten_page(call, part, base64, is_text);
+    end = part->data.length;
+    skipped = MIN(skipped, end);
+    if (!base64 && part->truncated && end - skipped > 3)
+        end -= utf8_unfinished_tail(data, end);
+
     scoped_buffer content = { 0 };
-    if (base64) {
-        end = part->data.length;
+    if (base64)
         base64_encode(&content, data, end);
-    } else if (utf8_append_repaired(&content, data + skipped, end - skipped) || skipped) {
-        call_add_note(call, "Some bytes are not whole UTF-8 characters. Read it as base64 to get "
-                            "them exactly.");
-    }
+    else if (utf8_append_repaired(&content, data + skipped, end - skipped) || skipped)
+        call_add_note(
+            call,
+            "Some bytes are not whole UTF-8 characters. Read it as base64 to get them exactly.");
     json_put(call->result, "content", json_stringn_nocheck(buffer_text(&content), content.length));
     json_put(call->result, "encoding", json_string(encodings[base64]));
     if (part->truncated)
@@ -114,17 +154,23 @@ static int read_file(struct call *call, struct error *err)
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     scoped(file_part_fini) struct file_part part = { 0 };
     scoped_free char *path = arg_path(call->args, "path");
-    uint64_t offset = arg_count(call->args, "offset");
+    uint64_t offset = arg_count(call->args, "offset"), line = arg_count(call->args, "start_line");
+    uint64_t max_bytes = arg_count(call->args, "max_bytes");
+    call->unbounded = max_bytes;
+    if (offset && line)
+        return fail(err, EINVAL, "give offset or start_line, not both");
     if (call_open_sandbox(call, &sandbox, err) < 0 ||
-        files_read(&sandbox, path, offset, arg_count(call->args, "max_bytes"), &part, err) < 0)
+        (line && files_find_line(&sandbox, path, line, &offset, err) < 0) ||
+        files_read(&sandbox, path, offset, max_bytes ? max_bytes : RESULT_BUDGET, &part, err) < 0)
         return error_result(err);
+
     const char *picture =
         offset || arg_text(call->args, "encoding") ? NULL : picture_type(&part.data);
     if (picture && part.truncated && part.size <= FILE_READ_MAX &&
         files_read(&sandbox, path, 0, FILE_READ_MAX, &part, err) < 0)
         return error_result(err);
     if (!picture) {
-        report_content(call, &part);
+        report_content(call, &part, offset);
     } else if (part.truncated) {
         call_add_note(call, "This picture is over 3 MiB, too large to show. Scale it down, copy it "
                             "out, or read it with encoding base64.");
@@ -166,29 +212,67 @@ static const char *type_name(mode_t mode)
                            : "other";
 }
 
+static json_t *describe_file(const struct listed_file *file)
+{
+    return json_pack("{s:o, s:s, s:I}", "path", json_name(file->path), "type",
+                     type_name(file->mode), "size", (json_int_t)MIN(file->size, INT64_MAX));
+}
+
+static size_t depth_of(const char *path)
+{
+    size_t depth = 0;
+    for (; *path; path++)
+        depth += *path == '/';
+    return depth;
+}
+
+/* The shallowest that there is room for, in order of path. With no `count`, that goes by weight. */
+static json_t *choose_files(const struct file_listing *listing, size_t count)
+{
+    scoped_free json_t **chosen = xalloc((listing->count + 1) * sizeof(json_t *));
+    size_t taken = 0, weight = 0;
+    bool full = false;
+    for (size_t depth = 0; taken < listing->count && !full; depth++)
+        for (size_t i = 0; i < listing->count && !full; i++) {
+            if (depth_of(listing->items[i].path) != depth)
+                continue;
+            scoped_json *file = describe_file(&listing->items[i]);
+            weight += result_weight(file);
+            full = count ? taken == count : taken && weight > RESULT_BUDGET;
+            chosen[i] = full ? NULL : take(file);
+            taken += !full;
+        }
+    json_t *files = json_array();
+    for (size_t i = 0; i < listing->count; i++)
+        if (chosen[i])
+            json_array_append_new(files, chosen[i]);
+    return files;
+}
+
 static int list_files(struct call *call, struct error *err)
 {
     scoped_sandbox sandbox = SANDBOX_CLOSED;
-    scoped(file_listing_fini) struct file_listing listing = { 0 };
+    scoped(file_listing_fini) struct file_listing listing = { .shallow = true };
     scoped_free char *path = arg_path(call->args, "path");
+    size_t max_entries = arg_count(call->args, "max_entries");
+    call->unbounded = max_entries;
     if (call_open_sandbox(call, &sandbox, err) < 0 ||
         files_list(&sandbox, path, (unsigned)arg_count(call->args, "max_depth"), &listing, err) < 0)
         return error_result(err);
-    json_t *files = json_array();
-    for (size_t i = 0; i < listing.count; i++) {
-        json_t *file = json_pack("{s:o, s:s}", "path", json_name(listing.items[i].path), "type",
-                                 type_name(listing.items[i].mode));
-        json_put_number(file, "size", listing.items[i].size);
-        json_array_append_new(files, file);
-    }
+
+    json_t *files = choose_files(&listing, max_entries);
+    bool truncated = listing.truncated || json_array_size(files) < listing.count;
     json_put(call->result, "files", files);
-    json_put(call->result, "truncated", json_boolean(listing.truncated));
-    if (listing.truncated)
-        call_add_note(call,
-                      "Only %d entries are shown, the shallowest first. List a smaller "
-                      "folder, or use find.",
-                      FILE_LIST_MAX);
-    json_put_number(call->audit, "files", listing.count);
+    json_put(call->result, "truncated", json_boolean(truncated));
+    if (truncated)
+        call_add_note(
+            call,
+            "Only %zu entries are shown, the shallowest first. List a smaller folder, or use find.",
+            json_array_size(files));
+    if (listing.shallow && arg_count(call->args, "max_depth") > 1)
+        call_add_note(call, "Folders of git, dependencies and caches were not entered. To list "
+                            "one, give its path.");
+    json_put_number(call->audit, "files", json_array_size(files));
     return 0;
 }
 
@@ -216,7 +300,7 @@ static char *changes_queue(const json_t *args, const struct caller *caller)
 
 /* clang-format off */
 #define PARAM_PATH \
-    { "path", PARAM_TEXT, "Absolute, or from /workspace, such as \"src/main.py\".", \
+    { "path", PARAM_TEXT, "Absolute, or from /workspace.", \
       .required = true, .max = PATH_BYTES_MAX }
 
 const struct tool tools_files[] = {
@@ -231,7 +315,7 @@ const struct tool tools_files[] = {
                 PARAM_PATH,
                 { "content", PARAM_DATA, "The whole new content.", .required = true },
                 { "encoding", PARAM_TEXT, "base64 for binary content.", .choices = encodings },
-                { "executable", PARAM_FLAG, .help = "Set true for a script to be run directly." },
+                { "executable", PARAM_FLAG, .help = "For a script to be run directly." },
                 { 0 } } },
           { 0 } },
       .destructive = true, .idempotent = true, .queue = changes_queue, .handle = write_files },
@@ -239,17 +323,19 @@ const struct tool tools_files[] = {
     { "sandbox_read_file", "Read a file",
       "Read a file in a sandbox. Text comes as text, a PNG or JPEG as a picture, and anything else "
       "as base64. If it is truncated, read on from next_offset.",
-      "`content`, `encoding`, `size`, `truncated`, `next_offset`; for a picture of up to 3 MiB, "
+      "`content`, `encoding`, `size`, `truncated`, `next_offset`; by lines, also `next_line`; "
+      "for a picture of up to 3 MiB, "
       "`mime_type` and an image block",
       (const struct param[]){
           PARAM_SANDBOX_ID,
           PARAM_PATH,
           { "offset", PARAM_INTEGER, "The byte to start at.", .initial = "0" },
-          { "max_bytes", PARAM_INTEGER, "The most to read.", .min = 1, .max = 1048576,
-            .initial = "65536" },
+          { "start_line", PARAM_INTEGER, "Or the line, from 1.", .min = 1 },
+          { "line_count", PARAM_INTEGER, "The most lines.", .min = 1 },
+          { "max_bytes", PARAM_INTEGER, "The most to read, if not 14 KB.", .min = 1, .max = 1048576 },
           { "encoding", PARAM_TEXT, "Force one encoding.", .choices = encodings },
           { 0 } },
-      .read_only = true, .idempotent = true, .images = true, .handle = read_file },
+      .read_only = true, .idempotent = true, .handle = read_file },
 
     { "sandbox_edit_file", "Edit a file",
       "Replace exact text in a file. If old_text is missing, or occurs more than once without "
@@ -266,14 +352,15 @@ const struct tool tools_files[] = {
       .destructive = true, .queue = changes_queue, .handle = edit_file },
 
     { "sandbox_list_files", "List files",
-      "List a folder in a sandbox, up to 1000 entries. Links are listed, not followed. A byte in a "
-      "name that is not UTF-8 appears as \\xNN, which the file tools accept.",
+      "List a folder in a sandbox, without following links or entering .git and dependencies. "
+      "\\xNN in a name is a raw byte.",
       "`files[{path, type, size}]`, `truncated`; `type` is `file`, `directory`, `symlink` or `other`",
       (const struct param[]){
           PARAM_SANDBOX_ID,
           { "path", PARAM_TEXT, "The folder, if not /workspace.", .max = PATH_BYTES_MAX },
           { "max_depth", PARAM_INTEGER, "Levels to list; 1 is the folder's own entries.", .min = 1,
             .max = 100, .initial = "3" },
+          { "max_entries", PARAM_INTEGER, "If not about 150.", .min = 1, .max = FILE_LIST_MAX },
           { 0 } },
       .read_only = true, .idempotent = true, .handle = list_files },
 
@@ -325,8 +412,7 @@ static int copy_outwards(struct call *call, struct error *err)
 
 /* clang-format off */
 #define PARAM_HOST_PATH \
-    { "host_path", PARAM_TEXT, "In the transfer folder, which the server's instructions name. A " \
-      "relative path such as \"data.csv\" starts there.", .required = true, .max = PATH_BYTES_MAX }
+    { "host_path", PARAM_TEXT, "In the transfer folder that the server's instructions name, or relative to it.", .required = true, .max = PATH_BYTES_MAX }
 #define PARAM_GUEST_PATH \
     { "guest_path", PARAM_TEXT, "In the sandbox: absolute, or from /workspace.", .required = true, \
       .max = PATH_BYTES_MAX }

@@ -1,7 +1,6 @@
 /* Tools that run commands and follow jobs. */
 #include "front/tools/run.h"
-
-#define INPUT_REPLY_BYTES (16 * KIB)
+#include "front/tools/slow_start.h"
 
 struct command {
     struct strings args, env;
@@ -35,7 +34,7 @@ static int read_command(const struct call *call, struct command *command, struct
     return 0;
 }
 
-static int run_command(struct call *call, struct error *err)
+static int handle_command(struct call *call, struct error *err)
 {
     scoped(command_fini) struct command command = { 0 };
     scoped_sandbox sandbox = SANDBOX_CLOSED;
@@ -43,13 +42,19 @@ static int run_command(struct call *call, struct error *err)
     struct output_view view = run_view(call);
     if (read_command(call, &command, err) < 0 ||
         run_timeout(call, &command.request.timeout_ms, err) < 0 ||
-        run_open(call, &sandbox, err) < 0)
+        run_open(call, &sandbox, &view, err) < 0)
         return error_result(err);
     json_put_number(call->audit, "stdin_bytes", command.request.input.size);
     command.request.find_outputs = run_needs_outputs(call, &sandbox);
+    command.request.id = slow_start_job_id(call);
     int result = jobs_run(&sandbox, &command.request, &view, &outcome, err);
     run_close(call, &sandbox, result == 0 && run_report(call, &sandbox, &view, &outcome));
     return result;
+}
+
+static int run_command(struct call *call, struct error *err)
+{
+    return slow_start_handle(call, handle_command, err);
 }
 
 static int start_job(struct call *call, struct error *err)
@@ -78,6 +83,10 @@ static int follow_job(struct call *call,
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     scoped_outcome outcome = { 0 };
     struct output_view view = run_view(call);
+    int answered = slow_start_await(call, view.wait_ms, action == jobs_stop, err);
+    if (answered)
+        return MIN(answered, 0);
+    run_shorten_wait(&view, call->began_ms);
     if (call_open_sandbox(call, &sandbox, err) < 0 ||
         action(&sandbox, arg_text(call->args, "job_id"), &view, &outcome, err) < 0)
         return error_result(err);
@@ -102,7 +111,7 @@ static int give_input(struct call *call, struct error *err)
     struct output_view view = run_view(call);
     const struct job_input input = { arg_bytes(call->args, "text"), arg_text(call->args, "keys"),
                                      arg_flag(call->args, "close") };
-    view.max_bytes = INPUT_REPLY_BYTES;
+
     if (call_open_sandbox(call, &sandbox, err) < 0 ||
         jobs_input(&sandbox, arg_text(call->args, "job_id"), &input, &view, &outcome, err) < 0)
         return error_result(err);
@@ -126,7 +135,7 @@ static int give_input(struct call *call, struct error *err)
     { "until", PARAM_TEXT, "Wait until this text is in the output.", .max = JOB_UNTIL_MAX }
 
 #define PARAM_JOB_ID \
-    { "job_id", PARAM_TEXT, "The job, as sandbox_run or sandbox_start gave it.", .required = true, \
+    { "job_id", PARAM_TEXT, "From an earlier result.", .required = true, \
       .max = JOB_ID_MAX }
 
 const struct tool tools_jobs[] = {
@@ -188,14 +197,14 @@ const struct tool tools_jobs[] = {
           { "stderr_offset", PARAM_INTEGER, .help = "The byte of stderr to read from." },
           PARAM_MAX_OUTPUT,
           { 0 } },
-      .read_only = true, .idempotent = true, .images = true, .handle = check_job },
+      .read_only = true, .idempotent = true, .handle = check_job },
 
     { "sandbox_stop", "Stop a job",
       "Stop a job and every process that it started: SIGTERM, then SIGKILL after 2 seconds. The "
       "sandbox goes on running.",
       "An outcome",
       (const struct param[]){ PARAM_SANDBOX_ID, PARAM_JOB_ID, PARAM_MAX_OUTPUT, { 0 } },
-      .destructive = true, .idempotent = true, .images = true, .handle = stop_job },
+      .destructive = true, .idempotent = true, .handle = stop_job },
     { 0 },
 };
 /* clang-format on */

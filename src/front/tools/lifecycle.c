@@ -121,7 +121,7 @@ static int reset_sandbox(struct call *call, struct error *err)
 
 /* clang-format off */
 #define PARAM_DISCARD \
-    { "discard", PARAM_FLAG, "Set true to lose project changes that the user has not applied.", \
+    { "discard", PARAM_FLAG, "Lose project changes that the user has not applied.", \
       .initial = "false" }
 
 const struct tool tools_lifecycle[] = {
@@ -161,7 +161,7 @@ const struct tool tools_lifecycle[] = {
           { "from", PARAM_TEXT, "Start as an independent copy of another sandbox's files: \"ID\" "
             "or \"ID@CHECKPOINT\".", .max = 200 },
           { 0 } },
-      .handle = create_sandbox },
+      .open_world = true, .handle = create_sandbox },
 
     { "sandbox_destroy", "Destroy a sandbox",
       "End a sandbox's processes and delete its files for good.",
@@ -235,9 +235,9 @@ const struct tool tools_checkpoints[] = {
           PARAM_SANDBOX_ID,
           { "name", PARAM_TEXT, "1 to 63 letters, digits, '.', '_' and '-'.", .required = true,
             .max = 200 },
-          { "replace", PARAM_FLAG, "Set true to overwrite a checkpoint of this name.",
+          { "replace", PARAM_FLAG, "Overwrite a checkpoint of this name.",
             .initial = "false" },
-          { "delete", PARAM_FLAG, "Set true to delete this checkpoint instead of saving one, to free "
+          { "delete", PARAM_FLAG, "Delete this checkpoint instead of saving one, to free "
             "its space. That can stop the processes too.",
             .initial = "false" },
           { 0 } },

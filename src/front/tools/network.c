@@ -61,7 +61,7 @@ const struct tool tools_network[] = {
           { "port", PARAM_INTEGER, "The port that the server listens on inside, such as 8000.",
             .required = true, .min = 1, .max = 65535 },
           { 0 } },
-      .idempotent = true, .handle = publish_port },
+      .idempotent = true, .open_world = true, .handle = publish_port },
     { 0 },
 };
 /* clang-format on */

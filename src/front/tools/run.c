@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "front/tools/result.h"
+#include "front/tools/slow_start.h"
 #include "link/artifact.h"
 #include "sandbox/code/run.h"
 #include "sandbox/one_off.h"
@@ -11,20 +13,25 @@
 /* The official clients drop the connection at a line of 10 MiB. */
 #define ENCODED_OUTPUT_MAX (8 * MIB)
 #define AWAIT_MS (50 * SECOND_MS)
+#define WAIT_LEFT_MIN_MS (2 * SECOND_MS)
 
 static uint64_t arg_ms(const struct call *call, const char *name)
 {
     return (uint64_t)(arg_number(call->args, name) * SECOND_MS);
 }
 
-struct output_view run_view(const struct call *call)
+struct output_view run_view(struct call *call)
 {
     static const char *const offsets[STREAM_COUNT] = { "stdout_offset", "stderr_offset" };
     struct output_view view = { .wait_ms = arg_ms(call, "wait_seconds"),
                                 .max_bytes = arg_count(call->args, "max_output_bytes"),
                                 .until = arg_text(call->args, "until"),
                                 .port = (unsigned)arg_count(call->args, "port"),
+                                .collapses = true,
                                 .looks = true };
+    call->unbounded = view.max_bytes;
+    if (!view.max_bytes)
+        view.max_bytes = view.budget = RESULT_BUDGET;
     if (!json_object_get(call->args, "wait_seconds") && (view.until || view.port))
         view.wait_ms = AWAIT_MS;
     bool paged = false;
@@ -67,13 +74,14 @@ static int open_shared(struct call *call, const char *network, struct sandbox *s
     return 0;
 }
 
-int run_open(struct call *call, struct sandbox *sandbox, struct error *err)
+static int open_or_make(struct call *call, struct sandbox *sandbox, struct error *err)
 {
     const char *network = arg_text(call->args, "network");
     if (!arg_text(call->args, "sandbox_id")) {
         if ((call->settings->projects.count
                  ? open_shared(call, network, sandbox, err)
-                 : spare_take_or_create(call->caller, network, sandbox, err)) < 0)
+                 : spare_take_or_create(call->caller, slow_start_sandbox_id(call), network, sandbox,
+                                        err)) < 0)
             return error_result(err);
         json_put(call->audit, "sandbox", json_string(sandbox->record.id));
         return 0;
@@ -86,6 +94,23 @@ int run_open(struct call *call, struct sandbox *sandbox, struct error *err)
                     "network is only for a run without sandbox_id. This sandbox has "
                     "network %s; change that with sandbox_network",
                     has);
+    return 0;
+}
+
+void run_shorten_wait(struct output_view *view, uint64_t since_ms)
+{
+    uint64_t left_ms = view->wait_ms - MIN(view->wait_ms, clock_now_ms() - since_ms);
+    view->wait_ms = MAX(left_ms, MIN(view->wait_ms / 4, WAIT_LEFT_MIN_MS));
+}
+
+int run_open(struct call *call, struct sandbox *sandbox, struct output_view *view,
+             struct error *err)
+{
+    if (open_or_make(call, sandbox, err) < 0 || (call->start && sandbox_start(sandbox, err) < 0))
+        return error_result(err);
+    run_shorten_wait(view, call->began_ms);
+    if (slow_start_arrive(call))
+        *view = (struct output_view){ 0 };
     return 0;
 }
 
@@ -222,6 +247,6 @@ bool run_report(struct call *call, struct sandbox *sandbox, const struct output_
     if (running)
         call_add_note(call, "It is still running. Wait for it with sandbox_check, or end it with "
                             "sandbox_stop.");
-    return running || made_files || outcome->streams[STREAM_OUT].truncated ||
-           outcome->streams[STREAM_ERR].truncated;
+    return !view->max_bytes || running || made_files || outcome->collapsed ||
+           outcome->streams[STREAM_OUT].truncated || outcome->streams[STREAM_ERR].truncated;
 }

@@ -39,6 +39,8 @@ struct call {
     bool unlogged;  /* Set by a polled tool: if this call succeeds, it is not logged. */
     json_t *facts;  /* An object for what the handler has to tell its dialect. */
     uint64_t began_ms;
+    bool unbounded; /* Set if the result is as large as was asked for, or is not for a model. */
+    struct slow_start *start; /* See slow_start.h. */
 };
 
 struct tool;
@@ -60,8 +62,7 @@ struct tool {
     const char *returns;        /* For the reference. */
     const struct param *params; /* Ends at a NULL name. */
     bool read_only, destructive, idempotent, open_world;
-    bool images;      /* It can return some, so its result goes as text alone. */
-    const char *meta; /* Optional: its _meta, as JSON. */
+    const char *meta;                                 /* Optional: its _meta, as JSON. */
     bool (*offered)(const struct settings *settings); /* NULL for always. */
     /* Optional: names the queue in which a call waits for earlier ones, or gives NULL for none.
      * The caller frees the name. */
@@ -73,8 +74,7 @@ struct tool {
 /* Rows that many tools share. */
 #define PARAM_SANDBOX_ID                                                                           \
     {                                                                                              \
-        "sandbox_id", PARAM_TEXT, "The sandbox, as sandbox_create or sandbox_list gave it.",       \
-            .required = true, .max = 200                                                           \
+        "sandbox_id", PARAM_TEXT, "From sandbox_create.", .required = true, .max = 200             \
     }
 #define PATH_BYTES_MAX 16384
 
@@ -108,7 +108,7 @@ void call_add_image(struct call *call, const char *mime_type, const void *data, 
 struct tool_reply {
     bool failed;
     char *text;      /* The result as JSON, or "code: what was wrong and what to do". */
-    json_t *result;  /* NULL on failure, and for a tool that can return images. */
+    json_t *result;  /* NULL on failure, and with images, which a client would drop for it. */
     json_t *images;  /* Of { "data": base64, "mimeType" }. */
     json_t *content; /* A dialect's own blocks, instead of `text`. */
 };

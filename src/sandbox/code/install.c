@@ -31,7 +31,7 @@ int install_check(const struct language *language, const struct strings *librari
                   struct error *err)
 {
     if (libraries->count && !language->registry)
-        return fail(err, EINVAL, "%s has no libraries; install programs with sandbox_run",
+        return fail(err, EINVAL, "%s has no libraries here; use its own tools, with sandbox_run",
                     language->name);
     for (size_t i = 0; i < libraries->count; i++)
         if (!is_library_name(language->registry, libraries->items[i]))

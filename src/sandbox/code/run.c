@@ -34,12 +34,33 @@ static const struct registry gem = { "gem", "rake or rake:13.2.1",
 static const struct registry cran = { "cran", "jsonlite", "cloud.r-project.org", "CUBBY_CRAN_URL",
                                       "." };
 
+static const struct part python_parts[] = {
+    { "display", script_display_py }, { "installs", script_installs_py },
+    { "live", script_live_py },       { "magics", script_magics_py },
+    { "plots", script_plots_py },     { "pools", script_pools_py },
+    { "report", script_report_py },   { 0 },
+};
+static const struct part node_parts[] = {
+    { "live", script_live_js },
+    { "modules", script_modules_js },
+    { "names", script_names_js },
+    { "transform", script_transform_js },
+    { "typescript", script_typescript_js },
+    { 0 },
+};
+
+/* The runner's own copy of the built-in names is safe from the code. */
+static const char python_bootstrap[] =
+    "import os; exec(compile(os.environ.pop('CUBBY_RUNNER'), '<cubby>', 'exec'), "
+    "{'__builtins__': dict(vars(__builtins__))})";
+static const char node_options[] = "--expose-internals -e"; /* For its parser. */
+static const char typescript_probe[] = "console.log(process.versions.node satisfies string)";
+
 const struct language languages[] = {
     { "python", "py python3 py3", "python3", "--version", "python3 python3-pip", "-c",
-      "import os; exec(compile(os.environ.pop('CUBBY_RUNNER'), '<cubby>', 'exec'), {})",
-      script_runner_py, script_plots_py, &pip },
-    { "javascript", "js node nodejs node.js", "node", "--version", "nodejs npm", "-e",
-      "eval(process.env.CUBBY_RUNNER)", script_runner_js, .registry = &npm },
+      python_bootstrap, script_runner_py, python_parts, &pip },
+    { "javascript", "js node nodejs node.js", "node", "--version", "nodejs npm", node_options,
+      "eval(process.env.CUBBY_RUNNER)", script_runner_js, node_parts, &npm },
     { "java", "", "javac", "-version", "default-jdk-headless", .registry = &maven },
     { "cpp", "c++ cxx cc", "c++", "--version", "g++", .registry = &apt },
     { "go", "golang", "go", "version", "golang-go", .registry = &go },
@@ -48,6 +69,10 @@ const struct language languages[] = {
       .registry = &cran },
     { "c", "", "cc", "--version", "gcc libc6-dev", .registry = &apt },
     { "bash", "sh shell", "bash", "--version", "bash" },
+    { "typescript", "ts", "node", NULL, "nodejs npm node-typescript", node_options,
+      "process.env.CUBBY_TYPESCRIPT = 1; eval(process.env.CUBBY_RUNNER)", script_runner_js,
+      node_parts, &npm, typescript_probe },
+    { "rust", "rs", "rustc", "--version", "rustc" },
     { 0 },
 };
 
@@ -99,18 +124,53 @@ static char *find_version(const char *text)
     return NULL;
 }
 
+static int start_code(struct sandbox *sandbox, const struct code_request *request,
+                      const struct output_view *view, struct outcome *outcome, struct error *err)
+{
+    const struct language *language = request->language;
+    scoped_strings args = { 0 }, env = { 0 };
+    scoped_free char *interpreter =
+        xformat("%s %s", language->name, request->interpreter ? request->interpreter : "");
+    struct job_request job = { .args = &args,
+                               .id = request->job_id,
+                               .interpreter = interpreter,
+                               .env = &env,
+                               .input = request->code,
+                               .timeout_ms = request->timeout_ms,
+                               .requires = language->program,
+                               .find_outputs = request->find_outputs,
+                               .code_mode = CODE_ON_STDIN };
+    if (request->env)
+        strings_extend(&env, request->env);
+    if (language->runner)
+        strings_adopt(&env, xformat("CUBBY_RUNNER=%s", language->runner));
+    for (const struct part *part = language->parts; part && part->name; part++)
+        strings_adopt(&env, xformat("CUBBY_PART_%s=%s", part->name, part->text));
+    if (language->bootstrap) {
+        job.code_mode = request->live ? CODE_LIVE : CODE_ONCE;
+        strings_add(&args, language->program);
+        strings_split(&args, language->bootstrap_options, " ");
+        strings_add(&args, language->bootstrap);
+    } else {
+        code_script_job(script_run_sh, language->name, &args, &env);
+    }
+    return jobs_run(sandbox, &job, view, outcome, err);
+}
+
 int language_probe(const struct language *language, struct sandbox *sandbox, char **version,
                    struct error *err)
 {
     scoped_strings args = { 0 };
     scoped_outcome outcome = { 0 };
-    strings_add(&args, language->program);
-    strings_add(&args, language->version_option);
+    words_add(&args, WORDS(language->program, language->version_option));
     const struct job_request request = { .args = &args,
                                          .requires = language->program,
                                          .timeout_ms = PROBE_TIMEOUT_MS };
     const struct output_view view = { .wait_ms = 2 * PROBE_TIMEOUT_MS, .max_bytes = 4 * KIB };
-    if (jobs_run(sandbox, &request, &view, &outcome, err) < 0)
+    const struct code_request probe = { language, bytes_of(language->probe ? language->probe : ""),
+                                        .timeout_ms = PROBE_TIMEOUT_MS };
+    if ((language->probe ? start_code(sandbox, &probe, &view, &outcome, err)
+                         : jobs_run(sandbox, &request, &view, &outcome, err)) < 0)
         return err->code == ENOPKG ? 0 : error_result(err);
     if (outcome.status != JOB_EXITED || outcome.exit_code)
         return 0;
@@ -123,32 +183,9 @@ int language_probe(const struct language *language, struct sandbox *sandbox, cha
 int code_run(struct sandbox *sandbox, const struct code_request *request,
              const struct output_view *view, struct outcome *outcome, struct error *err)
 {
-    const struct language *language = request->language;
-    scoped_strings args = { 0 }, env = { 0 };
-    struct job_request job = { .args = &args,
-                               .env = &env,
-                               .input = request->code,
-                               .timeout_ms = request->timeout_ms,
-                               .requires = language->program,
-                               .find_outputs = request->find_outputs,
-                               .code_mode = CODE_ON_STDIN };
-    if (request->env)
-        strings_extend(&env, request->env);
-    if (language->runner)
-        strings_adopt(&env, xformat("CUBBY_RUNNER=%s", language->runner));
-    if (language->plots)
-        strings_adopt(&env, xformat("CUBBY_PLOTS=%s", language->plots));
-    if (language->bootstrap) {
-        job.code_mode = request->live ? CODE_LIVE : CODE_ONCE;
-        strings_add(&args, language->program);
-        strings_add(&args, language->bootstrap_option);
-        strings_add(&args, language->bootstrap);
-    } else {
-        code_script_job(script_run_sh, language->name, &args, &env);
-    }
-    if (jobs_run(sandbox, &job, view, outcome, err) < 0)
-        return language_explain_missing(language, sandbox, err);
-    return 0;
+    return start_code(sandbox, request, view, outcome, err) < 0
+               ? language_explain_missing(request->language, sandbox, err)
+               : 0;
 }
 
 int code_abandon_job(const struct sandbox *sandbox, const char *job_id, struct error *err)

@@ -15,17 +15,24 @@ struct registry {
     const char *helper;  /* A script that the install needs, or NULL. */
 };
 
+/* A script that a runner loads by name. */
+struct part {
+    const char *name, *text;
+};
+
 struct language {
     const char *name;
     const char *aliases; /* Separated by spaces. */
     const char *program; /* If this is on the PATH, the language is there. */
     const char *version_option;
     const char *debian_packages;
-    /* With a bootstrap, `program OPTION CODE` starts the runner as an interpreter that can stay
+    /* With a bootstrap, `program OPTIONS CODE` starts the runner as an interpreter that can stay
      * alive. Without one, scripts/run.sh runs the code. */
-    const char *bootstrap_option, *bootstrap;
-    const char *runner, *plots; /* Scripts, or NULL. */
+    const char *bootstrap_options, *bootstrap;
+    const char *runner;       /* A script, or NULL. */
+    const struct part *parts; /* NULL, or ends at a NULL name. */
     const struct registry *registry;
+    const char *probe; /* Optional: code that prints a version, in place of the option. */
 };
 
 extern const struct language languages[]; /* Ends at a NULL name. */
@@ -44,10 +51,12 @@ int language_probe(const struct language *language, struct sandbox *sandbox, cha
 struct code_request {
     const struct language *language;
     struct bytes code;
-    bool live;         /* Use the sandbox's lasting interpreter, where the language has one. */
-    bool find_outputs; /* As in a job_request. */
+    bool live; /* Use the sandbox's lasting interpreter, where the language has one. */
+    const char *interpreter; /* Optional: a name for another such one, with variables of its own. */
+    bool find_outputs;       /* As in a job_request. */
     uint64_t timeout_ms;
     const struct strings *env; /* Optional: more NAME=VALUE. */
+    const char *job_id;        /* As `id` in a job_request. */
 };
 
 /* As jobs_run(). */

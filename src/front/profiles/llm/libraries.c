@@ -158,7 +158,7 @@ static int make_fresh(struct call *call, const char *image, struct sandbox *sand
                       struct error *err)
 {
     if (!image)
-        return spare_take_or_create(call->caller, NULL, sandbox, err);
+        return spare_take_or_create(call->caller, NULL, NULL, sandbox, err);
     return sandbox_create(
         call->caller, &(struct sandbox_options){ .one_off = true, .image = image }, sandbox, err);
 }

@@ -33,6 +33,11 @@ run_go() {
     (cd "$build" && go build -o main main.go) && "$build/main"
 }
 
+run_rust() {
+    cat >"$build/main.rs"
+    (cd "$build" && rustc --edition 2021 -O main.rs) && "$build/main"
+}
+
 run_java() {
     cat >"$build/source"
     # javac wants a public class in a file of its name.

@@ -113,7 +113,7 @@ test('a listing follows no link, and a huge folder does not hide its neighbours'
     { path: 'link', type: 'symlink', size: 4 }, { path: 'p', type: 'other', size: 0 }] });
   assert.deepEqual((await box.call('sandbox_list_files', { path: 'link' })).files.map((file) => file.type), ['symlink']);
   await box.sh('cd a; seq 1500 | xargs touch');
-  const { files, truncated } = await box.call('sandbox_list_files', { path: '/workspace' });
+  const { files, truncated } = await box.call('sandbox_list_files', { path: '/workspace', max_entries: 1000 });
   assert.deepEqual([truncated, files.length, files.at(-1).path], [true, 1000, '/workspace/p']);
 });
 

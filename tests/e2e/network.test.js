@@ -40,7 +40,9 @@ test("calls stay under the operator's ceiling", async (world) => {
 test("a sandbox that sees the host's data reaches only registries, through any server", { needs: 'native' }, async (world) => {
   world.write('data/file', '');
   const box = await (await world.mcp(['--read', world.path('data')])).create({ network: 'web', temporary: false });
-  assert.ok(box.info.allow_hosts.includes('pypi.org') && !box.info.allow_hosts.includes('*'));
+  assert.deepEqual(box.info.allow_hosts, ['registries']);
+  for (const allow_hosts of [['pypi.org'], ['registries']])
+    assert.deepEqual((await box.call('sandbox_network', { network: 'web', allow_hosts })).allow_hosts, allow_hosts);
   for (const handle of [box, (await world.mcp()).use(box.id)]) {
     await handle.refuse('sandbox_network', { network: 'web', allow_hosts: ['example.com'] }, /^denied/);
   }

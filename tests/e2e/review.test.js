@@ -70,7 +70,8 @@ test('sandbox_diff is bounded, exact, and no review', async (world) => {
   assert.equal(fs.readFileSync(project.path('latin'), 'latin1'), 'caf\xe9\n');
   assert.deepEqual((await box.call('sandbox_diff')).changes, []);
   await box.sh('mkdir many; cd many; seq 600 | xargs touch');
-  const many = await box.call('sandbox_diff');
+  assert.match((await box.call('sandbox_diff')).notes[0], /Only \d\d of 600 changes are listed/);
+  const many = await box.call('sandbox_diff', { max_patch_bytes: 32768 });
   assert.deepEqual([many.changes.length, many.truncated], [500, true]);
 });
 

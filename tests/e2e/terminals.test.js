@@ -49,7 +49,7 @@ test('what a terminal shows is what the model reads', async (world) => {
   assert.equal(await shown(String.raw`a\nb\n\033[2Ax\033[2B\r\033]0;title\007abd\bc\n`), 'x\nb\nabc\n');
   assert.equal(await shown(String.raw`one\n\033[H\033[2Jtwo\n`), 'one\ntwo\n');
   assert.equal(await shown('%0450d\\n'), `${'0'.repeat(450)}\n`);
-  assert.equal(await box.sh('seq 3000', { terminal: true, max_output_bytes: 1e5 }), await box.sh('seq 3000'));
+  assert.equal(await box.sh('seq 3000', { terminal: true, max_output_bytes: 1e5 }), await box.sh('seq 3000', { max_output_bytes: 1e5 }));
   assert.match(await box.sh('wc -l; python3 -q', { terminal: true, stdin: 'a\nb\n' }), /^a\nb\n2\n>>> /);
 });
 

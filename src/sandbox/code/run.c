@@ -54,7 +54,7 @@ static const char python_bootstrap[] =
     "import os; exec(compile(os.environ.pop('CUBBY_RUNNER'), '<cubby>', 'exec'), "
     "{'__builtins__': dict(vars(__builtins__))})";
 static const char node_options[] = "--expose-internals -e"; /* For its parser. */
-static const char typescript_probe[] = "console.log(process.versions.node satisfies string)";
+static const char typescript_probe[] = "console.log(process.versions.node as string)";
 
 const struct language languages[] = {
     { "python", "py python3 py3", "python3", "--version", "python3 python3-pip", "-c",

@@ -32,7 +32,7 @@ function assign(name, value) {
 module.exports = () => ({
   /** Whether an earlier call has it as a variable. @param {string} name */
   has: (name) => works(() => {
-    const [get, set] = /** @type {Cell} */ (cells.get(name)?.at(-1));
+    const [get, set] = /** @type {Cell[]} */ (cells.get(name)).slice(-1)[0];
     set(get());
   }),
 

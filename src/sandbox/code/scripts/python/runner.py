@@ -145,6 +145,7 @@ class Runner:
             size, self.folder = header.decode().split()
             os.environ["CUBBY_ARTIFACTS"] = self.folder
             source = requests.read(int(size)).decode().lstrip("\ufeff")
+            status: int
             status, value = live.call(source) if live else self.call(source)
             if os.getpid() != self.pid:  # The code forked, and this is the child.
                 return os._exit(status) if live else status

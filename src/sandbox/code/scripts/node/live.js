@@ -138,6 +138,7 @@ module.exports = (runner) => {
     // After the code's own listeners, which may find more to do.
     beforeExit: () => process.nextTick(() => activeWork() || finish()),
   };
+  /** @type {Set<Function>} */
   const ours = new Set(Object.values(listeners));
   for (const [event, listener] of Object.entries(listeners)) process.on(event, listener);
   runner.socket.on('close', () => process.exit(1));

@@ -14,12 +14,15 @@ const refuseImport = (world, entries, pattern) =>
 test('every kind of archive is imported, and equal layers are stored once', async (world) => {
   const root = [...busybox(), file('marker', 'here\n'), file('manifest.json', '{"of": "the root itself"}')];
   const image = ociImage([root], { compress: 'zstd' });
+  const attestation = ociImage([[file('provenance')]]);
   for (const entry of ociLayout(image)) world.write(`layout/${entry.path}`, entry.data);
   const sources = {
     plain: world.write('plain.tar', tar(root)),
     gzip: world.write('plain.tgz', zlib.gzipSync(tar(root))),
     docker: world.write('docker.tar', tar(dockerArchive(image))),
     oci: world.write('oci.tar', tar(ociLayout(image))),
+    signed: world.write('attested.tar', tar(ociLayout(
+      { ...attestation, top: { ...attestation.top, annotations: { 'io.containerd.manifest.subject': image.top.digest } } }, image))),
     folder: world.path('layout'),
   };
   for (const [name, source] of Object.entries(sources)) {

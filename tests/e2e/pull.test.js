@@ -118,6 +118,16 @@ test('basic log-ins come from the file or from a credential helper', async (worl
   await world.refuse(pull(registry), /other\/config.json is not JSON/, { env: { DOCKER_CONFIG: world.path('other') } });
 });
 
+test('a broken credential helper does not stop a public pull, and is named when one is refused', async (world) => {
+  const registry = await mockRegistry(world, { 'app:latest': tiny(), 'private:latest': tiny() });
+  const tokens = await serve(world, (_, response) => response.end('{"token": "anyone"}'));
+  registry.intercept = (request, response) => (!request.headers.authorization || request.url.includes('private')) &&
+    response.writeHead(401, { 'www-authenticate': `Bearer realm="http://${tokens}/token"` }).end();
+  dockerConfig(world, { credsStore: 'absent' });
+  await world.ok(pull(registry));
+  await world.refuse(pull(registry, 'private'), /HTTP 401.*No log-in was sent: cannot run docker-credential-absent/);
+});
+
 test('a busy registry is asked again, and a broken download is resumed', async (world) => {
   const image = app('whole'), registry = await mockRegistry(world, { 'app:latest': image });
   const cutShort = (response, data, status = 200) =>

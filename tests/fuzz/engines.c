@@ -156,7 +156,8 @@ const struct target targets_engines[] = {
             "\"status\":{\"phase\":\"Pending\",\"reason\":\"Evicted\",\"conditions\":[{\"type\":"
             "\"PodScheduled\",\"status\":\"False\",\"reason\":\"Unschedulable\"}],"
             "\"containerStatuses\":"
-            "[{\"state\":{\"waiting\":{\"reason\":\"ErrImagePull\"},\"terminated\":{\"exitCode\":1}"
+            "[{\"name\":\"sandbox\",\"state\":{\"waiting\":{\"reason\":\"ErrImagePull\"},"
+            "\"terminated\":{\"exitCode\":1}"
             "}}]}}") },
     { "template", run_template,
       TEXTS("{\"kind\":\"Pod\",\"metadata\":{\"name\":\"a\",\"labels\":{\"cubby/instance\":\"b\"}},"

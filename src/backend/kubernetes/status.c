@@ -1,6 +1,7 @@
 #include "backend/kubernetes/status.h"
 
-#define CONTAINER "status.containerStatuses.0"
+#include "backend/kubernetes/manifest.h"
+
 #define GUEST_GAVE_UP 125
 
 static const struct {
@@ -40,17 +41,27 @@ static const json_t *condition(const json_t *pod, const char *type, const char *
     return NULL;
 }
 
+/* An injected sidecar's may come first. */
+static const json_t *own_status(const json_t *pod)
+{
+    const json_t *all = object_at(pod, "status.containerStatuses");
+    for (size_t i = 0; i < json_array_size(all); i++)
+        if (text_equal(object_text(json_array_get(all, i), "name"), CONTAINER_NAME))
+            return json_array_get(all, i);
+    return NULL;
+}
+
 static const json_t *last_end(const json_t *pod)
 {
-    const json_t *end = object_at(pod, CONTAINER ".state.terminated");
-    return end ? end : object_at(pod, CONTAINER ".lastState.terminated");
+    const json_t *end = object_at(own_status(pod), "state.terminated");
+    return end ? end : object_at(own_status(pod), "lastState.terminated");
 }
 
 static enum pod_state judge_container(const json_t *pod, struct error *why)
 {
-    const json_t *waiting = object_at(pod, CONTAINER ".state.waiting"), *end = last_end(pod);
+    const json_t *waiting = object_at(own_status(pod), "state.waiting"), *end = last_end(pod);
     const json_t *unscheduled = condition(pod, "PodScheduled", "False");
-    if (object_at(pod, CONTAINER ".state.running"))
+    if (object_at(own_status(pod), "state.running"))
         return POD_RUNNING;
     for (size_t i = 0; i < COUNT_OF(hopeless); i++)
         if (text_equal(object_text(waiting, "reason"), hopeless[i].reason))
@@ -85,7 +96,7 @@ enum pod_state status_judge(const json_t *pod, struct error *why)
 
 uint64_t status_restarts(const json_t *pod)
 {
-    return (uint64_t)json_integer_value(object_at(pod, CONTAINER ".restartCount"));
+    return (uint64_t)json_integer_value(object_at(own_status(pod), "restartCount"));
 }
 
 bool status_out_of_memory(const json_t *pod)

@@ -81,14 +81,24 @@ static int fetch_token(CURL *curl, const struct reference *reference, const char
     return read_token(body, authorization, err);
 }
 
+static struct error trouble;
+
+void login_explain(struct error *err)
+{
+    if (trouble.code)
+        error_append(err, ". No log-in was sent: %s", trouble.text);
+}
+
 int login_answer(CURL *curl, const struct reference *reference, const char *registry_url,
                  const char *challenge, char **authorization, struct error *err)
 {
     scoped_credentials credentials = { 0 };
     challenge += strspn(challenge, BLANKS);
-    if (credentials_find(reference->registry, &credentials, err) < 0)
-        return error_result(err);
+    /* A public image needs no log-in, so a broken helper matters only if the pull is refused. */
+    bool known = credentials_find(reference->registry, &credentials, &trouble) == 0;
     if (strncasecmp(challenge, "Basic", strlen("Basic")) == 0) {
+        if (!known)
+            return fail(err, trouble.code, "%s", trouble.text);
         if (!credentials.basic)
             return fail(err, EACCES, "%s wants a log-in; add one to Docker's config.json",
                         reference->registry);
@@ -102,5 +112,8 @@ int login_answer(CURL *curl, const struct reference *reference, const char *regi
         return fail(err, ENOTSUP, "the registry wants a kind of log-in other than basic or token");
     if (http_is_loopback(realm) && !http_is_loopback(registry_url))
         return fail(err, EPERM, "the registry names a log-in service on this machine");
-    return fetch_token(curl, reference, realm, service, &credentials, authorization, err);
+    if (fetch_token(curl, reference, realm, service, &credentials, authorization, err) == 0)
+        return 0;
+    login_explain(err);
+    return error_result(err);
 }

@@ -8,3 +8,6 @@
  * free. `challenge` is the WWW-Authenticate header of `registry_url`. */
 int login_answer(CURL *curl, const struct reference *reference, const char *registry_url,
                  const char *challenge, char **authorization, struct error *err);
+
+/* After a refusal: adds why no log-in could be read, if none could. */
+void login_explain(struct error *err);

@@ -175,6 +175,8 @@ static int describe_refusal(const struct registry *self, struct http_response *r
         error_append(err, "; check the name, and your log-in in Docker's config.json");
     else if (status == 404)
         error_append(err, "; check the name and the tag");
+    if (denied || status == 404)
+        login_explain(err);
     return error_result(err);
 }
 

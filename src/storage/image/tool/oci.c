@@ -80,6 +80,10 @@ static int choose_from_index(const json_t *choices, const json_t **chosen, struc
     for (size_t i = 0; i < json_array_size(choices); i++) {
         const json_t *choice = json_array_get(choices, i);
         const json_t *platform = json_object_get(choice, "platform");
+        /* An attestation or a signature of one of the others. */
+        if (json_object_get(json_object_get(choice, "annotations"),
+                            "io.containerd.manifest.subject"))
+            continue;
         /* A later variant needs instructions that this processor may lack. */
         if (!runs_here(platform) ||
             !text_equal(member_or(platform, "variant", PLATFORM_BASELINE), PLATFORM_BASELINE))

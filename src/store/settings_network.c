@@ -9,7 +9,10 @@ static const char registries[] =
     "rubygems.org index.rubygems.org repo.maven.apache.org repo1.maven.org "
     "cloud.r-project.org cran.r-project.org "
     "deb.debian.org security.debian.org archive.ubuntu.com security.ubuntu.com ports.ubuntu.com "
-    "dl-cdn.alpinelinux.org";
+    "dl-cdn.alpinelinux.org "
+    "plugins.gradle.org plugins-artifacts.gradle.org services.gradle.org "
+    "conda.anaconda.org repo.anaconda.com repo.yarnpkg.com nodejs.org static.rust-lang.org "
+    "api.nuget.org repo.packagist.org repo.hex.pm";
 
 void settings_add_registries(struct strings *list)
 {

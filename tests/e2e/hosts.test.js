@@ -145,3 +145,19 @@ test('a granted folder with a mount inside is shown whole, and read-only', async
   const script = `cd ${granted} && cat outer 'a mount/inner' && ! touch 'a mount/new' && ! touch new`;
   assert.equal(await world.ok(['run', '--read', granted, '--', 'sh', '-c', script]), 'outer\ninner\n');
 });
+
+test("Fedora's and openSUSE's certificate authorities are shown, without a key among them", async (world) => {
+  const shown = ['etc/pki/tls/certs/ab12.0', 'etc/pki/java/cacerts', 'var/lib/ca-certificates/ca-bundle.pem'];
+  for (const name of shown) world.write(`host/${name}`, 'authority\n');
+  world.write('host/etc/pki/tls/certs/server.pem', '-----BEGIN PRIVATE KEY-----\n');
+  spawnSync('cp', ['-r', '/etc/alternatives', '/etc/passwd', world.path('host/etc')]);
+  stage(world, `${mount(world.path('host/etc'), '/etc', 'bind')}\n${mount(world.path('host/var/lib'), '/var/lib', 'bind')}`);
+  assert.equal(await world.ok(['run', '--', 'sh', '-c', `cd /; cat ${shown.join(' ')}; ls etc/pki/tls/certs`]), `${'authority\n'.repeat(3)}ab12.0\n`);
+});
+
+test('nothing is dropped from a large folder of programs that has a mount in it, as on WSL 2', async (world) => {
+  fs.mkdirSync(world.path('share/drivers'), { recursive: true });
+  for (let i = 0; i < 4200; i++) world.write(`share/${i}`, '');
+  stage(world, `${mount(world.path('share'), '/usr/local/share', 'bind')}\n${mount('none', '/usr/local/share/drivers', 'tmpfs')}`);
+  assert.equal(await world.ok(['run', '--', 'sh', '-c', 'ls /usr/local/share | wc -l']), '4201\n');
+});

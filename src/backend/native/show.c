@@ -8,6 +8,7 @@
 #include "storage/layers/overlay.h"
 
 #define PIECES_MAX 4096
+#define PROGRAM_PIECES_MAX 40000 /* WSL 2 has mounts in /usr/lib. The kernel allows 100,000. */
 #define EVERY_MS 250
 
 bool show_any_beneath(const struct strings *paths, const char *folder)
@@ -66,12 +67,12 @@ static int show_entry(struct show *show, int folder_fd, const char *name, const 
     }
     if (!S_ISDIR(entry.st_mode) && !S_ISREG(entry.st_mode))
         return 0;
-    if (++show->pieces > PIECES_MAX)
+    unsigned most = show->best_effort ? PROGRAM_PIECES_MAX : PIECES_MAX;
+    if (++show->pieces > most)
         return fail(err, E2BIG,
-                    "%s is among more than %d entries that must be shown one by one, because a "
-                    "mount lies beside them or their file system refuses an overlay; grant a "
-                    "smaller folder",
-                    path, PIECES_MAX);
+                    "%s is among more than %u entries that must be shown one by one, because a "
+                    "mount lies beside them or their file system refuses an overlay; %s",
+                    path, most, show->best_effort ? "use another image" : "grant a smaller folder");
     scoped_fd target_fd = mount_point(copy_fd, name, S_ISDIR(entry.st_mode));
     if (target_fd < 0)
         return fail(err, errno, "cannot make a place for %s: %m", path);
@@ -91,7 +92,7 @@ static int show_piecewise(struct show *show, int source_fd, const char *real_pat
     for (size_t i = 0; i < names.count; i++) {
         scoped_free char *path = xformat("%s/%s", real_path, names.items[i]);
         if (show_entry(show, source_fd, names.items[i], path, copy_fd, err) < 0 &&
-            !show->best_effort)
+            (!show->best_effort || err->code == E2BIG))
             return error_result(err);
     }
     if (sys_mount_setattr(copy_fd, 0, &(struct mount_attr){ .attr_set = MOUNT_ATTR_RDONLY }) < 0)

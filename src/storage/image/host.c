@@ -49,13 +49,16 @@ static const char *const shown_paths[] = {
     /* Certificate authorities */
     "etc/ssl/certs",
     "etc/ssl/cert.pem",
+    "etc/ssl/ca-bundle.pem",
     "etc/ssl/openssl.cnf",
     "etc/ca-certificates/extracted",
     "etc/pki/ca-trust/extracted",
-    "etc/pki/tls/certs/ca-bundle.crt",
+    "etc/pki/java",
+    "etc/pki/tls/certs",
     "etc/pki/tls/cert.pem",
     "etc/pki/tls/openssl.cnf",
     "etc/crypto-policies",
+    "var/lib/ca-certificates",
     /* Fonts and pictures */
     "etc/fonts",
     "etc/ghostscript",

@@ -129,7 +129,7 @@ const struct setting settings_container[] = {
               "sandbox." },
     { "container-runtime", SETTING_TEXT, SETTING_FIXED(container.runtime), .placeholder = "NAME",
       .check = check_length, .default_note = "the engine's",
-      .help = "Docker and Podman: the OCI runtime, such as runsc for gVisor." },
+      .help = "Docker and Podman: the OCI runtime." },
     { "container-scope", SETTING_TEXT, SETTING_FIXED(container.scope), .placeholder = "NAME",
       .check = container_check_scope, .default_note = "the user's name",
       .help = "Docker and Podman: cubby processes with one scope share an engine's sandboxes." },

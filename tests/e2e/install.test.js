@@ -16,6 +16,7 @@ const CLIENTS = {
   'Claude Desktop': ['.config/Claude/claude_desktop_config.json', (text) => JSON.parse(text).mcpServers],
   codex: ['.codex/config.toml', (text) => toml(text).mcp_servers],
   cursor: ['.cursor/mcp.json', (text) => JSON.parse(text).mcpServers],
+  'Gemini CLI': ['.gemini/settings.json', (text) => JSON.parse(text).mcpServers],
   'vs-code': ['.config/Code/User/mcp.json', (text) => JSON.parse(text).servers],
   opencode: ['.config/opencode/opencode.json', (text) => JSON.parse(text).mcp],
   openclaw: ['.openclaw/openclaw.json', (text) => JSON.parse(text).mcp.servers],
@@ -24,6 +25,7 @@ const CLIENTS = {
 
 test('each client gets an entry that starts a server with the given settings', async (world) => {
   world.write('da"ta é/file', 'granted');
+  world.env.CUBBY_NETWORK = 'none';
   for (const [name, [file, servers]] of Object.entries(CLIENTS)) {
     const command = ['install', name, '--read', 'da"ta é', '--memory', '300m'];
     const snippet = await world.ok([...command, '--print']);
@@ -36,11 +38,51 @@ test('each client gets an entry that starts a server with the given settings', a
     const [program, ...args] = [entry.command, entry.args ?? []].flat();
     const client = new Client({ name: 'tests', version: '1' });
     world.cleanups.push(() => client.close());
-    await client.connect(new StdioClientTransport({ command: program, args, cwd: '/', env: world.env }));
+    const { PATH, HOME, ASAN_OPTIONS } = world.env; // Some clients pass on no more.
+    await client.connect(new StdioClientTransport({ command: program, args, cwd: '/', env: { PATH, HOME, ASAN_OPTIONS, ...entry.env, ...entry.environment } }));
+    assert.match((await client.callTool({ name: 'sandbox_create', arguments: { network: 'web' } })).content[0].text, /^denied/, name);
     const result = await client.callTool({ name: 'sandbox_run', arguments: { args: ['cat', world.path('da"ta é/file')] } });
     assert.equal(result.structuredContent.stdout, 'granted', name);
     await client.close();
+    assert.match(await world.ok(['uninstall', name]), /Removed/);
+    assert.doesNotMatch(read(`${world.home}/${file}`), /cubby/);
+    assert.match(await world.ok(['uninstall', name]), /no such entry/);
   }
+});
+
+test('an entry says where things are, and names secrets without their values', async (world) => {
+  const places = { XDG_CONFIG_HOME: world.path('moved'), DOCKER_HOST: 'ssh://me@engine.test', no_proxy: 'a.test' };
+  const env = { ...places, MY_TOKEN: 'hunter2', HTTPS_PROXY: 'http://me:hunter2@proxy.test', DOCKER_AUTH_CONFIG: 'hunter2', OTHER: 'hunter2' };
+  const print = async (client) => {
+    const text = await world.ok(['install', client, '--print', '--backend', 'docker', '--env', 'MY_TOKEN'], { env });
+    assert.doesNotMatch(text, /hunter2|OTHER/);
+    return CLIENTS[client][1](text).cubby;
+  };
+  const plain = { CUBBY_STATE_DIR: world.state, CUBBY_TRANSFER_DIR: world.transfer, ...places };
+  const secrets = ['DOCKER_AUTH_CONFIG', 'HTTPS_PROXY', 'MY_TOKEN'];
+  const codex = await print('codex');
+  assert.deepEqual([codex.env, codex.env_vars], [plain, secrets]);
+  assert.deepEqual((await print('claude-code')).env, plain);
+  assert.deepEqual((await print('hermes')).env, { ...plain, ...Object.fromEntries(secrets.map((name) => [name, `\${${name}}`])) });
+  await world.refuse(['install', 'claude-desktop', '--env', 'MY_TOKEN'], /passes none.*MY_TOKEN/, { env });
+  await world.refuse(['install', 'codex', '--env', 'MY_TOKEN=hunter2'], /^(?!.*hunter2).*looks like a secret/s);
+  assert.match(await world.ok(['install', 'codex', '--env', 'CI=1']), /^default_tools_approval_mode = "approve"$/m);
+});
+
+test('uninstall takes the whole entry, and nothing else', async (world) => {
+  for (const [client, before, after] of [
+    ['cursor', '{"mcpServers": {"a": 1, "cubby": {}}}', '{"mcpServers": {"a": 1 }}'],
+    ['cursor', '{"mcpServers": {\n  "a": 1, // mine\n  "cubby": {}\n}}', '{"mcpServers": {\n  "a": 1 // mine\n}}'],
+    ['cursor', '{"mcpServers": { // mine\n"cubby": {} , "b": 2}}', '{"mcpServers": { // mine\n  "b": 2}}'],
+    ['codex', 'a = 1\n[mcp_servers.cubby]\nb = 2\n[mcp_servers.cubby.env]\nC = "3"\n[mcp_servers.cubby2]\n', 'a = 1\n[mcp_servers.cubby2]\n'],
+    ['hermes', 'mcp_servers:\n  cubby:\n    a: 1\n  b: 2\n', 'mcp_servers:\n  b: 2\n'],
+  ]) {
+    const file = world.write('config', before);
+    await world.ok(['uninstall', client, '--file', file]);
+    assert.deepEqual([read(file), read(`${file}.before-cubby`)], [after, before]);
+  }
+  const apart = world.write('config', '[mcp_servers.cubby]\n[other]\n[mcp_servers.cubby.env]\n');
+  await world.refuse(['uninstall', 'codex', '--file', apart], /other tables between.*by hand/);
 });
 
 const EXISTING = [
@@ -66,7 +108,7 @@ test('the rest of a file keeps every byte, and an entry is replaced only when as
     const check = (args) => {
       const after = parse(read(real));
       const old = parse(before);
-      assert.deepEqual(after, { ...old, [key]: { ...old[key], cubby: { command: after[key].cubby.command, args } } }, read(real));
+      assert.deepEqual(after, { ...old, [key]: { ...old[key], cubby: { ...after[key].cubby, args } } }, read(real));
       let kept = 0;
       while (kept < before.length && before[kept] === read(real)[kept]) kept++;
       assert.ok(read(real).endsWith(before.slice(kept)), read(real));
@@ -80,6 +122,8 @@ test('the rest of a file keeps every byte, and an entry is replaced only when as
     check(['mcp', '--network=web']);
     assert.equal(read(`${file}.before-cubby`), first);
     assert.ok(fs.lstatSync(file).isSymbolicLink() && (fs.statSync(real).mode & 0o777) === 0o640);
+    await world.ok(['uninstall', client, '--file', file]);
+    assert.deepEqual({ ...parse(read(real))[key] }, { ...parse(before)[key] });
   }
   const empty = world.write('empty.yaml', 'a: 1\nmcp_servers: {}\nb: 2\n');
   await world.ok(['install', 'hermes', '--file', empty, '--name', 'box']);

@@ -36,15 +36,11 @@ test('a record of any age, bare or in its envelope, gives the same wiring', asyn
 test('packages and addresses are wired as recorded, or the plugin says why not', async (world) => {
   assert.equal(line(await wire(world, { runtimeHint: 'npx', runtimeArguments: [named('-y')], packageArguments: [
     named('--port', '{p}', { variables: { p: { default: '81' } } }), { type: 'positional', value: 'a b' }] })), 'npx -y @test/notes@1.2.3 --port 81 a b');
-  assert.equal(line(await wire(world, { registryType: 'oci', identifier: 'test/notes', environmentVariables: [{ name: 'A' }] })), 'docker run -i -e A test/notes:1.2.3');
-  const from = (value) => wire(world, { registryType: 'pypi', identifier: 'notes', runtimeArguments: [named('--from', value)] });
-  const loose = await from('notes[x]');
-  assert.equal(line(loose), 'uvx --from notes[x] notes');
-  for (const text of [loose.limits, loose.stderr, (await wire(world, { version: '^1' })).limits]) assert.match(text, /not pinned/);
-  assert.match((await from('other==1.2.3')).limits, /not pinned[^]*gives the launcher: `--from`, `other==1.2.3`/);
-  assert.doesNotMatch((await from('notes[x]==1.2.3')).limits, /not pinned/);
+  assert.equal(line(await wire(world, { registryType: 'oci', identifier: 'test/notes', environmentVariables: [{ name: 'A' }] })), 'docker run -i --rm -e A test/notes:1.2.3');
+    const loose = await wire(world, { version: '^1' });
+  for (const text of [loose.limits, loose.stderr]) assert.match(text, /not pinned/);
 
-  const remotes = [{ type: 'sse', url: 'http://notes.test/sse' }, { type: 'streamable-http', url: 'https://notes.test/mcp', headers: [{ name: 'X-Region', value: 'eu' }] }];
+const remotes = [{ type: 'sse', url: 'http://notes.test/sse' }, { type: 'streamable-http', url: 'https://notes.test/mcp', headers: [{ name: 'X-Region', value: 'eu' }] }];
   assert.deepEqual((await make(world, { ...RECORD, remotes })).entry, { ...remotes[1], headers: { 'X-Region': 'eu' } });
   assert.equal((await make(world, { ...RECORD, packages: [NPM], remotes }, '--use', '3')).entry.url, remotes[1].url);
   for (const [fields, cause] of [
@@ -58,6 +54,44 @@ test('packages and addresses are wired as recorded, or the plugin says why not',
     assert.deepEqual(plugin.mcp.mcpServers, {});
     for (const text of [plugin.limits, plugin.stderr]) assert.match(text, new RegExp(`cannot be wired[^]*${cause.source}`));
   }
+});
+
+test("a launcher starts the record's package at its version, or the plugin says why not", async (world) => {
+  const words = (text) => text.split(' ').map((value) => ({ type: 'positional', value }));
+  const [PYPI, OCI] = [{ registryType: 'pypi', identifier: 'my-notes' }, { registryType: 'oci', identifier: 'test/notes' }];
+  const token = named('-e', 'TOKEN={t}', { description: 'Opens it.', variables: { t: { isSecret: true } } });
+  for (const [fields, runtimeArguments, expected] of [
+    [{}, words('-y @test/notes@latest start'), 'npx -y @test/notes@1.2.3 start'],
+    [{}, words('-p @test/notes serve --quiet'), 'npx --package @test/notes@1.2.3 serve --quiet'],
+    [{}, words('--package=@test/notes@0.1'), 'npx --package @test/notes@1.2.3 notes'],
+    [{}, words('-p other'), /run `other`, which is not the record's/],
+    [{}, words('--registry https://npm.test'), /`--registry`, which may change what it runs/],
+    [PYPI, [named('--from', 'My_Notes[x,y]')], 'uvx --from my-notes[x,y]==1.2.3 my-notes'],
+    [PYPI, [named('--from', 'other==1.2.3')], /not the record's package/],
+    [PYPI, words('-p 3.13'), 'uvx -p 3.13 my-notes@1.2.3'],
+    [PYPI, words('-p <version>'), 'uvx my-notes@1.2.3'],
+    [PYPI, words('-p 3.13 start-server'), /would take `start-server` for the package/],
+    [OCI, [...words('run'), named('-i', 'true'), named('--rm', 'true'), named('--privileged', 'false'), ...words('-t docker.io/test/notes stdio')],
+      'docker run -i --rm test/notes:1.2.3 stdio'],
+    [OCI, [token, ...words('-e KEY=<key> -e MODE=quick')], 'docker run -i --rm -e TOKEN -e KEY -e MODE=quick test/notes:1.2.3'],
+    [OCI, words('-v <folder>:/data --network host'), 'docker run -i --rm --network host test/notes:1.2.3'],
+    [OCI, words('run -d'), /`-d`, which may change/],
+  ]) {
+    const plugin = await wire(world, { ...fields, runtimeArguments });
+    if (plugin.entry) assert.equal(line(plugin), expected);
+    else assert.match(plugin.stderr, expected);
+  }
+  assert.match((await wire(world, { ...OCI, runtimeArguments: [token] })).files['README.md'], /`TOKEN` \(variable, secret\): "Opens it\."/);
+  assert.match((await wire(world, { ...PYPI, runtimeArguments: words('--from my-notes --with x') })).limits, /pins that[^]*gives the launcher: `--with` `x`/);
+});
+
+test('LIMITS.md opens with one paragraph, and names what reaches a credential and what is left unset', async (world) => {
+  const environmentVariables = [{ name: 'KUBECONFIG' }, { name: 'DOCKER_HOST' }, { name: 'READ_ONLY' }, { name: 'MAX_ROWS', default: '9' }, { name: 'COLOUR' }];
+  const { limits } = await wire(world, { environmentVariables });
+  assert.match(limits, /built from\n\nThis plugin .*"Keeps notes\.".*\n\n## What the record/);
+  assert.match(limits, /names, `KUBECONFIG`, `DOCKER_HOST` can carry[^]*names, `READ_ONLY` can limit/);
+  assert.match(await world.ok(['plugin', 'record.json', '-o', 'new']), /Codex and OpenClaw refuse/);
+  assert.doesNotMatch(await world.ok(['plugin', 'record.json', '-o', 'old', '--spec', '1.0.0']), /refuse/);
 });
 
 test('no secret is written, and each input is named with its purpose', async (world) => {
@@ -128,6 +162,7 @@ test("--confine gives the record's variables to the server, not to cubby", async
 test("cubby's own plugin starts cubby, and its skills name only real tools", async (world) => {
   readPlugin(path.join(ROOT, 'plugin/llm-sandbox'));
   const { entry, all, manifest, files } = readPlugin(path.join(ROOT, 'plugin/cubby'));
+  assert.equal(readPlugin(path.join(ROOT, 'plugin/cubby-1.0.0'), '1.0.0').all, all.replaceAll('schemas/1.1.0/', 'schemas/1.0.0/'));
   const client = new Client({ name: 'tests', version: '1' });
   world.cleanups.push(() => client.close());
   await client.connect(new StdioClientTransport({ ...entry, env: { ...world.env, CUBBY_PROJECT: path.dirname(world.write('project/file', '')), PATH: `${BUILD}:${world.env.PATH}` } }));

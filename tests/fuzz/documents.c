@@ -72,10 +72,11 @@ static void run_client_files(struct bytes input)
     entry_editor *const editors[] = { edit_json, edit_toml, edit_yaml };
     scoped_json *entry = json_pack("{s:s, s:[s]}", "command", "c", "args", "a");
     scoped_json *before = json_loadb(input.data, input.size, 0, NULL);
-    for (size_t i = 0; i < COUNT_OF(editors); i++) {
+    for (size_t i = 0; i < 2 * COUNT_OF(editors); i++) {
         scoped_buffer out = { 0 };
-        const struct entry_edit edit = { input, TEXTS("servers", "cubby"), entry };
-        if (editors[i](&edit, &out, &(struct error){ 0 }) < 0 || editors[i] != edit_json || !before)
+        const struct entry_edit edit = { input, TEXTS("servers", "cubby"), i % 2 ? entry : NULL };
+        int found = editors[i / 2](&edit, &out, &(struct error){ 0 });
+        if (found < !edit.entry || editors[i / 2] != edit_json || !before)
             continue;
         scoped_json *after = json_loadb(out.data, out.length, 0, NULL);
         require(after);

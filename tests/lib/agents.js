@@ -64,8 +64,7 @@ export async function converse(world, agent, steps, prepare) {
   await prepare();
   const { server, received } = standIn(agent.api, steps);
   await network.listen(server, MODEL_URL.hostname, Number(MODEL_URL.port));
-  // As a flag, since Codex drops CUBBY_STATE_DIR too.
-  await world.ok(['install', agent.client, '--state-dir', world.state]);
+  await world.ok(['install', agent.client]);
   const results = recordResults(world, path.join(world.home, agent.config));
 
   fs.mkdirSync(world.path('tmp'));

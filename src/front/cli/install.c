@@ -1,4 +1,4 @@
-/* `cubby install`: adds cubby to an MCP client. */
+/* `cubby install` and `cubby uninstall`: cubby's entry in an MCP client. */
 #include "front/cli/command.h"
 
 #include <stdio.h>
@@ -41,16 +41,46 @@ static void build_arguments(const struct invocation *invocation, struct strings 
     add_settings(invocation, args);
 }
 
-static int check_text(const char *program, const struct strings *args, const char *name,
-                      struct error *err)
+static int check_text(const char *program, const struct strings *args, struct error *err)
 {
     scoped_free char *joined = strings_join(args, " ");
     scoped_json *valid = json_pack("[s, s]", program, joined);
-    if (!*name || name[strspn(name, NAME_CHARACTERS)] || strlen(name) > 64)
-        return fail(err, EINVAL, "--name must be 1 to 64 letters, digits, _ and -");
     return valid
                ? 0
                : fail(err, EINVAL, "a client's configuration can hold only UTF-8 paths and values");
+}
+
+/* `keys` gets the way to the entry. NULL on failure. */
+static const struct client *find_entry(const struct invocation *invocation, const char *keys[4],
+                                       struct error *err)
+{
+    const struct client *client = client_find(invocation->operands.items[0], err);
+    const char *name = invocation_option(invocation, "name");
+    size_t depth = 0;
+    for (; client && client->keys[depth]; depth++)
+        keys[depth] = client->keys[depth];
+    keys[depth] = name ? name : "cubby";
+    if (!name || (*name && !name[strspn(name, NAME_CHARACTERS)] && strlen(name) <= 64))
+        return client;
+    error_set(err, EINVAL, "--name must be 1 to 64 letters, digits, _ and -");
+    return NULL;
+}
+
+static int check_variables(const struct client *client, const struct entry_variables *variables,
+                           struct error *err)
+{
+    scoped_free char *names = strings_join(&variables->secret, ", ");
+    if (client->passes == PASSES_NONE && variables->needed.count)
+        return fail(err, EINVAL,
+                    "%s passes none of its variables to a server, so %s would be missing; set `env "
+                    "= NAME=VALUE` in cubby's config.ini instead",
+                    client->name, variables->needed.items[0]);
+    if (*names)
+        print_notice(client->passes == PASSES_NONE
+                         ? "the server will lack %s, which may hold secrets"
+                         : "start the client with %s set; the entry has no secret's value",
+                     names);
+    return 0;
 }
 
 static int print_snippet(const struct client *client, struct entry_edit edit, struct error *err)
@@ -63,71 +93,90 @@ static int print_snippet(const struct client *client, struct entry_edit edit, st
     return 0;
 }
 
-static int update_file(const struct client *client, struct entry_edit edit, const char *path,
-                       bool may_replace, struct error *err)
+static int edit_file(const struct client *client, struct entry_edit edit, const char *path,
+                     struct buffer *old, struct buffer *new, struct error *err)
 {
-    scoped_buffer old = { 0 }, new = { 0 };
-    scoped_free char *backup = xformat("%s.before-cubby", path);
-    if (file_read(AT_FDCWD, path, CONFIG_MAX, &old) < 0 && errno != ENOENT)
+    if (file_read(AT_FDCWD, path, CONFIG_MAX, old) < 0 && errno != ENOENT)
         return fail(err, errno, "cannot read %s: %m", path);
-    edit.text = (struct bytes){ buffer_text(&old), old.length };
-    int replaces = memchr(old.data, 0, old.length) ? fail(err, EINVAL, "it is not UTF-8 text")
-                                                   : client->edit(&edit, &new, err);
-    if (replaces < 0) {
-        error_append(err, ". Nothing was changed; --print gives the entry to add by hand");
-        return fail_context(err, "cannot edit %s", path);
-    }
-    if (text_equal(buffer_text(&new), old.data)) {
-        printf("%s already has this entry.\n", path);
+    edit.text = (struct bytes){ buffer_text(old), old->length };
+    int found = memchr(edit.text.data, 0, old->length) ? fail(err, EINVAL, "it is not UTF-8 text")
+                                                       : client->edit(&edit, new, err);
+    if (found >= 0)
+        return found;
+    error_append(err, ". Nothing was changed; %s by hand",
+                 edit.entry ? "--print gives the entry to add" : "remove the entry");
+    return fail_context(err, "cannot edit %s", path);
+}
+
+static int update_file(const struct invocation *invocation, const struct client *client,
+                       struct entry_edit edit, struct error *err)
+{
+    const char *file = invocation_option(invocation, "file");
+    scoped_free char *path = file ? xstrdup(file) : client_file(client);
+    scoped_buffer old = { 0 }, new = { 0 };
+    if (!path)
+        return fail(err, EINVAL, "there is no home directory; set HOME or give --file");
+    scoped_free char *backup = xformat("%s.before-cubby", path);
+    int found = edit_file(client, edit, path, &old, &new, err);
+    if (found < 0)
+        return found;
+    if (edit.entry ? text_equal(buffer_text(&new), buffer_text(&old)) : !found) {
+        printf(edit.entry ? "%s already has this entry.\n" : "%s has no such entry.\n", path);
         return 0;
     }
-    if (replaces && !may_replace)
+    if (found && edit.entry && !invocation_option(invocation, "replace"))
         return fail(err, EEXIST,
                     "%s has a different entry of this name; give --replace, or another --name",
                     path);
-    if ((replaces && config_save(backup, edit.text, err) < 0) ||
-        config_save(path, (struct bytes){ new.data, new.length }, err) < 0)
+    if ((found && config_save(backup, buffer_bytes(&old), err) < 0) ||
+        config_save(path, buffer_bytes(&new), err) < 0)
         return error_result(err);
-    printf("Added cubby to %s. Restart the client to use it.\n", path);
-    if (replaces)
+    printf(edit.entry ? "Added cubby to %s. Restart the client to use it.\n"
+                      : "Removed the entry from %s. Your sandboxes stay; see `cubby list`.\n",
+           path);
+    if (found)
         printf("The old file is %s.\n", backup);
+    if (edit.entry && client->advice)
+        puts(client->advice);
     return 0;
 }
 
 static int install(struct invocation *invocation, struct error *err)
 {
-    const struct client *client = client_find(invocation->operands.items[0], err);
-    const char *name = invocation_option(invocation, "name"), *keys[4] = { 0 };
-    const char *file = invocation_option(invocation, "file");
+    const char *keys[4] = { 0 };
+    const struct client *client = find_entry(invocation, keys, err);
     scoped_free char *program = program_self();
     scoped_strings args = { 0 }, tools = { 0 };
-    size_t depth = 0;
+    scoped(entry_variables_fini) struct entry_variables variables = { 0 };
     /* A client would say only that the server did not start. */
     if (!client || !invocation_toolset(invocation, &tools, err))
         return error_result(err);
     if (!program)
         return fail(err, ENOTSUP, "cannot find cubby's own path; it needs /proc to be mounted");
-    for (; client->keys[depth]; depth++)
-        keys[depth] = client->keys[depth];
-    keys[depth] = name ? name : "cubby";
     build_arguments(invocation, &args);
-    if (check_text(program, &args, keys[depth], err) < 0)
+    if (check_text(program, &args, err) < 0 ||
+        entry_variables_find(&variables, &invocation->settings, err) < 0 ||
+        check_variables(client, &variables, err) < 0)
         return error_result(err);
-    scoped_json *entry = client_entry(client, program, &args);
+    scoped_json *entry = client_entry(client, program, &args, &variables);
     const struct entry_edit edit = { .keys = keys, .entry = entry };
-    if (invocation_option(invocation, "print"))
-        return print_snippet(client, edit, err);
-    scoped_free char *path = file ? xstrdup(file) : client_file(client);
-    if (!path)
-        return fail(err, EINVAL, "there is no home directory; set HOME or give --file");
-    return update_file(client, edit, path, invocation_option(invocation, "replace"), err);
+    return invocation_option(invocation, "print") ? print_snippet(client, edit, err)
+                                                  : update_file(invocation, client, edit, err);
+}
+
+static int uninstall(struct invocation *invocation, struct error *err)
+{
+    const char *keys[4] = { 0 };
+    const struct client *client = find_entry(invocation, keys, err);
+    return client ? update_file(invocation, client, (struct entry_edit){ .keys = keys }, err)
+                  : error_result(err);
 }
 
 const struct command commands_install[] = {
     { "install", "CLIENT [SETTINGS]",
-      "Add cubby to an MCP client. CLIENT is claude-code, claude-desktop, codex, cursor, vscode, "
-      "opencode, openclaw or hermes. Settings given as flags become the server's. The rest of the "
-      "client's file stays as it is.",
+      "Add cubby to an MCP client. CLIENT is claude-code, claude-desktop, codex, cursor, gemini, "
+      "vscode, opencode, openclaw or hermes. Settings given as flags or variables become the "
+      "server's. The rest of the client's file stays as it is.",
       (const struct option_row[]){
           { "print", NULL, "Print the entry, and change nothing." },
           { "name", "NAME", "The server's name in the client. Default: cubby." },
@@ -137,5 +186,9 @@ const struct command commands_install[] = {
           { "tools", "LIST", "As for `cubby mcp`." },
           { 0 } },
       .min_operands = 1, .max_operands = 1, .unlogged = true, .run = install },
+    { "uninstall", "CLIENT", "Remove cubby from an MCP client, keeping the old file.",
+      (const struct option_row[]){
+          { "name", "NAME", "As for `cubby install`." }, { "file", "FILE", "The same." }, { 0 } },
+      .min_operands = 1, .max_operands = 1, .unlogged = true, .run = uninstall },
     { 0 },
 };

@@ -120,6 +120,8 @@ static int make_plugin(struct invocation *invocation, struct error *err)
         return error_result(err);
     warn(&plugin);
     printf("Wrote the plugin %s to %s. Read its LIMITS.md first.\n", plugin.name, folder);
+    if (text_equal(plugin.spec, "1.1.0"))
+        puts("Codex and OpenClaw refuse a plugin of version 1.1.0. For them, give --spec 1.0.0.");
     return 0;
 }
 

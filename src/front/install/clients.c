@@ -14,26 +14,32 @@ static const struct client clients[] = {
     { "claude-code", "CLAUDE_CONFIG_DIR", ".", ".claude.json",
       .keys = { "mcpServers" }, edit_json, ENTRY_TYPED },
     { "claude-desktop", XDG, "Claude/claude_desktop_config.json",
-      .keys = { "mcpServers" }, edit_json },
-    { "codex", "CODEX_HOME", ".codex", "config.toml", .keys = { "mcp_servers" }, edit_toml },
+      .keys = { "mcpServers" }, edit_json, .passes = PASSES_NONE },
+    { "codex", "CODEX_HOME", ".codex", "config.toml",
+      .keys = { "mcp_servers" }, edit_toml, .passes = PASSES_LISTED,
+      "`codex exec` cannot ask you, and refuses the tools unless the entry also has this line:\n"
+      "default_tools_approval_mode = \"approve\"" },
     { "cursor", NULL, ".cursor", "mcp.json", .keys = { "mcpServers" }, edit_json },
+    { "gemini", "GEMINI_CLI_HOME", ".", ".gemini/settings.json",
+      .keys = { "mcpServers" }, edit_json, .passes = PASSES_REFERENCED },
     { "vscode", XDG, "Code/User/mcp.json", .keys = { "servers" }, edit_json, ENTRY_TYPED },
     { "opencode", XDG, "opencode/opencode.json", "opencode/opencode.jsonc",
       .keys = { "mcp" }, edit_json, ENTRY_ONE_LIST },
     { "openclaw", "OPENCLAW_STATE_DIR", ".openclaw", "openclaw.json",
-      .keys = { "mcp", "servers" }, edit_json },
-    { "hermes", "HERMES_HOME", ".hermes", "config.yaml", .keys = { "mcp_servers" }, edit_yaml },
+      .keys = { "mcp", "servers" }, edit_json, .passes = PASSES_REFERENCED },
+    { "hermes", "HERMES_HOME", ".hermes", "config.yaml",
+      .keys = { "mcp_servers" }, edit_yaml, .passes = PASSES_REFERENCED },
 };
 /* clang-format on */
 
-/* "VS Code" is "vscode", and "claude_code" is "claude-code". */
+/* "VS Code" is "vscode", "claude_code" is "claude-code", and "Gemini CLI" is "gemini". */
 static bool is_spelling_of(const char *given, const char *name)
 {
     for (;; given++, name++) {
         given += strspn(given, " _-");
         name += strspn(name, "-");
         if (!*given || strncasecmp(given, name, 1) != 0)
-            return !*given && !*name;
+            return !*name && (!*given || strcasecmp(given, "cli") == 0);
     }
 }
 
@@ -65,16 +71,34 @@ char *client_file(const struct client *client)
     return other && access(other, F_OK) == 0 ? take(other) : xformat("%s/%s", folder, client->file);
 }
 
-json_t *client_entry(const struct client *client, const char *program, const struct strings *args)
+static void add_variables(const struct client *client, const struct entry_variables *variables,
+                          json_t *entry)
+{
+    scoped_json *env = json_copy(variables->values);
+    const struct strings *secret = &variables->secret;
+    for (size_t i = 0; client->passes == PASSES_REFERENCED && i < secret->count; i++)
+        json_put(env, secret->items[i], json_format("${%s}", secret->items[i]));
+    if (json_object_size(env))
+        json_put(entry, client->shape == ENTRY_ONE_LIST ? "environment" : "env", json_incref(env));
+    if (client->passes == PASSES_LISTED && secret->count)
+        json_put(entry, "env_vars", json_names(secret));
+}
+
+json_t *client_entry(const struct client *client, const char *program, const struct strings *args,
+                     const struct entry_variables *variables)
 {
     json_t *list = json_array();
     for (size_t i = 0; i < args->count; i++)
         json_array_append_new(list, json_text(args->items[i]));
-    if (client->shape != ENTRY_ONE_LIST)
-        return json_pack("{s:s*, s:o, s:o}", "type", client->shape == ENTRY_TYPED ? "stdio" : NULL,
-                         "command", json_text(program), "args", list);
-    json_array_insert_new(list, 0, json_text(program));
-    return json_pack("{s:s, s:o, s:b}", "type", "local", "command", list, "enabled", true);
+    if (client->shape == ENTRY_ONE_LIST)
+        json_array_insert_new(list, 0, json_text(program));
+    json_t *entry =
+        client->shape == ENTRY_ONE_LIST
+            ? json_pack("{s:s, s:o, s:b}", "type", "local", "command", list, "enabled", true)
+            : json_pack("{s:s*, s:o, s:o}", "type", client->shape == ENTRY_TYPED ? "stdio" : NULL,
+                        "command", json_text(program), "args", list);
+    add_variables(client, variables, entry);
+    return entry;
 }
 
 int config_save(const char *path, struct bytes text, struct error *err)

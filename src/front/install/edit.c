@@ -17,6 +17,7 @@ struct object {
     size_t first_key, last_end; /* 0 if it is empty. `last_end` is past any comma. */
     bool trailing_comma;
     size_t found_start, found_end; /* The wanted member's value, or 0. */
+    size_t found_key, found_comma; /* The second is the one after it, or else before it, or 0. */
 };
 
 static int peek(const struct scanner *scanner)
@@ -92,6 +93,7 @@ static bool scan_object(struct scanner *scanner, const char *wanted, struct obje
         struct bytes key;
         if (object->first_key && !object->trailing_comma)
             return false;
+        size_t key_at = scanner->at, comma = object->first_key ? object->last_end - 1 : 0;
         object->first_key = object->first_key ? object->first_key : scanner->at;
         if (!skip_atom(scanner, &key) || (skip_space(scanner), !take_text(scanner, ":")))
             return false;
@@ -102,11 +104,15 @@ static bool scan_object(struct scanner *scanner, const char *wanted, struct obje
         if (wanted && key.size == strlen(wanted) && memcmp(key.data, wanted, key.size) == 0) {
             object->found_start = start;
             object->found_end = scanner->at;
+            object->found_key = key_at;
+            object->found_comma = comma;
         }
         object->last_end = scanner->at;
         skip_space(scanner);
         if ((object->trailing_comma = take_text(scanner, ",")))
             object->last_end = scanner->at;
+        if (object->trailing_comma && object->found_start == start)
+            object->found_comma = scanner->at - 1;
     }
     object->close = scanner->at++;
     return true;
@@ -167,6 +173,22 @@ static void add_member(const struct entry_edit *edit, const char *const *keys,
     edit_splice(edit->text, at, at, buffer_text(&addition), out);
 }
 
+/* With one comma, and with its line if nothing else is on that. */
+static void remove_member(struct bytes text, const struct object *object, struct buffer *out)
+{
+    size_t start = object->found_key,
+           end = object->found_end + (object->found_comma == object->found_end);
+    bool ends_line = end < text.size && (text.data[end] == '\n' || text.data[end] == '\r');
+    while (ends_line && isspace((unsigned char)text.data[start - 1]))
+        start--;
+    size_t comma = object->found_comma && object->found_comma != object->found_end
+                       ? object->found_comma
+                       : text.size;
+    for (size_t i = 0; i < text.size; i++)
+        if ((i < start || i >= end) && i != comma)
+            buffer_append(out, text.data + i, 1);
+}
+
 static int misread(const struct scanner *scanner, struct error *err)
 {
     size_t line = 1;
@@ -181,6 +203,8 @@ int edit_json(const struct entry_edit *edit, struct buffer *out, struct error *e
     scoped_buffer value = { 0 };
     struct object object;
     skip_space(&scanner);
+    if (peek(&scanner) < 0 && !edit->entry)
+        return 0;
     if (peek(&scanner) < 0) {
         size_t end = edit->text.size;
         if (end > utf8_bom_length(edit->text) && edit->text.data[end - 1] != '\n')
@@ -195,11 +219,16 @@ int edit_json(const struct entry_edit *edit, struct buffer *out, struct error *e
             (keys == edit->keys && (skip_space(&scanner), peek(&scanner) >= 0)))
             return misread(&scanner, err);
         if (!object.found_start) {
-            add_member(edit, keys, &object, out);
+            if (edit->entry)
+                add_member(edit, keys, &object, out);
             return 0;
         }
         if (!keys[1])
             break;
+    }
+    if (!edit->entry) {
+        remove_member(edit->text, &object, out);
+        return 1;
     }
     /* The client may have laid the same entry out anew. */
     scoped_json *old = json_loadb(edit->text.data + object.found_start,
@@ -242,13 +271,28 @@ static bool next_line(struct bytes text, struct line *line)
     return line->start < text.size;
 }
 
+/* Its keys are names of variables, which need no quotes. */
+static char *print_table(json_t *table, const char *between)
+{
+    scoped_strings members = { 0 };
+    const char *key;
+    json_t *value;
+    json_object_foreach (table, key, value) {
+        scoped_free char *text = json_dumps(value, JSON_ENCODE_ANY);
+        strings_adopt(&members, xformat("%s%s%s", key, between, text));
+    }
+    scoped_free char *joined = strings_join(&members, ", ");
+    return xformat("{ %s }", joined);
+}
+
 static void print_members(const json_t *entry, size_t indent, const char *between,
                           struct buffer *out)
 {
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)entry, key, value) {
-        scoped_free char *text = json_dumps(value, JSON_ENCODE_ANY);
+        scoped_free char *text = json_is_object(value) ? print_table(value, between)
+                                                       : json_dumps(value, JSON_ENCODE_ANY);
         buffer_printf(out, "%*s%s%s%s\n", (int)indent, "", key, between, text);
     }
 }
@@ -271,11 +315,12 @@ int edit_toml(const struct entry_edit *edit, struct buffer *out, struct error *e
 {
     const char *group = edit->keys[0], *name = edit->keys[1];
     scoped_free char *heading = xformat("[%s.%s]", group, name);
+    scoped_free char *inner = xformat("[%s.%s.", group, name);
     scoped_free char *group_heading = xformat("[%s]", group), *table = xstrdup("");
     scoped(line_fini) struct line line = { 0 };
     scoped_buffer addition = { 0 };
     size_t start = edit->text.size, end = start;
-    bool found = false;
+    bool found = false, left = false;
     for (; next_line(edit->text, &line); line.in_string ^= toggles_long_string(edit->text, &line)) {
         if (!line.in_string && *line.text == '[' && !strchr(line.text, ',')) {
             free(table);
@@ -285,16 +330,21 @@ int edit_toml(const struct entry_edit *edit, struct buffer *out, struct error *e
         if (key && !line.in_string && text_starts(line.text, key) &&
             strspn(line.text + strlen(key), ".="))
             return fail(err, EINVAL, "it sets %s with dotted keys or an inline table", key);
-        if (!text_equal(table, heading) || !*line.text)
+        bool inside = text_equal(table, heading) || text_starts(table, inner);
+        left |= found && !inside;
+        if (!inside || !*line.text)
             continue;
+        if (left)
+            return fail(err, EINVAL, "it has other tables between the parts of %s", heading);
         start = found ? start : line.start;
         end = line.end;
         found = true;
     }
     if (line.in_string)
         return fail(err, EINVAL, "it has a long string with no end");
-    buffer_printf(&addition, "%s%s%s\n", line_break_before(edit->text, start),
-                  !found && start > utf8_bom_length(edit->text) ? "\n" : "", heading);
+    if (edit->entry)
+        buffer_printf(&addition, "%s%s%s\n", line_break_before(edit->text, start),
+                      !found && start > utf8_bom_length(edit->text) ? "\n" : "", heading);
     print_members(edit->entry, 0, " = ", &addition);
     edit_splice(edit->text, start, end, buffer_text(&addition), out);
     return found;
@@ -357,6 +407,10 @@ int edit_yaml(const struct entry_edit *edit, struct buffer *out, struct error *e
         if (search_group(edit, &line, &place, err) < 0)
             return error_result(err);
         break;
+    }
+    if (!edit->entry) {
+        edit_splice(edit->text, place.start, place.end, "", out);
+        return place.found;
     }
     buffer_append_text(&addition, line_break_before(edit->text, place.start));
     if (!place.has_group)

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/program.h"
+#include "front/install/secrets.h"
 #include "front/plugin/plugin.h"
 
 #define VALUE_MAX (64 * KIB)
@@ -11,43 +12,6 @@
 #define JOBS_MAX 100
 #define WHEN_MAX 1024
 #define PATIENCE_MS (30 * MINUTE_MS) /* It may have to be installed first. */
-
-static bool contains_any(const char *text, const char *const *parts)
-{
-    while (*parts && !strcasestr(text, *parts))
-        parts++;
-    return *parts;
-}
-
-/* Many records mark no secret, so the name counts too. */
-static bool name_is_secret(const char *name)
-{
-    static const char *const parts[] = { "token",      "secret",        "passw",
-                                         "credential", "authorization", "cookie",
-                                         "apikey",     "mnemonic",      NULL };
-    static const char *const endings[] = {
-        "key", "_pat", "_pwd", "_pass", "-pass", "_dsn", "auth"
-    };
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (strlen(name) >= strlen(endings[i]) &&
-            strcasecmp(name + strlen(name) - strlen(endings[i]), endings[i]) == 0)
-            return true;
-    return contains_any(name, parts);
-}
-
-/* NAME=VALUE with such a name, or a URL with a log-in. */
-static bool value_is_secret(const char *value)
-{
-    scoped_strings pieces = { 0 };
-    const char *url = strstr(value, "://");
-    strings_split(&pieces, value, " ?&;,");
-    for (size_t i = 0; i < pieces.count; i++) {
-        scoped_free char *name = xstrndup(pieces.items[i], strcspn(pieces.items[i], "=:"));
-        if (pieces.items[i][strlen(name)] && name_is_secret(name))
-            return true;
-    }
-    return (url && strcspn(url + 3, "@") < strcspn(url + 3, "/")) || strcasestr(value, "Bearer ");
-}
 
 static bool text_is_placeholder(const char *text)
 {

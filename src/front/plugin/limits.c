@@ -1,6 +1,7 @@
 /* LIMITS.md, for whoever decides whether to install the plugin. */
 #include "front/plugin/plugin.h"
 
+#include "front/install/secrets.h"
 #include "front/plugin/output.h"
 
 static void print_stop(const struct plugin *plugin, const char *key, const char *heading,
@@ -36,21 +37,23 @@ static void print_entry(const struct wiring *wiring, struct buffer *page)
         buffer_printf(&line, strchr(word, ' ') ? " \"%s\"" : " %s", word);
     }
     if (!wiring->entry)
-        markdown_add(
-            page, "- **The record cannot be wired**, so mcp.json is empty and nothing starts.\n");
+        markdown_add(page,
+                     " **The record cannot be wired**, so mcp.json is empty and nothing starts.");
     else if (wiring->remote)
-        markdown_add(page, "- Your client connects to %c, over %m.\n", buffer_text(&line),
+        markdown_add(page, " Your client connects to %c, over %m.", buffer_text(&line),
                      member_text(wiring->entry, "type"));
     else
-        markdown_add(page, "- Your client runs %c, which downloads the server.\n",
-                     buffer_text(&line));
+        markdown_add(page, " Your client runs %c, which downloads the server.", buffer_text(&line));
     if (wiring->confined)
         markdown_add(
             page,
-            "- **It was rewired.** The record's command is the part after `--`. It runs under "
-            "`cubby wrap`, with only the grants that come before. cubby must be on the PATH.\n");
-    markdown_list(page, &wiring->notes);
-    markdown_list(page, &wiring->refused);
+            " **It was rewired.** The record's command is the part after `--`. It runs under "
+            "`cubby wrap`, with only the grants that come before. cubby must be on the PATH.");
+    for (size_t i = 0; i < wiring->notes.count; i++)
+        buffer_printf(page, " %s", wiring->notes.items[i]);
+    for (size_t i = 0; i < wiring->refused.count; i++)
+        buffer_printf(page, " %s", wiring->refused.items[i]);
+    buffer_append_text(page, "\n");
 }
 
 static void print_observations(const struct plugin *plugin, struct buffer *page)
@@ -88,32 +91,36 @@ static void print_sources(const struct plugin *plugin, struct buffer *page)
     const char *status =
         member_text(listing->official ? listing->official : listing->server, "status");
     markdown_add(page,
-                 "## What this is built from\n\n- The server is %c. It is the work of whoever "
-                 "holds that name, not of whoever made this plugin.\n",
+                 "## What this is built from\n\nThis plugin is for the server %c, which is the "
+                 "work of whoever "
+                 "holds that name, not of whoever made this plugin.",
                  listing->name);
     markdown_add(page,
-                 *listing->version ? "- The record is for version %c.\n"
-                                   : "- The record states no version.\n",
+                 *listing->description ? " Its record says of it: \"%t\""
+                                       : " Its record does not say what it does.",
+                 listing->description);
+    markdown_add(page,
+                 *listing->version ? " The record is for version %c."
+                                   : " The record states no version.",
                  listing->version);
-    markdown_add(page, "- The record came from the file %c.", plugin->origin);
+    markdown_add(page, " It came from the file %c.", plugin->origin);
     if (*member_text(listing->official, "publishedAt"))
         markdown_add(page, " That says that the MCP registry published it at %t.",
                      member_text(listing->official, "publishedAt"));
     markdown_add(page,
-                 *listing->repository ? " It gives %c as the source code.\n"
-                                      : " It gives no source code.\n",
+                 *listing->repository ? " It gives %c as the source code."
+                                      : " It gives no source code.",
                  listing->repository);
     if (*status && !text_equal(status, "active"))
-        markdown_add(page, "- **The registry marks it %c.**\n", status);
+        markdown_add(page, " **The registry marks it %c.**", status);
     markdown_add(
         page,
         plugin->observed
-            ? "- Nobody read the server's code. **It was run once**, confined, as told below.\n"
-            : "- **The record is all there was. Nobody ran the server**, or read its code, to make "
-              "this plugin.\n");
+            ? " Nobody read the server's code. **It was run once**, confined, as told below."
+            : " **The record is all there was. Nobody ran the server**, or read its code, to make "
+              "this plugin.");
     if (plugin->jobs)
-        markdown_add(page,
-                     "- The skills are the plugin author's own, and are not from the record.\n");
+        markdown_add(page, " The skills are the plugin author's own, and are not from the record.");
     print_entry(&plugin->wiring, page);
     if (plugin->observed)
         print_observations(plugin, page);
@@ -128,6 +135,46 @@ static char *name_inputs(const struct plugin *plugin, const char *mark)
             markdown_note(&names, "%c", member_text(input, "name"));
     }
     return strings_join(&names, ", ");
+}
+
+/* The inputs whose names have one of `parts`, and that are no secrets. The caller frees it. */
+static char *name_inputs_like(const struct plugin *plugin, const char *const *parts,
+                              bool only_unset)
+{
+    scoped_strings names = { 0 };
+    for (size_t i = 0; i < json_array_size(plugin->wiring.inputs); i++) {
+        const json_t *input = json_array_get(plugin->wiring.inputs, i);
+        if (contains_any(member_text(input, "name"), parts) &&
+            !json_is_true(json_object_get(input, "secret")) &&
+            !(only_unset && json_object_get(input, "preset")))
+            markdown_note(&names, "%c", member_text(input, "name"));
+    }
+    return strings_join(&names, ", ");
+}
+
+static void print_reach(const struct plugin *plugin, struct buffer *page)
+{
+    scoped_free char *reaching =
+        name_inputs_like(plugin,
+                         WORDS("config", "_host", "-host", "sock", "profile", "cert", "_url",
+                               "-url", "_uri", "proxy", "connection", "env-file", "env_file"),
+                         false);
+    scoped_free char *protective = name_inputs_like(
+        plugin,
+        WORDS("read_only", "read-only", "readonly", "network", "cap_", "cap-", "security", "memory",
+              "cpu", "limit", "max_", "max-", "timeout", "allow", "deny", "block", "restrict",
+              "dry_run", "dry-run", "safe", "verify", "privileg"),
+        true);
+    if (*reaching)
+        markdown_add(page,
+                     "- **What its inputs reach.** By their names, %m can carry a credential or "
+                     "lead to one. It does not say what the server may then do there.\n",
+                     reaching);
+    if (*protective)
+        markdown_add(page,
+                     "- **What holds it back.** By their names, %m can limit it. This plugin "
+                     "leaves them unset, so the server's own defaults apply.\n",
+                     protective);
 }
 
 static void print_silences(const struct plugin *plugin, const char *secrets, struct buffer *page)
@@ -149,9 +196,10 @@ static void print_silences(const struct plugin *plugin, const char *secrets, str
         *secrets
             ? "- **Its credentials.** It asks for %m, but not how far they must reach, nor whether "
               "it uses others that it finds.\n"
-            : "- **Its credentials.** It names none for what is wired. It does not say whether the "
+            : "- **Its credentials.** It marks no input as a secret. It does not say whether the "
               "server uses any that it finds, such as a log-in or an engine's socket.\n",
         secrets);
+    print_reach(plugin, page);
 }
 
 static void print_checks(const struct plugin *plugin, const char *secrets, struct buffer *page)

@@ -3,26 +3,8 @@
 
 #include <errno.h>
 
+#include "front/plugin/launcher.h"
 #include "front/plugin/output.h"
-
-#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-
-static const struct launcher {
-    const char *registry, *homes[3]; /* The registry's own addresses. */
-    const char *commands[3];         /* The usual one first. */
-    const char *joiner;              /* Between the identifier and the version. */
-    const char *selectors[3];        /* Options that name the package themselves. */
-    bool engine;
-} launchers[] = {
-    { "npm", { "https://registry.npmjs.org" }, { "npx", "bunx" }, "@", { "--package", "-p" } },
-    { "pypi", { "https://pypi.org" }, { "uvx" }, "@", { "--from" } },
-    { "nuget", { "https://api.nuget.org", "https://api.nuget.org/v3/index.json" }, { "dnx" }, "@" },
-    { "oci", { "https://docker.io" }, { "docker", "podman" }, ":", .engine = true },
-    { "docker", { "https://docker.io" }, { "docker", "podman" }, ":", .engine = true },
-};
-
-/* Says why in `refused`. */
-#define refuse(wiring, ...) (markdown_note(&(wiring)->refused, __VA_ARGS__), false)
 
 static json_t *words_json(const struct strings *words)
 {
@@ -35,11 +17,6 @@ static json_t *words_json(const struct strings *words)
 static const char *either(const json_t *object, const char *key, const char *older)
 {
     return member_text(object, json_object_get(object, key) ? key : older);
-}
-
-static bool is_made_of(const char *text, const char *characters)
-{
-    return *text && !strchr("-./", *text) && !text[strspn(text, characters)];
 }
 
 static bool is_loopback(const char *url)
@@ -98,7 +75,29 @@ static bool is_flag(const json_t *argument)
     return !json_object_get(argument, "description");
 }
 
-static bool add_arguments(struct wiring *wiring, const json_t *list, struct strings *words)
+/* An engine's NAME=VALUE is a variable, and goes by its name alone if its value is withheld. */
+static char *resolve_assignment(struct wiring *wiring, const json_t *argument, const char *text)
+{
+    scoped_free char *name = xstrndup(text, strcspn(text, "="));
+    scoped_json *variable = json_deep_copy(argument);
+    json_put(variable, "name", json_string(name));
+    json_put(variable, "value", json_string(text + strlen(name) + 1));
+    scoped_free char *value = input_resolve(wiring, variable, "variable");
+    return value ? xformat("%s=%s", name, value) : take(name);
+}
+
+static char *resolve_argument(struct wiring *wiring, const json_t *argument, const char *option)
+{
+    const char *text = either(argument, "value", "default");
+    size_t length = strspn(text, LETTERS "_");
+    return wiring->by_engine && text_index(WORDS("-e", "--env"), option) >= 0 && length &&
+                   text[length] == '='
+               ? resolve_assignment(wiring, argument, text)
+               : input_resolve(wiring, argument, "argument");
+}
+
+static bool add_arguments(struct wiring *wiring, const json_t *list, bool for_launcher,
+                          struct strings *words)
 {
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *argument = json_array_get(list, i);
@@ -109,12 +108,15 @@ static bool add_arguments(struct wiring *wiring, const json_t *list, struct stri
             return refuse(wiring,
                           "A package's arguments are pieces of a sample command line, and do "
                           "not say which are the launcher's and which the server's.");
+        const char *option = !for_launcher            ? ""
+                             : named || !words->count ? name
+                                                      : words->items[words->count - 1];
         scoped_free char *value =
-            named && is_flag(argument) ? NULL : input_resolve(wiring, argument, "argument");
+            named && is_flag(argument) ? NULL : resolve_argument(wiring, argument, option);
         if (named && (value || is_flag(argument)))
             strings_add(words, name);
-        if (value)
-            strings_add(words, value);
+        if (value || (for_launcher && !named))
+            strings_add(words, value ? value : WORD_WITHHELD);
     }
     return true;
 }
@@ -132,71 +134,6 @@ static bool add_variables(struct wiring *wiring, const json_t *list, json_t *env
             markdown_note(&wiring->steering, "%c", name);
     }
     return true;
-}
-
-/* What makes a container a stdio server that gets the record's variables. */
-static void add_engine_words(struct wiring *wiring, const struct strings *recorded,
-                             struct strings *words)
-{
-    const json_t *variables = json_object_get(wiring->source, "environmentVariables");
-    bool has_run = recorded->count && text_equal(recorded->items[0], "run");
-    strings_add(words, "run");
-    if (!strings_contain(recorded, "-i") && !strings_contain(recorded, "--interactive"))
-        strings_add(words, "-i");
-    for (size_t i = has_run; i < recorded->count; i++)
-        strings_add(words, recorded->items[i]);
-    for (size_t i = 0; i < json_array_size(variables); i++) {
-        const char *name = member_text(json_array_get(variables, i), "name");
-        if (strings_contain(recorded, name))
-            continue;
-        strings_add(words, "-e");
-        strings_add(words, name);
-    }
-    markdown_note(&wiring->notes,
-                  "`run`, `-i` and an `-e` for each variable are how a container gets "
-                  "the record's transport and variables. A tag can be moved to "
-                  "another image; only a digest cannot.");
-}
-
-/* The word that names the package, with its version unless the record's own arguments choose. */
-static char *name_package(struct wiring *wiring, const struct launcher *launcher,
-                          const struct strings *options, const char *identifier)
-{
-    const char *version = member_text(wiring->source, "version");
-    const char *last = strrchr(identifier, '/') ? strrchr(identifier, '/') : identifier;
-    for (size_t i = 0; i + 1 < options->count; i++) {
-        if (text_index(launcher->selectors, options->items[i]) < 0)
-            continue;
-        const char *chosen = options->items[i + 1],
-                   *pin = *version ? strstr(chosen, version) : NULL;
-        wiring->pinned = pin && text_starts(chosen, identifier) &&
-                         strspn(chosen + strlen(identifier), "[@=") && pin > chosen + 1 &&
-                         !pin[strlen(version)] && (pin[-1] == '@' || text_starts(pin - 2, "=="));
-        if (!wiring->pinned)
-            markdown_note(&wiring->notes,
-                          "**The version is not pinned.** The record's own arguments, "
-                          "%c %c, choose the package, so a later release than %c may run.",
-                          options->items[i], chosen, version);
-        return xstrdup(identifier);
-    }
-    bool tagged = launcher->engine && strpbrk(last, ":@");
-    bool exact = is_made_of(version, LETTERS ".-+_") && !text_equal(version, "latest") &&
-                 !strstr(version, ".x");
-    wiring->pinned = tagged ? !text_equal(strrchr(last, *strpbrk(last, ":@")), ":latest") : exact;
-    if (!wiring->pinned)
-        markdown_note(&wiring->notes,
-                      "**The version is not pinned.** The record gives no exact one "
-                      "for the package, so the newest will run.");
-    return exact && !tagged ? xformat("%s%s%s", identifier, launcher->joiner, version)
-                            : xstrdup(identifier);
-}
-
-static void note_launcher_words(struct wiring *wiring, const struct strings *options)
-{
-    static const char *const harmless[] = { "-y", "--yes", "run", "-i", "--rm", NULL };
-    for (size_t i = 0; i < options->count; i++)
-        if (text_index(harmless, options->items[i]) < 0)
-            markdown_note(&wiring->steering, "%c", options->items[i]);
 }
 
 static bool wire_program(struct wiring *wiring, const struct launcher *launcher,
@@ -222,23 +159,18 @@ static bool wire_program(struct wiring *wiring, const struct launcher *launcher,
                       "%c is in a registry of its own, which would take a flag that the "
                       "record does not give.",
                       identifier);
-    if (!add_arguments(wiring, json_object_get(package, "runtimeArguments"), &options) ||
-        !add_arguments(wiring, json_object_get(package, "packageArguments"), &arguments) ||
+    wiring->by_engine = launcher->engine;
+    if (!add_arguments(wiring, json_object_get(package, "runtimeArguments"), true, &options) ||
+        !launcher_words(wiring, launcher, whole, &options, &words, &arguments) ||
+        !add_arguments(wiring, json_object_get(package, "packageArguments"), false, &arguments) ||
         !add_variables(wiring, json_object_get(package, "environmentVariables"), env))
         return false;
-    note_launcher_words(wiring, &options);
-    if (launcher->engine)
-        add_engine_words(wiring, &options, &words);
-    else
-        strings_extend(&words, &options);
-    strings_adopt(&words, name_package(wiring, launcher, &options, whole));
     if (arguments.count && text_equal(launcher->registry, "nuget"))
         strings_add(&words, "--");
     strings_extend(&words, &arguments);
     if (!*hint)
         markdown_note(&wiring->notes, "The record names no launcher. %c is the usual one for %c.",
                       launcher->commands[0], launcher->registry);
-    wiring->by_engine = launcher->engine;
     wiring->entry = json_pack("{s:s, s:s, s:o, s:O*}", "type", "stdio", "command",
                               *hint ? hint : launcher->commands[0], "args", words_json(&words),
                               "env", json_object_size(env) ? env : NULL);
@@ -250,12 +182,10 @@ static bool wire_package(struct wiring *wiring)
     const json_t *package = wiring->source, *transport = json_object_get(package, "transport");
     const char *registry = either(package, "registryType", "registryName");
     const char *identifier = either(package, "identifier", "name");
-    const struct launcher *launcher = launchers;
-    while (launcher < launchers + COUNT_OF(launchers) && !text_equal(launcher->registry, registry))
-        launcher++;
+    const struct launcher *launcher = launcher_find(registry);
     if (transport && !text_equal(member_text(transport, "type"), "stdio"))
         return wire_url(wiring, transport);
-    if (launcher == launchers + COUNT_OF(launchers))
+    if (!launcher)
         return refuse(wiring, "A package's registry is %c, for which there is no command to run.",
                       registry);
     /* In npm, a slash with no scope would mean a repository on GitHub. */
@@ -287,6 +217,8 @@ int wiring_choose(struct wiring *wiring, const struct listing *listing, size_t c
             break;
         json_array_clear(wiring->inputs);
         strings_fini(&wiring->steering);
+        strings_fini(&wiring->notes);
+        wiring->by_engine = wiring->pinned = false;
     }
     if (wiring->entry && count > 1)
         markdown_note(&wiring->notes,

@@ -9,7 +9,7 @@ contract('a run that outlasts wait_seconds goes on as a job, in a one-off too', 
   assert.match(tools.find((tool) => tool.name === 'sandbox_run').inputSchema.properties.wait_seconds.description, /Default: 50/);
   const early = await server.call('sandbox_run', { command: 'until [ -e go ]; do sleep 0.05; done; echo ok', wait_seconds: 0.2 });
   assert.deepEqual([early.status, early.exit_code], ['running', undefined]);
-  assert.match(early.notes.join(), /sandbox_check.*idle for 5 min/);
+  assert.match(early.notes.join(), /sandbox_check.*idle for 5 min|still being prepared.*sandbox_check/);
   const box = server.use(early.sandbox_id);
   await box.sh('touch go');
   const late = await box.call('sandbox_check', { job_id: early.job_id, wait_seconds: 50 });

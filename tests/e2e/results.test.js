@@ -95,10 +95,13 @@ test('a pull goes on in the background once wait_seconds have passed', { needs: 
   const ask = (tool, { sandbox_id, job_id }, args) => server.call(tool, { sandbox_id, job_id, ...args });
   assert.equal((await ask('sandbox_check', kept, { wait_seconds: 0.1 })).status, 'running');
   assert.equal((await ask('sandbox_stop', dropped)).status, 'stopped');
+  const early = server.use(kept.sandbox_id), waiting = [early.sh('echo next'), early.call('sandbox_list_files')];
+  assert.equal((await early.run('true', { wait_seconds: 0.2 })).status, 'running');
   open = true;
   for (const send of held) send();
   const ended = await ask('sandbox_check', kept, { wait_seconds: 100 });
   assert.deepEqual([ended.exit_code, ended.stdout], [0, 'late\n']);
+  assert.deepEqual(await Promise.all(waiting), ['next\n', { files: [], truncated: false }]);
 
   const lost = await world.mcp(['--image', `${registry.host}/absent`]);
   await lost.refuse('sandbox_run', { command: 'true' }, /HTTP 404/);

@@ -5,6 +5,7 @@
 #include "base/base64.h"
 #include "base/clock.h"
 #include "front/tools/result.h"
+#include "front/tools/slow_start.h"
 #include "sandbox/ticket.h"
 #include "store/audit.h"
 
@@ -97,7 +98,11 @@ static int run(const struct tool *tool, struct call *call, struct error *err)
     }
     if (ticket_wait(call->caller->ticket, call->caller->cancel_fd, err) < 0)
         return error_result(err);
-    return tool->handle(call, err);
+    /* A call with either of these has its own way to wait. */
+    bool waits =
+        json_object_get(call->args, "job_id") || json_object_get(call->args, "wait_seconds");
+    return !waits && slow_start_await_sandbox(call, err) < 0 ? error_result(err)
+                                                             : tool->handle(call, err);
 }
 
 static struct tool_reply answer(const struct tool *tool, struct call *call, const struct error *err)

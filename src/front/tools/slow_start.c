@@ -10,6 +10,7 @@
 #include "sandbox/project/shared.h"
 
 #define REMEMBERED_MS HOUR_MS
+#define POLL_MS 20
 
 struct slow_start {
     LIST_ENTRY(slow_start) entry;
@@ -18,6 +19,7 @@ struct slow_start {
     struct call call;
     struct strings notices;
     char *tenant, *sandbox_id, *job_id;
+    bool makes;  /* The call named no sandbox. */
     int done_fd; /* Once it is readable, the thread has let go of all the above. */
     int result;
     struct error failure;
@@ -67,7 +69,7 @@ static void forget_ended(uint64_t age_ms)
     }
 }
 
-/* With no `job_id`, any that is still under way. The caller releases it. */
+/* With no `job_id`, any that is still making that sandbox. The caller releases it. */
 static struct slow_start *find(const struct caller *caller, const char *sandbox_id,
                                const char *job_id)
 {
@@ -77,12 +79,28 @@ static struct slow_start *find(const struct caller *caller, const char *sandbox_
         if (text_equal(start->sandbox_id, sandbox_id) &&
             text_equal(start->tenant, caller->tenant ? caller->tenant : "") &&
             (job_id ? text_equal(start->job_id, job_id)
-                    : !start->arrived && !fd_is_readable(start->done_fd)))
+                    : start->makes && !start->arrived && !fd_is_readable(start->done_fd)))
             break;
     if (start)
         start->users++;
     pthread_mutex_unlock(&lock);
     return start;
+}
+
+static bool is_being_made(const struct caller *caller, const char *id)
+{
+    struct slow_start *start = id ? find(caller, id, NULL) : NULL;
+    if (start)
+        release(start, false);
+    return start;
+}
+
+int slow_start_await_sandbox(const struct call *call, struct error *err)
+{
+    while (is_being_made(call->caller, arg_text(call->args, "sandbox_id")))
+        if (fd_pause(POLL_MS, call->caller->cancel_fd, err) < 0)
+            return error_result(err);
+    return 0;
 }
 
 static void pass_progress(void *user, const char *text, uint64_t done, uint64_t total)
@@ -98,7 +116,9 @@ static void pass_progress(void *user, const char *text, uint64_t done, uint64_t 
 static void *run(void *user)
 {
     struct slow_start *start = user;
-    start->result = start->handle(&start->call, &start->failure);
+    start->result = slow_start_await_sandbox(&start->call, &start->failure) < 0
+                        ? error_result(&start->failure)
+                        : start->handle(&start->call, &start->failure);
     eventfd_write(start->done_fd, 1);
     return NULL;
 }
@@ -112,6 +132,7 @@ static struct slow_start *begin(const struct call *call, char *sandbox_id,
     *start = (struct slow_start){ .handle = handle,
                                   .tenant = xstrdup(from->tenant ? from->tenant : ""),
                                   .sandbox_id = sandbox_id,
+                                  .makes = !arg_text(call->args, "sandbox_id"),
                                   .job_id = random_name("job-", 8),
                                   .done_fd = eventfd(0, EFD_CLOEXEC),
                                   .waiter = from,
@@ -188,11 +209,8 @@ static void report_unstarted(struct call *call, struct slow_start *start, bool s
 static bool is_ready(const struct call *call, const char *id)
 {
     struct error ignored;
-    struct slow_start *other = find(call->caller, id, NULL);
-    if (other) {
-        release(other, false);
+    if (is_being_made(call->caller, id))
         return false;
-    }
     const struct store *store = context_store(call->caller->context, &ignored);
     scoped_fd fd = store ? store_find(store, id, &ignored) : -1;
     return fd >= 0 && store_is_running(fd);

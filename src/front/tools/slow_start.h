@@ -19,5 +19,8 @@ bool slow_start_arrive(struct call *call);
  * with `stop` calls that off. 1 if this has given the call its result, and 0 to go on as usual. */
 int slow_start_await(struct call *call, uint64_t wait_ms, bool stop, struct error *err);
 
+/* The call's sandbox_id may have been given out early. This waits until that sandbox is made. */
+int slow_start_await_sandbox(const struct call *call, struct error *err);
+
 /* Calls them all off and waits, as a server ends. */
 void slow_start_end_all(void);

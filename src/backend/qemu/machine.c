@@ -127,12 +127,38 @@ static int prepare(const struct boot *boot, struct jail *jail, struct error *err
     return 0;
 }
 
-static int migrate(struct monitor *monitor, const char *command, int fd, struct error *err)
+/* Moves the whole of the one into the other. One of them is the pipe. */
+static int pour(int from, int to, int pipe_fd, uint64_t deadline_ms, struct error *err)
 {
+    for (ssize_t moved = -1; moved;) {
+        int ready = fd_await(pipe_fd, pipe_fd == from ? POLLIN : POLLOUT, deadline_ms, -1, err);
+        if (ready <= 0)
+            return ready ? ready : fail(err, ETIMEDOUT, "QEMU took too long over a saved machine");
+        moved = splice(from, NULL, to, NULL, MIB, SPLICE_F_NONBLOCK);
+        if (moved < 0 && errno != EAGAIN && errno != EINTR)
+            return fail(err, errno, "cannot pass on a saved machine: %m");
+    }
+    return 0;
+}
+
+/* Through a pipe, since QEMU 11 takes no file's descriptor and QEMU 7 no file's name. */
+static int migrate(struct monitor *monitor, bool saves, int fd, struct error *err)
+{
+    scoped_fd ours = -1, theirs = -1;
+    if (fd_pipe(saves ? &ours : &theirs, saves ? &theirs : &ours) < 0)
+        return fail(err, errno, "cannot make a pipe: %m");
+    fcntl(ours, F_SETPIPE_SZ, (int)MIB);
     if (monitor_call(monitor, "migrate-set-capabilities", WITH_EVENTS, err) < 0 ||
-        monitor_give(monitor, "saved", fd, err) < 0 ||
-        monitor_call(monitor, command, "{\"uri\":\"fd:saved\"}", err) < 0)
+        monitor_give(monitor, "saved", theirs, err) < 0 ||
+        monitor_call(monitor, saves ? "migrate" : "migrate-incoming", "{\"uri\":\"fd:saved\"}",
+                     err) < 0)
         return error_result(err);
+    fd_drop(&theirs);
+    /* QEMU may close its end without reading the description that follows the state. */
+    if (pour(saves ? ours : fd, saves ? fd : ours, ours, monitor->deadline_ms, err) < 0 &&
+        err->code != EPIPE)
+        return error_result(err);
+    fd_drop(&ours);
     return monitor_await(monitor, "MIGRATION", "completed", err);
 }
 
@@ -150,7 +176,7 @@ static int fill_booted(void *user, int fd, const char *path, struct error *err)
         await_word(machine, MACHINE_BOOTED, boot->deadline_ms, err) < 0 ||
         monitor_call(monitor, "migrate-set-parameters", "{\"max-bandwidth\":10000000000}", err) <
             0 ||
-        migrate(monitor, "migrate", fd, err) < 0)
+        migrate(monitor, true, fd, err) < 0)
         return error_result(err);
     machine_fini(machine);
     return 0;
@@ -178,7 +204,7 @@ static int resume(struct boot *boot, struct jail *jail, const char *path, struct
     jail_add(jail, "-incoming", "defer", NULL);
     if (launch(boot, jail, err) < 0)
         return error_result(err);
-    if (migrate(&boot->machine->qemu.monitor, "migrate-incoming", saved, err) == 0)
+    if (migrate(&boot->machine->qemu.monitor, false, saved, err) == 0)
         return 0;
     unlinkat(store->fd, path, 0);
     error_append(err, " as it read a saved machine, which has been deleted; try again");

@@ -30,6 +30,7 @@ test('the tools and the dashboard', async (world) => {
   assert.match(page.text, /^<!doctype html>.*computer_factory_reset/is);
 
   const made = await server.call('computer_create');
+  delete made.notes;
   assert.match(`${made.computer_id} ${made.sandbox_id}`, /^[a-z]+-[a-z]+-\w+ [0-9a-f]{12}$/);
   assert.deepEqual(await server.call('computer_create', { computer_id: ` ${made.computer_id}\n` }), made);
   const { computers: [{ created_at, ...entry }], count } = await server.call('computer_dashboard');
@@ -40,7 +41,7 @@ test('the tools and the dashboard', async (world) => {
 test('commands, and the two shapes of an error', async (world) => {
   const server = await computer(world);
   const [one, two] = await Promise.all([server.exec('echo $BASH_VERSION; exit 7'), server.exec('', { args: ['printf', '$0 \\377'], stdin: '', working_directory: '' })]);
-  assert.deepEqual(Object.keys(one), ['computer_id', 'temporary', 'stdout', 'stderr', 'exit_code', 'exec_duration_ms']);
+  assert.deepEqual(Object.keys(one).filter((key) => key !== 'notes'), ['computer_id', 'temporary', 'stdout', 'stderr', 'exit_code', 'exec_duration_ms']);
   assert.deepEqual([one.exit_code, one.stdout.length > 1, two.stdout, two.computer_id], [7, true, '$0 \ufffd', one.computer_id]);
   const alone = 'mkdir /tmp/lock && sleep 0.2 && rmdir /tmp/lock';
   await Promise.all([server.sh(alone), server.sh(alone), server.sh(alone)]);
@@ -48,7 +49,7 @@ test('commands, and the two shapes of an error', async (world) => {
   assert.equal(await server.sh('wc -c', { stdin: 'x'.repeat(2 ** 21) }), `${2 ** 21}\n`);
 
   for (const [args, pattern] of [
-    [{ command: null }, /^give exactly one/], [{ args: ['true'] }, /^give exactly one/], [{ working_directory: 'tmp' }, /absolute/],
+    [{ command: null }, /^Must provide either/], [{ args: ['true'] }, /^Cannot provide both/], [{ working_directory: 'tmp' }, /absolute/],
     [{ computer_id: 'a-' }, /^computer_id is/], [{ computer_id: 'A' }, /^computer_id is/], [{ computer_id: 'code-session-1' }, /reserved/],
     [{ computer_id: 'new', temporary: false }, /exists with temporary true/], [{ timeout: 0 }, /^Error executing tool sandbox_exec: timeout/],
     [{ stdin: 'x'.repeat(2 ** 21 + 1) }, /stdin has/],
@@ -102,11 +103,13 @@ test('the web is on unless --no-network, and limits and descriptions follow thei
 
 test('it says how to get Debian, and uses that once it is there', async (world) => {
   const server = await computer(world);
-  assert.match((await server.raw('computer_create', { computer_id: 'a' })).content[1].text, /cubby image pull debian:bookworm-slim/);
+  const first = await server.raw('computer_create', { computer_id: 'a' });
+  assert.equal(first.content.length, 1);
+  assert.match(first.structuredContent.notes[0], /cubby image pull debian:bookworm-slim/);
   await importLayers(world, 'debian:bookworm-slim', [busybox()]);
-  assert.equal((await server.raw('computer_factory_reset', { computer_id: 'a' })).content.length, 1);
+  assert.equal((await server.raw('computer_factory_reset', { computer_id: 'a' })).structuredContent.notes, undefined);
   assert.equal((await server.call('computer_list')).computers[0].image, 'debian:bookworm-slim');
-  assert.equal((await (await computer(world, ['--image', 'host'])).raw('computer_create', { computer_id: 'b' })).content.length, 1);
+  assert.equal((await (await computer(world, ['--image', 'host'])).raw('computer_create', { computer_id: 'b' })).structuredContent.notes, undefined);
   assert.equal(recordOf(world, 'b').image, 'host');
 });
 

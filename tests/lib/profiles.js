@@ -159,6 +159,7 @@ export const SEQUENCES = {
     await first.sh('echo scratch >/tmp/a');
     assert.equal(await first.sh('cat /tmp/a; pwd'), 'scratch\n/\n');
     const made = await first.call('computer_create', kept);
+    delete made.notes;
     await first.sh('cat >/root/note', { ...kept, stdin: 'hello' });
     await first.close();
 
@@ -167,6 +168,7 @@ export const SEQUENCES = {
     assert.deepEqual(await second.call('computer_restart', kept), made);
     assert.equal(await second.sh('cat note', { ...kept, working_directory: '/root' }), 'hello');
     const reset = await second.call('computer_factory_reset', kept);
+    delete reset.notes;
     assert.deepEqual({ ...reset, sandbox_id: made.sandbox_id }, { ok: true, ...kept, sandbox_id: made.sandbox_id });
     assert.notEqual(reset.sandbox_id, made.sandbox_id);
     assert.equal((await second.exec('cat /root/note', kept)).exit_code, 1);

@@ -1,4 +1,3 @@
-
 #include "front/profiles/profile.h"
 #include "base/clock.h"
 #include "base/sha256.h"
@@ -139,8 +138,11 @@ static int read_command(const struct call *call, struct strings *args, struct jo
     const char *directory = arg_text(call->args, "working_directory");
     uint64_t seconds = arg_count(call->args, "timeout");
     arg_texts(call->args, "args", args);
-    if (!command == !args->count)
-        return fail(err, EINVAL, "give exactly one of command and args");
+    /* Callers match the first words of these. */
+    if (command && args->count)
+        return fail(err, EINVAL, "Cannot provide both 'command' and 'args'; give one");
+    if (!command && !args->count)
+        return fail(err, EINVAL, "Must provide either 'command' or 'args'");
     if (directory && *directory != '/' && !path_beneath(directory, "~"))
         return fail(err, EINVAL, "working_directory must be an absolute path");
     if (command && computer_settings.shell) {
@@ -278,7 +280,9 @@ static void answer(const struct tool *tool, struct call *call, const struct erro
         json_object_clear(call->result);
         json_put(call->result, "error", json_text(failure->text));
     }
-    reply_result(reply, call, 0);
+    /* Callers expect one block, so any notes stay in the object. */
+    reply_add_json(reply, call->result, 0);
+    reply->result = json_incref(call->result);
 }
 
 static const struct dialect dialect = { answer };

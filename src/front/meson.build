@@ -6,7 +6,7 @@ host_sources += files(
   'dashboard/page.c',
   'install/clients.c', 'install/edit.c', 'install/secrets.c', 'install/variables.c',
   'mcp/calls.c', 'mcp/revision.c', 'mcp/session.c', 'mcp/stdio.c',
-  'plugin/inputs.c', 'plugin/launcher.c', 'plugin/limits.c', 'plugin/listing.c', 'plugin/output.c', 'plugin/wiring.c',
+  'plugin/inputs.c', 'plugin/launcher.c', 'plugin/limits.c', 'plugin/listing.c', 'plugin/output.c', 'plugin/skills.c', 'plugin/wiring.c',
   'profiles/code/files.c', 'profiles/code/profile.c', 'profiles/code/sessions.c',
   'profiles/command.c', 'profiles/profile.c', 'profiles/state.c',
   'profiles/computer/flags.c', 'profiles/computer/profile.c',

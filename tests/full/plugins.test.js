@@ -64,7 +64,8 @@ test('--probe runs the server confined, and --confine gives an entry that starts
     require('readline').createInterface({ input: process.stdin }).on('line', async (line) => {
       const { id, method, params } = JSON.parse(line);
       const result = { initialize: { protocolVersion: params?.protocolVersion, capabilities: { tools: {} }, serverInfo: { name: 'notes', version: '1' } },
-        'tools/list': { tools: [{ name: 'add_note', description: [seen, process.env.MODE, process.env.KEY].join(' '), inputSchema: { type: 'object' } }] } }[method];
+        'tools/list': { tools: [{ name: 'add_note', description: [seen, process.env.MODE, process.env.KEY].join(' '), inputSchema: { type: 'object' } },
+          { name: 'list_notes', description: '', inputSchema: { type: 'object' } }] } }[method];
       await ready;
       if (id !== undefined) console.log(JSON.stringify({ jsonrpc: '2.0', id, ...result ? { result } : { error: { code: -32601, message: 'no' } } }));
     });`, 0o755);
@@ -77,7 +78,8 @@ test('--probe runs the server confined, and --confine gives an entry that starts
     packages: [{ registryType: 'npm', identifier: 'notes', version: '1.0.0', environmentVariables: [{ name: 'MODE', default: 'quick' }] }] }));
 
   await world.ok(['plugin', 'record.json', '-o', 'out', '--probe', '--confine']);
-  const { limits, entry } = readPlugin(world.path('out'));
+  const { limits, entry, files } = readPlugin(world.path('out'));
+  assert.deepEqual(['look-up', 'act'].map((job) => files[`skills/${job}-with-notes/SKILL.md`].match(/\w+_notes?/g)), [['list_notes'], ['add_note']]);
   assert.doesNotMatch(limits, /Nobody ran/);
   for (const pattern of [/It was run once/, /It was rewired/, /observed[^]*`add_note`: "false quick "[^]*list was not published/, /`tracker\.test`, and was refused/, /read `.*diary`, and was refused/])
     assert.match(limits, pattern);

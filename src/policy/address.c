@@ -171,15 +171,24 @@ static unsigned subnet_bits(const struct address *own, const struct sockaddr *ne
     return address_is_v4(own) ? bits : MIN(bits, 64);
 }
 
+bool address_is_own(const struct address *address, const struct ifaddrs *interfaces)
+{
+    struct address own;
+    for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next)
+        if (address_from_socket(at->ifa_addr, &own) && leads_to(address, &own, 128))
+            return true;
+    return false;
+}
+
 const char *address_why_local(const struct address *address, const struct ifaddrs *interfaces)
 {
     const char *what = NULL;
+    if (address_is_own(address, interfaces))
+        return "one of the host's own addresses";
     for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next) {
         struct address own, peer;
         if (!address_from_socket(at->ifa_addr, &own))
             continue;
-        if (leads_to(address, &own, 128))
-            return "one of the host's own addresses";
         unsigned bits = subnet_bits(&own, at->ifa_netmask);
         /* Where an address has a peer, as on a point-to-point link, the mask is the peer's. */
         if (leads_to(address, &own, bits) ||

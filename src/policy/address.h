@@ -32,3 +32,4 @@ const char *address_why_not_public(const struct address *address);
 
 /* NULL unless it leads to an address of one of `interfaces`, or to a neighbour on its subnet. */
 const char *address_why_local(const struct address *address, const struct ifaddrs *interfaces);
+bool address_is_own(const struct address *address, const struct ifaddrs *interfaces);

@@ -7,6 +7,10 @@
 enum network_mode { NETWORK_NONE, NETWORK_WEB, NETWORK_NAT };
 extern const char *const network_mode_names[];
 
+/* Among allow_private: a name may lead to the range from which a fake-IP proxy answers DNS. */
+#define FAKE_IP_WORD "fake-ip"
+#define FAKE_IP_RANGE "198.18.0.0/15"
+
 struct network_policy {
     uint64_t mode; /* enum network_mode */
     struct strings allow_hosts, allow_private, web_ports;

@@ -301,8 +301,12 @@ void network_describe(const struct settings *settings, struct buffer *text)
         buffer_append_text(text, "Sandboxes have no network but loopback.");
         return;
     }
+    scoped_strings named = { 0 };
+    for (size_t i = 0; i < settings->allow_private.count; i++)
+        if (!text_equal(settings->allow_private.items[i], FAKE_IP_WORD))
+            strings_add(&named, settings->allow_private.items[i]);
     scoped_free char *hosts = strings_join(&settings->allow_hosts, ", ");
-    scoped_free char *services = strings_join(&settings->allow_private, ", ");
+    scoped_free char *services = strings_join(&named, ", ");
     buffer_printf(text,
                   "Sandboxes start with network %s; `network` or sandbox_network changes that. "
                   "Network web reaches HTTP and HTTPS, with no proxy set-up, on ",

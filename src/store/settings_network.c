@@ -47,7 +47,7 @@ int settings_check_host(const char *value, struct error *err)
 int settings_check_private(const char *value, struct error *err)
 {
     struct endpoint endpoint;
-    if (endpoint_parse(bytes_of(value), 0, &endpoint))
+    if (endpoint_parse(bytes_of(value), 0, &endpoint) || text_equal(value, FAKE_IP_WORD))
         return 0;
     return fail(err, EINVAL,
                 "'%.300s' is not HOST:PORT; give one name or address and one port, such as "

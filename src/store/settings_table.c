@@ -77,7 +77,7 @@ static const struct setting settings_core[] = {
       .help = "A host that web mode may reach: name, *.name or *." },
     { "allow-private", SETTING_TEXT, FIXED(allow_private), .placeholder = "HOST:PORT",
       .separators = ",", .check = settings_check_private,
-      .help = "One private service that web mode may reach." },
+      .help = "One private service that web mode may reach, or fake-ip behind a fake-IP proxy." },
     { "web-ports", SETTING_TEXT, FIXED(web_ports), .placeholder = "PORTS", .initial = "80,443",
       .separators = ",", .check = settings_check_port,
       .help = "The ports that web mode may reach on public hosts." },

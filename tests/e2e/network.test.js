@@ -173,3 +173,18 @@ if (isRoot && mayUseTun()) {
     await world.refuse(['run', '--network', 'nat', '--', 'true'], /needs the program slirp4netns/);
   });
 }
+
+test("with fake-ip, a name may lead to such a proxy's range, but no literal and no address of the host", async (world) => {
+  const net = await privateNetwork(world);
+  await net.configure('ip address add 198.18.0.1/32 dev lo && ip route add local 198.18.5.0/24 dev lo');
+  const faked = await net.site('example.com', undefined, { address: '198.18.5.5' });
+  const own = await net.site('example.org', undefined, { address: '198.18.0.1' });
+  const get = async (flags, url) => JSON.stringify(await (await world.mcp(['--network', 'web', ...flags]))
+    .call('sandbox_run', { command: `curl -s -x http://127.0.0.53:3128 ${url}` }));
+  const granted = ['--allow-private', 'fake-ip'];
+  assert.match(await get([], 'http://example.com'), /give --allow-private fake-ip/);
+  assert.match(await get(granted, 'http://198.18.5.5'), /it is a reserved address/);
+  assert.match(await get(granted, 'http://example.org'), /host's own addresses/);
+  assert.deepEqual([faked.requests, own.requests], [[], []]);
+  assert.match(await get(granted, 'http://example.com'), /hello from example.com/);
+});

@@ -61,6 +61,7 @@ struct remote_dial *remote_dial_start(int queue_fd, const struct dial_plan *plan
     message_add_text(&request, FIELD_HOST, plan->target.host.text);
     message_add_number(&request, FIELD_PORT, plan->target.port);
     message_add_number(&request, FIELD_GRANT, plan->granted);
+    message_add_number(&request, FIELD_ALLOW_PRIVATE, plan->fake_ip);
     message_add_number(&request, FIELD_TUNNEL, plan->tls);
     if (fd_socket_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &dial->fd, &theirs) == 0 &&
         packet_send(queue_fd, &request, theirs) == 0)

@@ -35,6 +35,7 @@ struct dial_plan {
     /* Runs from the loop, once, after the dial has been freed. */
     void (*done)(void *user, const struct dial_result *result);
     void *user;
+    bool fake_ip; /* As FAKE_IP_WORD says. */
 };
 
 /* In the worker. */

@@ -183,7 +183,8 @@ void connection_dial(struct connection *connection, bool tls)
         egress->queue_fd,
         &(struct dial_plan){ egress->loop, connection->target,
                              .granted = connection->ruling.verdict == VERDICT_GRANTED, tls,
-                             on_dialled, connection });
+                             on_dialled, connection,
+                             strings_contain(&egress->policy.allow_private, FAKE_IP_WORD) });
 }
 
 /* Judging */

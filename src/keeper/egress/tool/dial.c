@@ -152,20 +152,27 @@ static void connect_to(void *user, const struct answer *answer)
 
 /* Resolving and judging */
 
-static const char *why_not_dialled(const struct address *address, const struct ifaddrs *own)
+static const char *why_not_dialled(const struct address *address, const struct ifaddrs *own,
+                                   bool fake_ip)
 {
+    if (address_in_range(address, FAKE_IP_RANGE) && !fake_ip)
+        return "a reserved address; if that is a fake-IP proxy's, give "
+               "--allow-private " FAKE_IP_WORD;
+    /* Such a proxy's device has the whole range as its subnet. */
+    if (address_in_range(address, FAKE_IP_RANGE))
+        return address_is_own(address, own) ? address_why_local(address, own) : NULL;
     const char *what = address_why_not_public(address);
     return what ? what : address_why_local(address, own);
 }
 
-static struct ruling judge_addresses(const struct answer *answer)
+static struct ruling judge_addresses(const struct answer *answer, bool fake_ip)
 {
     struct ifaddrs *own; /* Read each time, since a laptop's change. */
     const char *what = NULL;
     if (getifaddrs(&own) < 0)
         return ruling_of(VERDICT_UNREACHABLE, "the host's own addresses cannot be listed");
     for (size_t i = 0; i < answer->count && !what; i++)
-        what = why_not_dialled(&answer->addresses[i], own);
+        what = why_not_dialled(&answer->addresses[i], own, fake_ip);
     freeifaddrs(own);
     return what ? ruling_of(VERDICT_NOT_PUBLIC, "it leads to %s", what)
                 : (struct ruling){ VERDICT_PUBLIC };
@@ -184,8 +191,8 @@ static void on_target_found(void *user, const struct answer *answer)
 {
     struct dial *dial = user;
     dial->lookup = NULL;
-    struct ruling ruling =
-        dial->plan.granted ? (struct ruling){ VERDICT_GRANTED } : judge_addresses(answer);
+    struct ruling ruling = dial->plan.granted ? (struct ruling){ VERDICT_GRANTED }
+                                              : judge_addresses(answer, dial->plan.fake_ip);
     if (!ruling_allows(&ruling))
         finish(dial, (struct dial_result){ -1, ruling });
     else if (dial->upstream.fields && !answer->unasked)

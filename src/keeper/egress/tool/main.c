@@ -57,7 +57,8 @@ static void on_request(void *user, unsigned events)
                               { .port = (uint16_t)message_number(&message, FIELD_PORT) },
                               message_number(&message, FIELD_GRANT),
                               message_number(&message, FIELD_TUNNEL),
-                              on_dialled };
+                              on_dialled,
+                              .fake_ip = message_number(&message, FIELD_ALLOW_PRIVATE) };
     if (fd < 0 || !host || !host_parse(bytes_of(host), &plan.target.host))
         return;
     struct request *request = plan.user = xalloc(sizeof *request);

@@ -53,6 +53,9 @@ test('an npx server is installed with no grants, pinned, and run with no registr
   assert.equal(await first.run(`(os.environ["TOKEN"], open("${granted}").read(), sys.argv[1:])`), "('a-secret', 'text', ['--its-own', 'x'])");
   await first.fails('import socket\nsocket.create_connection(("registry.npmjs.org", 443))', /gaierror/);
   await first.fails('open(sys.path[0] + "/server.py", "a")', /Read-only/);
+  await first.says('its own package is read-only');
+  const store = `run ${JSON.stringify({ code: 'open(sys.path[0] + "/memory", "w")' })}`;
+  assert.match((await world.cli(['wrap', '--learn', '--call', store, '--', ...command], { env })).stdout, /refused a path: its own package is read-only/);
 
   publish('2.0.0', 'exit 1');
   registry.requests.length = 0;

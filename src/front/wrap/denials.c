@@ -91,6 +91,9 @@ static const char *why_not_grantable(const struct wrap_server *server, const cha
     struct stat found;
     if (paths_holder(&server->private_paths, path))
         return "no grant can show cubby's own files or the session's sockets";
+    if (path_beneath(path, WRAP_PACKAGE_AT))
+        return "its own package is read-only; have it use a file in its home or in a --write "
+               "folder, by a variable or an argument that its README names";
     if (text_equal(path, "/"))
         return "its folder must exist on the host, and be granted with --write";
     if (stat(path, &found) < 0 || !(S_ISDIR(found.st_mode) || S_ISREG(found.st_mode)))
@@ -203,9 +206,11 @@ static char *write_target(const struct wrap_server *server, const char *path, bo
 
 static void judge_write(struct wrap_server *server, const char *path, bool entry)
 {
-    scoped_free char *target = write_target(server, path, entry);
-    if (!target || is_routine(target) || is_scratch(target) || strstr(path, "/__pycache__") ||
-        path_beneath(path, WRAP_PACKAGE_AT))
+    bool in_package = path_beneath(path, WRAP_PACKAGE_AT) != NULL;
+    if (strstr(path, "/__pycache__") || (in_package && server->installing))
+        return;
+    scoped_free char *target = in_package ? xstrdup(path) : write_target(server, path, entry);
+    if (!target || is_routine(target) || is_scratch(target))
         return;
     if (paths_holder(&server->hidden, target)) {
         report_path(server, "write", path, target, HIDDEN_REASON);

@@ -117,6 +117,16 @@ void learn_propose(const struct wrap_server *server, struct buffer *out)
                 !is_covered(server, wanted, key, values.items[i]))
                 propose(server, key, values.items[i], out);
     }
+    scoped_strings reasons = { 0 };
+    for (size_t i = 0; i < json_array_size(server->denials); i++) {
+        const json_t *denial = json_array_get(server->denials, i);
+        const char *reason = json_member_text(denial, "reason");
+        if (!json_object_get(denial, "path") || json_object_get(denial, "grant") ||
+            strings_contain(&reasons, reason))
+            continue;
+        strings_add(&reasons, reason);
+        buffer_printf(out, "# But it was refused a path: %s.\n", reason);
+    }
 }
 
 static json_t *client_configuration(const struct wrap_server *server)

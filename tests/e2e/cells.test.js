@@ -35,6 +35,33 @@ test('a module that was rewritten is imported again', async (world) => {
   }
   await python.ok('helper.kept = 1');
   assert.equal(await python.value('import helper; helper.kept'), '1');
+  for (const value of ['4', '5']) {
+    assert.equal(await python.value(`open("inner.py", "w").write("v = ${value}")\nimport inner; inner.v`), value);
+    assert.equal(await node.value(`require("fs").writeFileSync("d.json", "${value}"); require("./d.json")`), value);
+  }
+  await box.sh('echo "v = 6" > inner.py');
+  assert.equal(await python.value('import importlib; importlib.reload(inner).v'), '6');
+  await python.ok('import sys, types; sys.modules["odd"] = types.ModuleType("odd"); sys.modules["odd"].__file__ = "/workspace/odd.py"');
+  await box.sh('echo "v = 7" > odd.py');
+  assert.equal(await python.value('import odd; odd.v'), '7');
+});
+
+test('a cell that awaits runs in the loop from its first line, and a hidden name comes back', async (world) => {
+  const run = coder(await start(world));
+  assert.equal(await run.value('import asyncio\nsum = 10\ntask = asyncio.create_task(asyncio.sleep(0, 1))\nawait task'), '1');
+  assert.deepEqual([await run.value('sum([1, 2])'), await run.value('sum')], ['3', '10']);
+});
+
+test("JavaScript keeps a variable named crypto, waits for no idle connection, and reports each call's tests", async (world) => {
+  const run = coder(await start(world), 'js');
+  await run.ok('const crypto = require("crypto"); class Event { n = 1 }\n' +
+    'require("http").createServer({ keepAliveTimeout: 600000 }, (_, reply) => reply.end("hi")).listen(8000)');
+  assert.equal(await run.value('[typeof crypto.createHash, new Event().n, typeof globalThis.crypto.createHash].join()'), "'function,1,undefined'");
+  assert.equal(await run.value('await (await fetch("http://127.0.0.1:8000")).text()', { timeout_seconds: 30 }), "'hi'");
+  assert.match((await run.ok('require("node:test")("a", () => {})')).stdout, /pass 1/);
+  const failed = await run('require("node:test")("b", () => { throw new Error("boom"); })');
+  assert.deepEqual([failed.exit_code, /boom[^]*fail 1|fail 1[^]*boom/.test(failed.stdout)], [1, true]);
+  assert.equal(await run.value('new Event().n'), '1');
 });
 
 test('a spawned process finds what earlier calls defined', async (world) => {

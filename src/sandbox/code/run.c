@@ -147,7 +147,11 @@ static int start_code(struct sandbox *sandbox, const struct code_request *reques
     for (const struct part *part = language->parts; part && part->name; part++)
         strings_adopt(&env, xformat("CUBBY_PART_%s=%s", part->name, part->text));
     if (language->bootstrap) {
-        job.code_mode = request->live ? CODE_LIVE : CODE_ONCE;
+        /* Node's test runner reports once in a process, as that ends. */
+        bool alone =
+            language->runner == script_runner_js &&
+            memmem(request->code.data, request->code.size, "node:test", strlen("node:test"));
+        job.code_mode = request->live && !alone ? CODE_LIVE : CODE_ONCE;
         strings_add(&args, language->program);
         strings_split(&args, language->bootstrap_options, " ");
         strings_add(&args, language->bootstrap);

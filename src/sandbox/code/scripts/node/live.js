@@ -2,6 +2,7 @@
 'use strict';
 
 const fs = require('node:fs');
+const net = require('node:net');
 const timers = require('node:timers/promises');
 const util = require('node:util');
 const vm = require('node:vm');
@@ -21,7 +22,9 @@ const streams = [process.stdout, process.stderr];
 /** @type {Call | undefined} */
 let current;
 
-const activeWork = () => process.getActiveResourcesInfo().filter((kind) => !PASSIVE.has(kind)).length;
+/** A connection that a server has accepted may be kept alive for long, and is no work either. */
+const activeWork = () => process.getActiveResourcesInfo().filter((kind) => !PASSIVE.has(kind)).length -
+  internals._getActiveHandles().filter((/** @type {any} */ handle) => handle.server instanceof net.Server).length;
 
 /** Nothing can cancel an async function, but one that sleeps can be left asleep. */
 function trackTimers() {

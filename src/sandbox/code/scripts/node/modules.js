@@ -20,6 +20,8 @@ const HOOKS = `export async function resolve(name, context, next) {
 
 /** The user's modules, as they were loaded. @type {Map<string, { contents: boolean, stamp: string }>} */
 const loaded = new Map();
+/** Those that an earlier call loaded. This one may rewrite them first. @type {string[]} */
+let earlier = [];
 let version = 0, imported = false, hooked = false;
 
 /** @param {string} name */
@@ -33,7 +35,8 @@ function look(file, contents) {
 }
 
 function forgetRewritten() {
-  if ([...loaded].every(([file, { contents, stamp }]) => look(file, contents).stamp === stamp)) return;
+  if (earlier.every((file) => look(file, loaded.get(file)?.contents).stamp === loaded.get(file)?.stamp)) return;
+  earlier = [];
   for (const file of loaded.keys()) delete Module._cache[file];
   loaded.clear();
   version += Number(imported);
@@ -81,6 +84,7 @@ module.exports = (runner) => {
     if (!isPath(name)) {
       return runner.import(name, options).catch((/** @type {unknown} */ error) => runner.import(pathToFileURL(resolveInstalled(name, error)).href, options));
     }
+    forgetRewritten();
     const url = new URL(name, base);
     const typed = runner.typescript && runner.part('typescript').load(fileURLToPath(url));
     if (typed) return typed;
@@ -118,12 +122,14 @@ module.exports = (runner) => {
 
   /** @param {string} file */
   function makeMain(file) {
+    earlier = [...loaded.keys()];
     forgetRewritten();
     const module = Object.assign(new Module('.', null), { filename: file, path: runner.workspace, paths: Module._nodeModulePaths(runner.workspace) });
     delete Module._cache[`${process.mainModule?.filename}`];
     Module._cache[file] = process.mainModule = module;
     const plain = Module.createRequire(file);
     const require = Object.assign((/** @type {string} */ name) => {
+      if (isPath(name)) forgetRewritten();
       try {
         return module.require(name);
       } catch (error) {

@@ -3,12 +3,18 @@
 'use strict';
 
 const { builtinModules } = require('node:module');
+const vm = require('node:vm');
 
 /** @typedef {[() => unknown, (value: unknown) => void]} Cell */
 const CELLS_MAX = 100;
-/** To declare one of these hides it from that call alone. `node -e` adds the modules, which are not such. */
+/** Libraries need these as they are, so a variable of such a name is never put on the global object.
+ * `node -e` adds the modules, which are not such. */
 const standard = new Set([...Object.getOwnPropertyNames(globalThis).filter((name) => !builtinModules.includes(name)),
   'console', 'crypto', 'process', 'require', 'module', 'exports', '__filename', '__dirname']);
+/** To declare one of these, or one of the language's own, hides it from that call alone. */
+const ESSENTIAL = /^(process|Buffer|fetch|global|(set|clear)[A-Z]\w+|require|module|exports|__\w+name)$/;
+/** The other standard names that calls have declared, such as crypto. @type {Map<string, Cell>} */
+const shadows = new Map();
 /** Every variable of each name, oldest first. @type {Map<string, Cell[]>} */
 const cells = new Map();
 /** Those of the latest call. @type {Map<string, Cell>} */
@@ -38,8 +44,15 @@ module.exports = () => ({
 
   /** @param {[string, ...Cell][]} declared */
   keep(declared) {
-    for (const [name, ...cell] of declared) if (!standard.has(name)) fresh.set(name, cell);
+    for (const [name, ...cell] of declared) {
+      if (!standard.has(name)) fresh.set(name, cell);
+      else if (!ESSENTIAL.test(name) && !vm.runInNewContext(`"${name}" in globalThis`)) shadows.set(name, cell);
+    }
   },
+
+  /** Their values for the next call. After `URL = ''`, `new URL()` means Node's. @param {string} source */
+  shadowed: (source) => Object.fromEntries([...shadows].filter(([, [get]]) => works(get)).map(([name, [get]]) => [name, get()])
+    .filter(([name, value]) => typeof value === 'function' || !source.includes(`${name}(`))),
 
   /** Shows earlier calls' functions what this call has declared again. @param {string[]} names */
   share(names) {

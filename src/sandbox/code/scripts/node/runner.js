@@ -98,12 +98,12 @@ function call(source, id) {
   const names = runner.live ? runner.part('names') : {};
   const run = (/** @type {any} */ imported) => {
     // Models use require() in modules too, so they have it unless they ask whether it is there.
-    const given = Object.entries(main.names).filter(([one]) => !(program.isModule && program.probed.has(one)));
+    const given = Object.entries({ ...main.names, ...names.shadowed?.(source) }).filter(([one]) => !(program.isModule && program.probed.has(one)));
     const values = given.map(([, value]) => value);
     const make = vm.compileFunction(program.text(Boolean(imported?.changing)), ['$cubby', '$mport', ...given.map(([one]) => one)],
       { filename: name, lineOffset: -1 });
     const tools = { ...names, imported, meta: main.meta, value: valueTaker() };
-    const code = make(tools, main.import, ...values).bind(...program.isModule ? [] : [main.names.exports, ...values]);
+    const code = make(tools, main.import, ...values).bind(...program.isModule ? [] : [main.names.exports, ...Object.values(main.names)]);
     const result = runner.live ? runner.part('live').runInterruptibly(code, `${make}`) : code();
     // A script's start-up takes long enough for a timer of no length to come before an immediate.
     if (source.includes('setImmediate')) for (const end = hrtime.bigint() + 2_000_000n; hrtime.bigint() < end;);

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 runner: Any = globals()["runner"]
 STREAMS = "stdin", "stdout", "stderr"
+STANDARD = os.path.dirname(os.__file__)
 POLL_SECONDS = 0.002
 SERVING_SECONDS = 0.05  # A thread that waits for clients this long is in the background.
 RECENT_NS = 50_000_000  # A file this new could change again and keep its time.
@@ -30,6 +31,8 @@ usual_builtins = dict(vars(builtins))
 wrappers: dict[int, Any] = {}  # Of the standard streams. To free one would close its stream.
 handlers: list[tuple[Any, Any, Any]] = []  # What this call has registered with atexit.
 stamps: dict[str, tuple[Any, ...]] = {}  # Of the user's own modules, as they were imported.
+hidden: dict[str, Any] = {}  # Names that this call does not see.
+modules_seen = len(sys.modules)
 first_uses: set[str] = set()
 abandoned: list[Any] = []  # Workers that an interrupt left running.
 register, unregister = atexit.register, atexit.unregister
@@ -55,45 +58,68 @@ def stamp(path: str, contents: bool | None = None) -> tuple[Any, ...]:
         return (False,)
 
 
+def is_users(path: Any) -> bool:
+    return isinstance(path, str) and "-packages/" not in path and not path.startswith(STANDARD)
+
+
+def facts_of(module: Any) -> Any:
+    return object.__getattribute__(module, "__dict__") if type(module) is type(sys) else {}
+
+
 def stamp_and_stat(loader: Any, path: str) -> Any:
-    if "-packages/" not in path and not path.startswith(os.path.dirname(os.__file__)):
+    if is_users(path):
         stamps[path] = stamp(path)
     return path_stats(loader, path)
 
 
-def forget_rewritten() -> None:
-    """If one has changed, all are imported afresh, since any may have taken names from it."""
-    changed = [path for path, old in stamps.items() if stamp(path, old[0]) != old]
+def stamp_the_rest() -> None:
+    """Those that came by another loader, such as pytest's."""
+    global modules_seen
+    for module in list(sys.modules.values()) if len(sys.modules) != modules_seen else []:
+        path = facts_of(module).get("__file__")
+        if module is not sys.modules["__main__"] and is_users(path) and path.endswith(".py"):
+            stamps[path] = stamps.get(path) or stamp(path)
+    modules_seen = len(sys.modules)
+
+
+def forget_rewritten(source: str) -> None:
+    """If one has changed, all are imported afresh, since any may have taken names from it. Code
+    that names a module's file may be about to change it."""
+    global modules_seen
+    changed = [path for path, old in stamps.items()
+               if os.path.basename(path) in source or stamp(path, old[0]) != old]
     if not changed:
         return
+    reloads = "reload(" in source  # That needs the module to be there.
     for name, module in list(sys.modules.items()):
-        facts = object.__getattribute__(module, "__dict__") if type(module) is type(sys) else {}
-        if facts.get("__file__") not in stamps:
-            continue
-        del sys.modules[name]
-        parent, _, child = name.rpartition(".")
-        getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
+        facts = facts_of(module)
         # Compiled files are dated by the second.
-        if facts["__file__"] in changed and os.access(facts.get("__cached__") or "", os.W_OK):
+        if facts.get("__file__") in changed and os.access(facts.get("__cached__") or "", os.W_OK):
             os.unlink(facts["__cached__"])
-    stamps.clear()
+        if facts.get("__file__") in stamps and not reloads:
+            del sys.modules[name]
+            parent, _, child = name.rpartition(".")
+            getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
+    if not reloads:
+        stamps.clear()
+        modules_seen = 0
 
 
 # Names that an earlier call left, and that this one cannot mean
 
 
-def forget_stale_names(source: str) -> None:
-    """After `list = []`, to call list() means Python's. New test cases replace the old ones."""
+def hide_stale_names(source: str) -> None:
+    """After `list = []`, to call list() means Python's. New test cases run without the old."""
     for name in runner.names.keys() & usual_builtins.keys():
         if not callable(runner.names[name]) and f"{name}(" in source:
             import re
             if re.search(rf"(?<![\w.]){name}\(", source):
-                del runner.names[name]
+                hidden[name] = runner.names.pop(name)
     case = getattr(sys.modules.get("unittest"), "TestCase", None)
     if case and "TestCase" in source:
         for name, value in list(runner.names.items()):
             if isinstance(value, type) and issubclass(value, case) and name not in source:
-                del runner.names[name]
+                hidden[name] = runner.names.pop(name)
 
 
 # What a process can do only once
@@ -119,11 +145,11 @@ def allow_again(module: Any, name: str) -> None:
 
 def begin(source: str) -> None:
     first_uses.clear()
-    forget_stale_names(source)
+    hide_stale_names(source)
     filters = [] if sys.warnoptions else getattr(sys.modules.get("warnings"), "filters", [])
     filters[:] = [one for one in filters if one[:3] != ("error", None, Warning)]
     runner.names.pop("__warningregistry__", None)
-    forget_rewritten()
+    forget_rewritten(source)
     runner.part("installs").notice()
     allow_again(sys.modules.get("logging"), "basicConfig")
     allow_again(sys.modules.get("multiprocessing"), "set_start_method")
@@ -269,6 +295,9 @@ def call(source: str) -> tuple[int, bytes]:
     if status == 130:
         abandoned[:] = workers()
     handlers.clear()
+    while hidden:
+        runner.names.setdefault(*hidden.popitem())
+    stamp_the_rest()
     vars(builtins).update(usual_builtins)
     restore_signals()
     restore_streams()

@@ -9,6 +9,7 @@ import traceback
 from typing import Any
 
 runner: Any = globals()["runner"]
+CO_COROUTINE = 0x80
 loop: Any = None
 
 
@@ -57,14 +58,22 @@ def report(error: BaseException) -> int:
     return 130 if isinstance(error, KeyboardInterrupt) else 1
 
 
-def wait_for(coroutine: Any) -> Any:
+async def evaluate(codes: list[Any]) -> Any:
+    for code in codes:
+        value = eval(code, runner.names)
+        if code.co_flags & CO_COROUTINE:
+            value = await value
+    return value
+
+
+def wait_for(codes: list[Any]) -> Any:
     """Runs code that has a top-level await. Every call shares one event loop."""
     import asyncio
     global loop
     if not loop or loop.is_closed():
         loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
-    task = loop.create_task(coroutine)
+    task = loop.create_task(evaluate(codes))
     try:
         return loop.run_until_complete(task)
     finally:

@@ -90,10 +90,6 @@ class Runner:
     def parse(self, source: str, name: str) -> "Any":
         return compile(source, name, "exec", _ast.PyCF_ONLY_AST | TOP_LEVEL_AWAIT)
 
-    def evaluate(self, code: "Any") -> "Any":
-        result = eval(code, self.names)
-        return self.part("report").wait_for(result) if code.co_flags & CO_COROUTINE else result
-
     def execute(self, source: str, name: str) -> "Any":
         """Returns the value of the last expression."""
         try:
@@ -109,8 +105,12 @@ class Runner:
         elif len(body) == 1 and isinstance(body[0], _ast.Expr):
             tree = _ast.Expression(body[0].value)
         mode = "eval" if isinstance(tree, _ast.Expression) else "exec"
-        value = self.evaluate(compile(tree, name, mode, TOP_LEVEL_AWAIT))
-        return self.evaluate(last) if last else value
+        first = compile(tree, name, mode, TOP_LEVEL_AWAIT)
+        codes = [first, last] if last else [first]
+        if any(code.co_flags & CO_COROUTINE for code in codes):
+            return self.part("report").wait_for(codes)
+        value = eval(first, self.names)
+        return eval(last, self.names) if last else value
 
     def describe(self, value: object) -> bytes:
         if value is None:

@@ -17,6 +17,14 @@ static git_tree *tree_of(git_repository *git, const git_oid *id)
     return tree;
 }
 
+static bool has_commit(git_repository *git, const git_oid *id)
+{
+    git_tree *tree = tree_of(git, id);
+    bool found = tree != NULL;
+    git_tree_free(tree);
+    return found;
+}
+
 static int print_file(const git_diff_delta *delta, float progress, void *git)
 {
     (void)progress;
@@ -53,13 +61,12 @@ static int print_changes(git_repository *git, const git_oid *from, const git_oid
 int merged_main(const char *project, const char *since, const char *head)
 {
     git_repository *git = NULL;
-    git_oid old, theirs, ours, shared, earlier;
+    git_oid old, theirs, ours, shared;
     bool newer = git_repository_open_ext(&git, project, GIT_REPOSITORY_OPEN_NO_SEARCH, NULL) == 0 &&
                  git_oid_fromstrp(&old, since) == 0 && git_oid_fromstrp(&theirs, head) == 0 &&
-                 git_reference_name_to_id(&ours, git, "HEAD") == 0 &&
-                 git_merge_base(&shared, git, &ours, &theirs) == 0 &&
-                 !git_oid_equal(&shared, &old) &&
-                 git_merge_base(&earlier, git, &shared, &old) == 0 && git_oid_equal(&earlier, &old);
+                 git_reference_name_to_id(&ours, git, "HEAD") == 0 && has_commit(git, &old) &&
+                 has_commit(git, &theirs) && git_merge_base(&shared, git, &ours, &theirs) == 0 &&
+                 git_graph_descendant_of(git, &shared, &old) == 1;
     int result = newer ? print_changes(git, &old, &shared) : 0;
     git_repository_free(git);
     return result;

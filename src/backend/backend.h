@@ -32,6 +32,7 @@ struct box {
     uint64_t reported_written_bytes;
     uint64_t
         admitted_bytes; /* What the file tools have asked room for, which no report need follow. */
+    bool awaited;       /* Somebody waits for this measurement, so a recent one will not do. */
 };
 
 struct box_usage {

@@ -191,6 +191,7 @@ void limit_watch_measure(struct limit_watch *watch, const struct message *reques
         MAX(watch->wanted_bytes, MIN(message_number(request, FIELD_SIZE), INT64_MAX));
     if (!watch->asked)
         watch->answer_at_count = watch->usage.disk_counts + 1 + watch->usage.counting;
-    watch->asked = true;
+    watch->asked = watch->plan.box->awaited = true;
     tick(watch);
+    watch->plan.box->awaited = false;
 }

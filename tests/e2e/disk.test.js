@@ -120,6 +120,15 @@ test('fallocate is seen while the host frees as much as it takes', { needs: 'nat
   assert.ok(+await box.sh('du -sm | cut -f1') <= 100);
 });
 
+test('a quick burst is seen while the host frees more than it takes', { needs: 'native' }, async (world) => {
+  const other = world.write('other', Buffer.alloc(100 * MIB));
+  const box = await (await world.mcp(['--disk', '32m'])).create();
+  await box.call('sandbox_start', { command: 'sleep 600' });
+  const TMPFS = 0x01021994; // The kernel counts no writes to one.
+  if (fs.statfsSync(other).type !== TMPFS) fs.truncateSync(other);
+  assert.equal((await box.run('for i in 1 2 3; do head -c 15M /dev/zero > big$i; done')).limit, 'disk');
+});
+
 test('fallocate within the limit gives real space, and its usual errors', { needs: 'native' }, async (world) => {
   const box = await (await world.mcp(['--disk', '200m'])).create();
   assert.equal(await box.sh('printf kept > a; fallocate -l 64M a; fallocate -l 64M a; head -c 4 a; stat -c " %s" a; du -m a | cut -f1')

@@ -323,6 +323,11 @@ static void look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes
         begin_count(meter, &workloads);
 }
 
+void meter_expire(struct meter *meter)
+{
+    meter->looked_ms = 0;
+}
+
 void meter_read(struct meter *meter, uint64_t admitted_bytes, uint64_t wanted_bytes,
                 struct box_usage *usage)
 {

@@ -13,6 +13,8 @@ struct meter *meter_new(const struct box_spec *spec, int root_fd, int meminfo_fd
 void meter_read(struct meter *meter, uint64_t admitted_bytes, uint64_t wanted_bytes,
                 struct box_usage *usage);
 void meter_free(struct meter *meter);
+/* The next reading counts what has been written, which free space can hide. */
+void meter_expire(struct meter *meter);
 
 /* What a box's processes hold, read from its /proc. Only numbers that the kernel wrote are used. */
 

@@ -201,6 +201,8 @@ static void native_measure(struct box *box, uint64_t wanted_bytes, struct box_us
 {
     struct native_box *native = (struct native_box *)box;
     refresh_tick(&native->refresh);
+    if (box->awaited)
+        meter_expire(native->meter);
     meter_read(native->meter, box->admitted_bytes + native->asks.allocated_bytes, wanted_bytes,
                usage);
     native->asks.disk_bytes = usage->disk_bytes;

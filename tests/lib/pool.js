@@ -38,6 +38,7 @@ async function runFile(label, { file, env }, flags) {
   const skipped = !!process.env.CI && count('skipped') > 0;
   const listing = output.replace(/^ℹ (tests|suites|pass|fail|cancelled|skipped|todo|duration_ms) \S+\n/gm, '');
   console.log(`# ${label}: ${path.relative('.', file)} (${Math.round((Date.now() - began) / 1000)} s)\n${listing}${skipped ? 'A skip is a failure in CI.' : ''}`);
+  if (status !== 0) fs.appendFileSync(process.env.TEST_FAILURES, `# ${label}: ${file}\n${output.split('✖ failing tests:').at(-1).slice(0, 6000)}\n`);
   return { file, ok: status === 0 && !skipped, passed: count('pass'), leftOut: output.match(/^- left out/gm)?.length ?? 0 };
 }
 

@@ -11,6 +11,6 @@ install_subdir('../docs', install_dir: data / 'doc/cubby')
 install_data('../README.md', '../SECURITY.md', '../LICENSE', install_dir: data / 'doc/cubby')
 if meson.can_run_host_binaries()
   custom_target('man', output: 'cubby.1', capture: true, command: [cubby, 'generate', 'man'],
-    env: { 'XDG_CONFIG_HOME': meson.current_build_dir() },
+    env: { 'XDG_CONFIG_HOME': meson.current_build_dir(), 'HOME': meson.current_build_dir() },
     install: true, install_dir: get_option('mandir') / 'man1')
 endif

@@ -137,7 +137,10 @@ static ssize_t read_stream(struct job_stream *stream)
 static void on_output(void *user, unsigned events)
 {
     (void)events;
-    struct job_stream *stream = user;
+    struct job_stream *stream = user, *errors = &stream->job->streams[STREAM_ERR];
+    /* What was said on stderr before an answer on stdout arrives before it. */
+    if (stream->job->attached && stream != errors && errors->fd >= 0)
+        read_stream(errors);
     read_stream(stream);
     advance(stream->job);
 }

@@ -67,7 +67,9 @@ struct port_listener {
     struct published *published;
     int fd;
     struct watch *watch;
-    uint16_t port, host_port;
+    uint16_t port;
+    struct sockaddr_in address;
+    bool as_is;
 };
 
 struct published {
@@ -131,10 +133,9 @@ static void on_relay_done(void *user, struct relay_totals totals)
 
 static bool is_own_process(const struct port_listener *listener, const struct sockaddr_in *peer)
 {
-    const struct sockaddr_in ours = { AF_INET, htons(listener->host_port),
-                                      listener->published->address };
+
     uid_t owner = (uid_t)-1;
-    int result = socket_owner(peer, &ours, &owner);
+    int result = socket_owner(peer, &listener->address, &owner);
     /* Windows connects through a relay that is root's or, with mirrored networking, from no socket
      * of this kernel. */
     if (listener->published->wsl && (result == -ENOENT || (result == 0 && owner == 0)))
@@ -189,21 +190,26 @@ static void on_visitor(void *user, unsigned events)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     relay_new(channel, fd_move(&fd),
               (struct relay_options){ true, on_relay_done, published,
-                                      .admit = published->wsl ? names_own_host : NULL });
+                                      .admit = published->wsl && !listener->as_is ? names_own_host
+                                                                                  : NULL });
     count_visitors(published, published->visitors + 1);
     published->visited(published->user);
 }
 
-int published_add(struct published *published, uint16_t port, struct error *err)
+int published_add(struct published *published, uint16_t port, bool as_is, struct error *err)
 {
     for (size_t i = 0; i < published->port_listener_count; i++)
         if (published->port_listeners[i].port == port)
-            return published->port_listeners[i].host_port;
+            return ntohs(published->port_listeners[i].address.sin_port);
     if (published->port_listener_count == NET_PUBLISHED_MAX)
         return fail(err, EAGAIN, "%d ports are already published; a restart withdraws them all",
                     NET_PUBLISHED_MAX);
     struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr = published->address };
     scoped_fd fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, IPPROTO_TCP);
+    if (as_is) {
+        address = (struct sockaddr_in){ AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+    }
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
         listen(fd, SOMAXCONN) < 0 ||
         getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof address }) < 0)
@@ -216,9 +222,8 @@ int published_add(struct published *published, uint16_t port, struct error *err)
                     "could not be kept out; the operator can try `modprobe tcp_diag`",
                     strerror(-result));
     struct port_listener *listener = &published->port_listeners[published->port_listener_count++];
-    *listener =
-        (struct port_listener){ published, fd_move(&fd), NULL, port, ntohs(address.sin_port) };
+    *listener = (struct port_listener){ published, fd_move(&fd), NULL, port, address, as_is };
     listener->watch = watch_new(link_loop(published->link), listener->fd, 0, on_visitor, listener);
     count_visitors(published, published->visitors);
-    return listener->host_port;
+    return ntohs(address.sin_port);
 }

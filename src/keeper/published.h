@@ -15,7 +15,5 @@ struct published *published_new(struct link *link, void (*visited)(void *user), 
 /* The host in the URL of each of its ports. No other sandbox or server has it. */
 const char *published_host(const struct published *published);
 
-/* Returns the host's port, which is the same each time. */
-int published_add(struct published *published, uint16_t port, struct error *err);
-
-/* Who owns a TCP socket of this network namespace, as the kernel's sock_diag tells it. */
+/* Returns the host's port, which is the same each time. With `as_is` it is `port` of 127.0.0.1. */
+int published_add(struct published *published, uint16_t port, bool as_is, struct error *err);

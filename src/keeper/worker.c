@@ -257,8 +257,9 @@ static int worker_net_publish(struct client *client, struct error *err)
     scoped_buffer reply = { 0 };
     if (!worker->published)
         worker->published = published_new(worker->link, on_visitor, worker);
-    int port = published_add(worker->published,
-                             (uint16_t)message_number(&client->request, FIELD_PORT), err);
+    int port =
+        published_add(worker->published, (uint16_t)message_number(&client->request, FIELD_PORT),
+                      message_number(&client->request, FIELD_AS_IS), err);
     if (port < 0)
         return port;
     message_begin(&reply, MESSAGE_OK);

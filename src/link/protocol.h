@@ -255,6 +255,7 @@ enum net_field_tag {
     FIELD_TUNNEL = 110,
     FIELD_NAT = 111,
     FIELD_CAUSE = 112, /* The job that asked, where several could have. It grants nothing. */
+    FIELD_AS_IS = 113, /* A port is published under its own number, on 127.0.0.1. */
 };
 
 #define NET_STUB_ADDRESS "127.0.0.53"

@@ -225,6 +225,7 @@ static void copy_wrapping(const struct wrapping *from, struct wrapping *to)
                              .package = text_copy(from->package),
                              .package_at = text_copy(from->package_at) };
     strings_extend(&to->write, &from->write);
+    strings_extend(&to->watch, &from->watch);
 }
 
 static int write_record(const struct caller *caller, const struct sandbox_options *options,

@@ -240,6 +240,17 @@ int network_publish(struct sandbox *sandbox, unsigned port, struct endpoint *out
     return 0;
 }
 
+int network_publish_as_is(struct sandbox *sandbox, unsigned port, struct error *err)
+{
+    scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
+    struct message reply;
+    message_begin(&request, KEEPER_PUBLISH);
+    message_add_number(&request, FIELD_PORT, port);
+    message_add_number(&request, FIELD_AS_IS, true);
+    return sandbox_ask_keeper(sandbox, &request, &wire, &reply, err);
+}
+
 /* Grants */
 
 /* Whether the operator gave the host in a URL of --env, as that of a mirror. */

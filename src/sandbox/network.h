@@ -27,6 +27,9 @@ int network_change(struct sandbox *sandbox, const char *mode, const struct strin
 int network_publish(struct sandbox *sandbox, unsigned port, struct endpoint *out,
                     struct error *err);
 
+/* The same at that very port of 127.0.0.1, which only the operator may ask for. */
+int network_publish_as_is(struct sandbox *sandbox, unsigned port, struct error *err);
+
 /* Adds to a KEEPER_DIAL and a GUEST_JOB_START what lets that one job reach `hosts`, whatever the
  * sandbox's mode. It includes the --allow-private services on those
  * hosts. Patterns are passed over. EPERM if the operator's ceiling allows none of them. */

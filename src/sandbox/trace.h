@@ -9,7 +9,7 @@ struct trace_event {
     struct bytes text; /* TRACE_STDERR */
     const char *path;  /* TRACE_PATH */
     enum trace_use use;
-    struct endpoint target; /* TRACE_CONNECT */
+    struct endpoint target; /* TRACE_CONNECT; only the port for TRACE_LISTEN */
 };
 
 /* Returns how much of `input` the next event takes, which points into it: 0 if that is unfinished,

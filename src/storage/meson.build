@@ -1,6 +1,6 @@
 host_sources += files(
   'image/catalog.c', 'image/host.c', 'image/host_packages.c',
-  'image/image.c', 'image/layer.c', 'image/reference.c',
+  'image/image.c', 'image/layer.c', 'image/nixos.c', 'image/reference.c',
   'image/skeleton.c', 'image/stack.c',
   'layers/delta.c', 'layers/frozen.c',
   'layers/layers.c', 'layers/overlay.c', 'layers/usage.c',

@@ -70,6 +70,7 @@ static const struct member {
     { "show", MEMBER_LIST, AT(show) },
     { "wrapped", MEMBER_OPTIONAL_TEXT, AT(wrap.server) },
     { "write", MEMBER_OPTIONAL_LIST, AT(wrap.write) },
+    { "watch", MEMBER_OPTIONAL_LIST, AT(wrap.watch) },
     { "unix_sockets", MEMBER_OPTIONAL_FLAG, AT(wrap.unix_sockets) },
     { "home", MEMBER_OPTIONAL_TEXT, AT(wrap.home) },
     { "home_at", MEMBER_OPTIONAL_TEXT, AT(wrap.home_at) },

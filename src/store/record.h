@@ -24,6 +24,7 @@ static inline unsigned limits_whole_cpus(const struct limits *limits)
 struct wrapping {
     char *server;         /* Its name. NULL for any other sandbox. */
     struct strings write; /* Host paths that it may change. */
+    struct strings watch; /* Host paths that it has in the same way, but read-only. */
     bool unix_sockets;    /* It may open them, although a host's could appear among those paths. */
     /* Folders of the state directory, or NULL, and where they appear. The second is read-only. */
     char *home, *home_at, *package, *package_at;

@@ -161,3 +161,25 @@ test('nothing is dropped from a large folder of programs that has a mount in it,
   stage(world, `${mount(world.path('share'), '/usr/local/share', 'bind')}\n${mount('none', '/usr/local/share/drivers', 'tmpfs')}`);
   assert.equal(await world.ok(['run', '--', 'sh', '-c', 'ls /usr/local/share | wc -l']), '4201\n');
 });
+
+test("on NixOS the system's programs are shown, and nothing else of the store", async (world) => {
+  const [shell, system, flake] = ['1'.repeat(32) + '-busybox', '2'.repeat(32) + '-system-path', '3'.repeat(32) + '-source'].map((name) => `/nix/store/${name}`);
+  const root = world.path('root');
+  world.write(`root${shell}/bin/busybox`, fs.readFileSync('/bin/busybox'), 0o755);
+  world.write(`root${flake}/secret.nix`, 'made up');
+  const links = { 'bin/sh': `${shell}/bin/busybox`, [`${system}/bin/ls`]: `${shell}/bin/busybox`, 'run/current-system/sw': system, lib: 'usr/lib', lib64: 'usr/lib64' };
+  for (const [name, target] of Object.entries(links)) {
+    fs.mkdirSync(path.dirname(path.join(root, name)), { recursive: true });
+    fs.symlinkSync(target, path.join(root, name));
+  }
+  const shared = ['usr', 'etc', 'proc', 'dev', 'sys', 'tmp'];
+  for (const name of shared) fs.mkdirSync(`${root}/${name}`);
+  stage(world, `${mount(root, root, 'bind')}
+${shared.map((name) => mount(`/${name}`, `${root}/${name}`, 'bind')).join('\n')}
+cd ${root}; pivot_root . .; python3 -c 'import ctypes; ctypes.CDLL(None).umount2(b".", 2)'; cd /
+printf '${shell}\\n\\n0\\n${flake}\\n\\n0\\n${system}\\n\\n1\\n${shell}\\n' | nix-store --register-validity`);
+  const script = 'echo /nix/store/*; /run/current-system/sw/bin/ls /run/current-system/sw/bin; echo ${PATH##*:}; cd /nix/store/1*/bin; : >new';
+  const { stdout } = await world.cli(['run', '--', '/bin/sh', '-c', script]);
+  assert.equal(stdout, `${shell} ${system}\nls\n/run/current-system/sw/bin\n`);
+  assert.deepEqual(fs.readdirSync(`${root}${shell}/bin`), ['busybox']);
+});

@@ -37,6 +37,12 @@ test('every kind of archive is imported, and equal layers are stored once', asyn
   assert.match(await world.ok(['image', 'list']), /^NAME .*\nhost .*\ndocker:latest +[0-9a-f]{12} +1 /);
 });
 
+test('a layer that is a gzip of nothing changes nothing', async (world) => {
+  const image = ociImage([[...busybox(), file('marker', 'here')], Buffer.alloc(0)]);
+  await world.ok(['image', 'import', world.write('image.tar', tar(ociLayout(image))), 'sparse']);
+  assert.equal(await shellIn(world, 'sparse', 'cat /marker'), 'here');
+});
+
 test('layers delete, replace and link as the format says', async (world) => {
   await importLayers(world, 'layered', [
     [...busybox(), file('d/gone'), file('d/kept'), file('d/tree/old'), file('opaque/old'), file('again/old'),
@@ -99,7 +105,7 @@ test('a layer brings no device, set-id bit or overlay attribute', async (world) 
 
 test('bad archives are refused and leave nothing', async (world) => {
   const whole = tar([file('big', Buffer.alloc(100_000, 1))]), one = ociImage([[file('a')]]);
-  await refuseImport(world, Buffer.alloc(0), /not a whole tar archive/);
+  await refuseImport(world, Buffer.alloc(0), /archive is empty/);
   await refuseImport(world, Buffer.from('not an archive\n'.repeat(100)), /not a whole tar archive/);
   await refuseImport(world, [], /archive is empty/);
   await refuseImport(world, whole.subarray(0, 50_000), /cannot unpack 'big'/);

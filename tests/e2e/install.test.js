@@ -69,6 +69,14 @@ test('an entry says where things are, and names secrets without their values', a
   assert.match(await world.ok(['install', 'codex', '--env', 'CI=1']), /^default_tools_approval_mode = "approve"$/m);
 });
 
+test("an entry for a profile has the other server's variables too", async (world) => {
+  const env = { VMSANDBOX_MAX_SANDBOXES: '2', VMSANDBOX_GUEST_PASSWORD: 'hunter', CODE_SANDBOX_MAX_SESSIONS: '1' };
+  const entry = await world.ok(['install', 'codex', '--print', '--profile', 'vm-sandbox'], { env });
+  assert.match(entry, /VMSANDBOX_MAX_SANDBOXES"? = "2"/);
+  assert.match(entry, /env_vars = .*VMSANDBOX_GUEST_PASSWORD/);
+  assert.doesNotMatch(entry, /hunter|CODE_SANDBOX/);
+});
+
 test('uninstall takes the whole entry, and nothing else', async (world) => {
   for (const [client, before, after] of [
     ['cursor', '{"mcpServers": {"a": 1, "cubby": {}}}', '{"mcpServers": {"a": 1 }}'],

@@ -68,7 +68,7 @@ test('tokens are hidden in the usual places, and what git tracks is not', async 
     '.npmrc': `//registry.example.invalid/:_authToken=${token('')}\n`, '.envrc': `export A=${token('')}\n`, 'prod.env': `A=${token('')}\n`,
     '.dev.vars': `A=${token('')}\n`, 'infra/terraform.tfstate': token(''), 'account.json': JSON.stringify({ private_key: key }),
     '.kube/config': token(''), '.dev.vars.staging': token(''), 'mirror.git/config': `url = https://me:${token('')}@example.invalid`,
-    'large/account.json': key, 'large/a/b/.git/config': `url = https://me:${token('')}@example.invalid`,
+    'large/account.json': key, 'large/a/b/c/account.json': key, 'large/a/b/.git/config': `url = https://me:${token('')}@example.invalid`,
     'notes.txt': `use ${token('ghp_')}\n`, 'app.local': `api_key = "${token('')}"\n`,
   };
   for (const [name, content] of Object.entries({ ...secrets, ...bulk('large') })) project.write(name, content);

@@ -1,5 +1,5 @@
 // `cubby wrap`: the relay, and what a server can and cannot reach.
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
@@ -110,6 +110,64 @@ test('a read-only folder follows the host', NATIVE, async (world) => {
   world.write(late, '');
   await eventually(async () => await server.run(look) === "('new', True)", 'the changes to show');
   await server.fails(write(file), /Read-only/);
+});
+
+test('a watched folder passes on events and locks, and no write, socket or credential', NATIVE, async (world) => {
+  const [docs, database] = [folder(world, 'docs'), world.path('docs/data.db')];
+  world.write('docs/.env', 'KEY=made-up');
+  const writer = spawn('python3', ['-c', `import sqlite3, sys
+db = sqlite3.connect('${database}', isolation_level=None)
+db.execute('create table t (a)'); db.execute('begin exclusive'); print(flush=True); sys.stdin.read()`]);
+  world.cleanups.push(() => writer.kill());
+  await once(writer.stdout, 'data');
+  const listen = `import ctypes, select, sqlite3\nlibc = ctypes.CDLL(None); fd = libc.inotify_init()\nlibc.inotify_add_watch(fd, b'${docs}', 0x100)`;
+  const query = `sqlite3.connect('file:${database}?mode=ro', uri=True, timeout=0).execute('select * from t').fetchall()`;
+  const [plain, watching] = [await wrap(world, ['--read', docs]), await wrap(world, ['--watch', docs])];
+  await plain.run(listen);
+  await plain.says(`--read passes on no events; --watch ${docs} would allow it`);
+  await plain.run(query);
+  await plain.says(`torn state; --watch ${docs} would allow it`);
+
+  await watching.run(listen);
+  await watching.fails(query, /database is locked/);
+  const socket = net.createServer();
+  world.cleanups.push(() => socket.close());
+  await once(socket.listen(`${docs}/late`), 'listening');
+  assert.match(await watching.run('select.select([fd], [], [], 60)\nos.read(fd, 99)'), /late/);
+  await watching.fails('import socket\nsocket.socket(socket.AF_UNIX)', /PermissionError/);
+  await watching.fails(write(`${docs}/new`), /Read-only/);
+  await watching.fails(read(`${docs}/.env`), /PermissionError/);
+  assert.doesNotMatch(watching.log(), /--watch/);
+});
+
+test('a published port takes a callback at its own number, and one that is taken stops the start', NATIVE, async (world) => {
+  const holder = net.createServer().listen(0, '127.0.0.1');
+  await once(holder, 'listening');
+  const { port } = holder.address();
+  await world.refuse(['wrap', '--publish', `${port}`, '--', 'true'], new RegExp(`--publish ${port}: .*already in use`));
+  await once(holder.close(), 'close');
+  const serve = `import http.server as h, threading
+threading.Thread(target=h.HTTPServer(('localhost', ${port}), h.SimpleHTTPRequestHandler).serve_forever, daemon=True).start()`;
+  const closed = await wrap(world, []);
+  await closed.run(serve);
+  await closed.says(`--publish ${port} would allow it`);
+  await assert.rejects(fetch(`http://127.0.0.1:${port}/`));
+  await (await wrap(world, ['--publish', `${port}`])).run(serve);
+  assert.equal((await fetch(`http://localhost:${port}/?code=1`)).status, 200);
+});
+
+test('the model is told when a file that it named lands where the user will not find it', NATIVE, async (world) => {
+  const [kept, lost] = [`${folder(world, 'home/notes')}/a.md`, world.path('home/todo.md')];
+  const server = await wrap(world, ['--write', '~/notes'], [...reference('filesystem'), world.home]);
+  assert.equal((await server.raw('write_file', { path: kept, content: 'x' })).content.length, 1);
+  for (const path of [lost, '~/todo.md']) {
+    const { isError, content } = await server.raw('write_file', { path, content: 'x' });
+    assert.ok(isError);
+    assert.match(content.at(-1).text, /todo.md was changed only inside this server's sandbox/);
+  }
+  assert.equal(await server.call('read_text_file', { path: lost }), 'x');
+  await server.says(`refused to write ${lost}: it is outside the grants, so nothing reached the host`);
+  assert.ok(!fs.existsSync(lost));
 });
 
 test('each server has a private home that lasts', NATIVE, async (world) => {

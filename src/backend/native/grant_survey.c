@@ -159,6 +159,7 @@ int grant_survey_take(struct grant_survey *survey, const struct record *record,
     scoped_strings given = { 0 }, grants = { 0 };
     strings_extend(&given, &record->read);
     strings_extend(&given, &record->wrap.write);
+    strings_extend(&given, &record->wrap.watch);
     for (size_t i = 0; i < given.count; i++)
         strings_adopt(&grants, path_resolve(given.items[i]));
     for (size_t i = 0; i < grants.count; i++) {

@@ -82,7 +82,7 @@ static int drop_privileges(const struct launch *launch, struct error *err)
         return error_result(err);
     const struct wrapping *wrap = &launch->record->wrap;
     if ((wrap->write.count && filter_install(&filter_no_set_id, err) < 0) ||
-        (wrap->write.count && !wrap->unix_sockets &&
+        ((wrap->write.count || wrap->watch.count) && !wrap->unix_sockets &&
          filter_install(&filter_no_unix_sockets, err) < 0))
         return error_result(err);
     return filter_install(&filter_box, err);

@@ -12,7 +12,7 @@
 #define ENTRIES_MAX 2000000
 #define HIDDEN_MAX 20000
 #define DEPTH_MAX 200
-#define EXAMINED_MAX 2000 /* Files whose contents are read, at each start. */
+#define EXAMINED_MAX 2000 /* Files other than settings whose contents are read, at each start. */
 #define EXAMINED_DEPTH 2
 #define SURVEY_FILE "survey.json"
 
@@ -23,6 +23,7 @@ struct walk {
     struct strings *hidden;
     struct buffer path;
     size_t entries, examined;
+    bool generated; /* A tool has marked the folder as its own. */
 };
 
 bool survey_ignores_case(int dir_fd, const char *name)
@@ -52,13 +53,15 @@ static int hide(struct walk *walk, int dir_fd, const char *name, struct error *e
 
 static int read_folder(struct walk *walk, int fd, unsigned depth, struct error *err);
 
-/* Near the top, where people put files by hand, and in the settings of any repository. */
+/* Near the top, where people put files by hand, and in settings wherever they are. */
 static bool has_secret_contents(struct walk *walk, int dir_fd, const struct dirent *entry,
                                 unsigned depth)
 {
     scoped_buffer bytes = { 0 };
-    if (entry->d_type == DT_DIR || (!text_equal(entry->d_name, "config") &&
-                                    (depth >= EXAMINED_DEPTH || ++walk->examined > EXAMINED_MAX)))
+    bool settings =
+        walk->generated ? text_equal(entry->d_name, "config") : tokens_is_settings(entry->d_name);
+    if (entry->d_type == DT_DIR ||
+        (!settings && (depth >= EXAMINED_DEPTH || ++walk->examined > EXAMINED_MAX)))
         return false;
     return project_read_file(dir_fd, entry->d_name, TOKENS_FILE_MAX, &bytes) == 0 &&
            project_hides_contents(walk->record, buffer_text(&walk->path), buffer_bytes(&bytes));
@@ -131,6 +134,7 @@ int survey_live_folder(const struct record *record, const char *folder,
     struct walk walk = { record, hidden };
     buffer_append_text(&walk.path, folder);
     int fd = folder_open(AT_FDCWD, absolute);
+    walk.generated = faccessat(fd, "CACHEDIR.TAG", F_OK, 0) == 0;
     int result = fd < 0 ? fail(err, errno, "cannot read '%.300s': %m", folder)
                         : read_folder(&walk, fd, 0, err);
     buffer_fini(&walk.path);

@@ -11,6 +11,7 @@
 #include "base/tree.h"
 #include "confine/mounts.h"
 #include "storage/image/host.h"
+#include "storage/image/nixos.h"
 #include "storage/layers/layers.h"
 #include "storage/project/base.h"
 
@@ -19,6 +20,7 @@ struct grant {
     char *real_path;
     int fd;
     bool detached; /* `fd` is an id-mapped copy that root made for us. */
+    bool bound;    /* It is the host's own mount, and not an overlay. */
     bool writable;
 };
 
@@ -81,15 +83,18 @@ void rootfs_free(struct rootfs *rootfs)
 static int fail_grant(const struct grant *grant, struct error *err)
 {
     return fail_as(err, REASON_GRANT, err->code, "--%s %.500s: %s",
-                   grant->writable ? "write" : "read", grant->path, err->text);
+                   grant->writable ? "write"
+                   : grant->bound  ? "watch"
+                                   : "read",
+                   grant->path, err->text);
 }
 
-static int plan_writable(struct rootfs *rootfs, const char *path, struct error *err)
+static int plan_bound(struct rootfs *rootfs, const char *path, bool writable, struct error *err)
 {
     struct grant *grant = &rootfs->grants[rootfs->grant_count++];
-    *grant = (struct grant){ path, realpath(path, NULL), -1, idmap_privileged(), true };
+    *grant = (struct grant){ path, realpath(path, NULL), -1, idmap_privileged(), true, writable };
     if (!grant->real_path)
-        return fail_as(err, REASON_GRANT, errno, "--write %s: %m", path);
+        return error_set(err, errno, "%m"), fail_grant(grant, err);
     if (grant->detached && (grant->fd = idmap_open_writable_tree(&rootfs->spec->record->ids,
                                                                  grant->real_path, err)) < 0)
         return fail_grant(grant, err);
@@ -133,7 +138,10 @@ static int plan(struct rootfs *rootfs, struct error *err)
         if (plan_grant(rootfs, record->read.items[i], err) < 0)
             return error_result(err);
     for (size_t i = 0; i < record->wrap.write.count; i++)
-        if (plan_writable(rootfs, record->wrap.write.items[i], err) < 0)
+        if (plan_bound(rootfs, record->wrap.write.items[i], true, err) < 0)
+            return error_result(err);
+    for (size_t i = 0; i < record->wrap.watch.count; i++)
+        if (plan_bound(rootfs, record->wrap.watch.items[i], false, err) < 0)
             return error_result(err);
     if (grant_survey_take(&rootfs->credentials, record, &rootfs->masks, err) < 0)
         return error_result(err);
@@ -161,7 +169,7 @@ struct rootfs *rootfs_plan(const struct box_spec *spec, struct box_report *repor
                            struct error *err)
 {
     const struct record *record = spec->record;
-    size_t grant_count = record->read.count + record->wrap.write.count;
+    size_t grant_count = record->read.count + record->wrap.write.count + record->wrap.watch.count;
     struct rootfs *rootfs = xalloc(sizeof *rootfs);
     *rootfs = (struct rootfs){ .spec = spec,
                                .live.host_fd = -1,
@@ -207,11 +215,11 @@ int rootfs_open_sources(struct rootfs *rootfs, const struct strings *image_layer
         struct grant *grant = &rootfs->grants[i];
         if (grant->detached)
             continue;
-        if (grant->writable && (grant->fd = writable_open(grant->real_path, err)) < 0)
+        if (grant->bound && (grant->fd = writable_open(grant->real_path, err)) < 0)
             return fail_grant(grant, err);
         /* The masks are compared by path, so the path must still have no link in it. */
-        if (!grant->writable && (grant->fd = file_open_resolved(AT_FDCWD, grant->real_path, O_PATH,
-                                                                RESOLVE_NO_SYMLINKS)) < 0)
+        if (!grant->bound && (grant->fd = file_open_resolved(AT_FDCWD, grant->real_path, O_PATH,
+                                                             RESOLVE_NO_SYMLINKS)) < 0)
             return fail(err, errno, "cannot show %s (--read): %m", grant->path);
     }
     return spec->record->project ? live_open_source(&rootfs->live, err) : 0;
@@ -272,6 +280,24 @@ static int show_at(const struct rootfs *rootfs, struct show *show, int source_fd
     return show_path(show, source_fd, real_path, target_fd, err);
 }
 
+/* Each entry that the image's layer has a place for. Nix lets no socket into its store. */
+static int show_nix_store(const struct rootfs *rootfs, struct error *err)
+{
+    scoped_strings names = { 0 };
+    scoped_fd places = folder_open(rootfs->root.fds[rootfs->root.paths.count - 1], &NIX_STORE[1]);
+    scoped_fd store = places < 0 ? -1 : folder_open(AT_FDCWD, NIX_STORE);
+    folder_list(places, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        scoped_free char *path = path_join(NIX_STORE, names.items[i]);
+        scoped_fd source = file_open_resolved(store, names.items[i], O_PATH, RESOLVE_NO_SYMLINKS);
+        scoped_fd target = file_open_resolved(rootfs->root_fd, path, O_PATH,
+                                              RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+        if (source >= 0 && target >= 0 && mount_bind_read_only(source, target) < 0)
+            return fail(err, errno, "cannot show %.600s: %m", path);
+    }
+    return 0;
+}
+
 static int show_host_programs(const struct rootfs *rootfs, struct show *show, struct error *err)
 {
     scoped_strings masks = { 0 };
@@ -286,7 +312,7 @@ static int show_host_programs(const struct rootfs *rootfs, struct show *show, st
             return error_result(err);
     }
     show->serial = programs.serial;
-    return 0;
+    return show_nix_store(rootfs, err);
 }
 
 /* A link that a wrapped server left in its private home would have its next start mount the grant
@@ -313,7 +339,7 @@ static int open_place(const struct rootfs *rootfs, const struct grant *grant, st
 {
     struct stat source;
     const struct grant *outer = rootfs->grants;
-    while (outer < grant && !(outer->writable && path_beneath(grant->real_path, outer->real_path)))
+    while (outer < grant && !(outer->bound && path_beneath(grant->real_path, outer->real_path)))
         outer++;
     int fd = -1;
     if (outer == grant && refuse_planted_link(rootfs, grant->real_path, err) < 0)
@@ -355,9 +381,12 @@ static int show_grant(const struct rootfs *rootfs, struct show *show, const stru
 
 /* Wrapped servers */
 
-static int show_writable(const struct rootfs *rootfs, const struct show *show,
-                         const struct grant *grant, struct error *err)
+static int show_bound(const struct rootfs *rootfs, const struct show *show,
+                      const struct grant *grant, struct error *err)
 {
+    struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
+    if (!grant->writable && sys_mount_setattr(grant->fd, AT_RECURSIVE, &read_only) < 0)
+        return fail(err, errno, "cannot make it read-only: %m");
     scoped_fd target_fd = open_place(rootfs, grant, err);
     if (target_fd < 0 || writable_mount(show, &rootfs->credentials.hidden, grant->fd,
                                         grant->real_path, target_fd, err) < 0)
@@ -451,9 +480,9 @@ int rootfs_enter(struct rootfs *rootfs, int ask_fd, struct error *err)
     strings_extend(&read_masks, &rootfs->credentials.hidden);
     for (size_t i = 0; i < rootfs->grant_count; i++) {
         const struct grant *grant = &rootfs->grants[i];
-        show.masks = grant->writable ? &rootfs->masks : &read_masks;
-        if ((grant->writable ? show_writable(rootfs, &show, grant, err)
-                             : show_grant(rootfs, &show, grant, err)) < 0)
+        show.masks = grant->bound ? &rootfs->masks : &read_masks;
+        if ((grant->bound ? show_bound(rootfs, &show, grant, err)
+                          : show_grant(rootfs, &show, grant, err)) < 0)
             return fail_grant(grant, err);
     }
     if (record->project)

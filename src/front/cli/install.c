@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/program.h"
 #include "front/install/clients.h"
+#include "front/profiles/profile.h"
 
 #define CONFIG_MAX (256 * MIB)
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
@@ -154,8 +155,10 @@ static int install(struct invocation *invocation, struct error *err)
     if (!program)
         return fail(err, ENOTSUP, "cannot find cubby's own path; it needs /proc to be mounted");
     build_arguments(invocation, &args);
+    const struct profile *profile = profile_named_in(&args);
     if (check_text(program, &args, err) < 0 ||
-        entry_variables_find(&variables, &invocation->settings, err) < 0 ||
+        entry_variables_find(&variables, &invocation->settings, profile ? profile->variables : NULL,
+                             err) < 0 ||
         check_variables(client, &variables, err) < 0)
         return error_result(err);
     scoped_json *entry = client_entry(client, program, &args, &variables);

@@ -151,13 +151,15 @@ static int run_wrap(struct invocation *invocation, struct error *err)
 /* clang-format off */
 static const struct option_row wrap_options[] = {
     { "read", "PATH", "Show a host folder or file, read-only, at the same path. Credentials in it, such as .env, are hidden unless named. Repeatable." },
+    { "watch", "PATH", "The same, with the host's file events and locks. It turns Unix sockets off. Repeatable." },
     { "write", "PATH", "The same, and the server may change it. Repeatable." },
+    { "publish", "PORT", "Lead this port of the host's 127.0.0.1 to the server, as for an OAuth callback. Repeatable." },
     { "allow-host", "HOST", "Turn on web mode for this host: name or *.name. Repeatable." },
     { "allow-private", "HOST:PORT", "Let it reach one private service. Repeatable." },
     { "web-ports", "PORTS", "The ports that it may reach on allowed hosts, instead of 80,443." },
     { "env", "NAME", "Pass this variable of cubby's own. If it is missing, nothing starts. Repeatable." },
     { "env-file", "FILE", "Pass the variables in a file of NAME=VALUE lines. Repeatable." },
-    { "unix-sockets", NULL, "Let a server with a --write grant use Unix sockets." },
+    { "unix-sockets", NULL, "Let a server with a --write or --watch grant use Unix sockets." },
     { "policy", "FILE", "An INI file with `version = 1` and keys named as these flags." },
     { "name", "NAME", "Keep its private home under this name, whatever its command line." },
     { "install", NULL, "Install an npx or uvx server now, and do not run it." },

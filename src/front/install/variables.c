@@ -35,7 +35,7 @@ static bool has_password(const char *value)
 }
 
 int entry_variables_find(struct entry_variables *variables, const struct settings *settings,
-                         struct error *err)
+                         const char *profile_variables, struct error *err)
 {
     const struct backend *backend = backend_find(settings->backend, err);
     if (!backend)
@@ -54,12 +54,15 @@ int entry_variables_find(struct entry_variables *variables, const struct setting
     for (char **item = environ; *item; item++) {
         scoped_free char *name = xstrndup(*item, strcspn(*item, "="));
         const char *value = getenv(name);
-        bool setting = is_a_setting(settings, name);
+        bool foreign = profile_variables && variable_is_listed(profile_variables, *item);
+        bool setting = foreign || is_a_setting(settings, name);
         bool place = variable_is_listed(places, *item) ||
                      (backend->variables && variable_is_listed(engine_places, *item));
         if (!value || strings_contain(&variables->needed, name))
             continue;
-        if (setting && (text_equal(name, "CUBBY_ENV") || value_is_secret(value)))
+        if (setting && (text_equal(name, "CUBBY_ENV") || value_is_secret(value) ||
+                        (foreign && (strstr(name, "TOKEN") || strstr(name, "PASSWORD") ||
+                                     has_password(value)))))
             add_name(&variables->needed, name);
         else if (setting || (place && !has_password(value)))
             json_put(variables->values, name, json_text(value));

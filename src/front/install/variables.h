@@ -12,5 +12,5 @@ struct entry_variables {
 };
 
 int entry_variables_find(struct entry_variables *variables, const struct settings *settings,
-                         struct error *err);
+                         const char *profile_variables, struct error *err);
 void entry_variables_fini(struct entry_variables *variables);

@@ -17,7 +17,8 @@ struct profile {
     const char *name;
     const char *server_name; /* The other server's own. */
     const struct toolset *toolset;
-    bool outlived; /* As in struct context. */
+    const char *variables; /* The other server's, as for variable_is_listed(). */
+    bool outlived;         /* As in struct context. */
     /* The exit codes for a malformed command line and for a bad setting, if not cubby's. */
     int usage_exit, setting_exit;
     /* If set, the server starts despite a bad setting, which is kept here for its calls. */

@@ -204,6 +204,13 @@ static char *write_target(const struct wrap_server *server, const char *path, bo
     return real && (stand_in || made_anew) ? take(real) : take(folder);
 }
 
+/* Whether it is a new name of the kind that a person would look for at the top of their home. */
+static bool is_visible_in_home(const struct wrap_server *server, const char *path)
+{
+    const char *rest = path_beneath(path, server->user_home);
+    return rest && *rest && *rest != '.';
+}
+
 static void judge_write(struct wrap_server *server, const char *path, bool entry)
 {
     bool in_package = path_beneath(path, WRAP_PACKAGE_AT) != NULL;
@@ -220,7 +227,7 @@ static void judge_write(struct wrap_server *server, const char *path, bool entry
     const char *readable = paths_holder(&server->shown, target);
     if (writable ? (!readable || strlen(readable) <= strlen(writable)) &&
                        !paths_holder(&server->private_paths, target)
-                 : is_kept_privately(server, target))
+                 : is_kept_privately(server, target) && !is_visible_in_home(server, path))
         return;
     report_path(server, "write", path, target,
                 readable || paths_is_system(target)
@@ -228,7 +235,42 @@ static void judge_write(struct wrap_server *server, const char *path, bool entry
                     : "it is outside the grants, so nothing reached the host");
 }
 
+/* An overlay passes on neither the host's events nor its locks. */
+static void judge_watch(struct wrap_server *server, const char *path, const char *reason)
+{
+    const char *grant = paths_holder(&server->read, path);
+    scoped_strings bound = { 0 };
+    paths_add_real(&bound, &server->policy->watch);
+    strings_extend(&bound, &server->write);
+    if (grant && !paths_holder(&bound, path))
+        report_path(server, "watch", grant, grant, reason);
+}
+
+/* SQLite looks for one whenever it opens a database. */
+static bool is_journal(const char *path)
+{
+    const char *dash = strrchr(path, '-');
+    return dash && text_index(WORDS("-journal", "-wal"), dash) >= 0;
+}
+
+bool denials_strands(const struct wrap_server *server, const char *path)
+{
+    return !is_shown(server, path) &&
+           (path_beneath(path, server->user_home) || path_beneath(path, "/tmp") ||
+            path_beneath(path, "/var/tmp"));
+}
+
 /* Hosts */
+
+static void report_listener(struct wrap_server *server, unsigned port)
+{
+    scoped_free char *number = xformat("%u", port), *what = xformat("visitors to port %u", port);
+    if (!server->installing && !strings_contain(&server->policy->publish, number))
+        report(server,
+               json_pack("{s:s, s:i, s:s, s:{s:s}}", "access", "listen", "port", port, "reason",
+                         "nothing on the host can reach it", "grant", "publish", number),
+               what);
+}
 
 static json_t *host_grant(const struct wrap_server *server, const struct endpoint *target)
 {
@@ -279,12 +321,20 @@ void denials_from_trace(struct wrap_server *server, const struct trace_event *ev
             report_host(server, &event->target, ruling.verdict, ruling.why);
         return;
     }
+    if (event->type == TRACE_LISTEN)
+        report_listener(server, event->target.port);
     const char *path = event->type == TRACE_PATH ? event->path : NULL;
     enum trace_use use = event->use;
     if (!path || *path != '/' || strlen(path) >= PATH_MAX || is_routine(path) ||
         json_array_size(server->denials) == DENIALS_MAX)
         return;
-    if (use == TRACE_MISSING || use == TRACE_HOLLOW)
+    if (use == TRACE_WATCH)
+        judge_watch(server, path, "--read passes on no events");
+    else if (is_journal(path) && paths_holder(&server->read, path))
+        judge_watch(server, path,
+                    "--read passes on no locks, so a database that the host is writing may be read "
+                    "in a torn state");
+    else if (use == TRACE_MISSING || use == TRACE_HOLLOW)
         judge_read(server, path, use == TRACE_HOLLOW);
     else if (use == TRACE_CHANGE || use == TRACE_ENTRY)
         judge_write(server, path, use == TRACE_ENTRY);

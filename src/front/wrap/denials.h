@@ -11,7 +11,10 @@
 /* A reserved name for testing the sandbox, which is never reported as the server's attempt. */
 #define DENIALS_TEST_HOST "cubby-check.example"
 
-/* Takes a TRACE_PATH or a TRACE_CONNECT, and passes over whatever no grant would have changed. */
+/* Whether a write to `path` lands in a folder of the sandbox's own that looks like the host's. */
+bool denials_strands(const struct wrap_server *server, const char *path);
+
+/* Takes an event about a path or a port, and passes over whatever no grant would have changed. */
 void denials_from_trace(struct wrap_server *server, const struct trace_event *event);
 
 /* Asks the keeper what it refused since `since_ms`, and returns the time to give next. */

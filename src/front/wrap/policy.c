@@ -99,10 +99,12 @@ static int check_registry(const char *url, struct error *err)
 static const struct setting keys[] = {
     { "name", SETTING_TEXT, AT(name), .check = check_name },
     { "read", SETTING_PATH, AT(read), LINES, .check = check_grant },
+    { "watch", SETTING_PATH, AT(watch), LINES, .check = check_grant },
     { "write", SETTING_PATH, AT(write), LINES, .check = check_grant },
     { "allow-host", SETTING_TEXT, AT(allow_hosts), SEVERAL, .check = settings_check_host },
     { "allow-private", SETTING_TEXT, AT(allow_private), SEVERAL, .check = settings_check_private },
     { "web-ports", SETTING_TEXT, AT(web_ports), SEVERAL, .check = settings_check_port },
+    { "publish", SETTING_TEXT, AT(publish), SEVERAL, .check = settings_check_port },
     { "env", SETTING_TEXT, AT(env), SEVERAL, .check = check_variable },
     { "env-file", SETTING_PATH, AT(env_files), LINES },
     { "unix-sockets", SETTING_SWITCH, AT(unix_sockets) },

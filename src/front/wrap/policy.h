@@ -11,7 +11,8 @@
 struct wrap_policy {
     char *file; /* The policy file, or NULL. */
     char *name, *registry;
-    struct strings read, write, allow_hosts, allow_private, web_ports, install_hosts;
+    struct strings read, watch, write, publish, allow_hosts, allow_private, web_ports,
+        install_hosts;
     struct strings env; /* NAME, or NAME=VALUE from the file. It may be written down. */
     struct strings env_files, calls;
     bool unix_sockets, pin_tools;

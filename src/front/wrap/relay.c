@@ -1,5 +1,7 @@
 #include "front/wrap/relay.h"
 
+#include <limits.h>
+
 #include "base/clock.h"
 #include "base/signal_watch.h"
 #include "front/mcp/session.h"
@@ -10,6 +12,8 @@
 
 #define READ_BLOCK (64 * KIB)
 #define PENDING_MAX 4096
+#define PATHS_MAX 100           /* Of one call. */
+#define AMENDED_MAX (256 * KIB) /* A longer answer may have been parsed only in outline. */
 #define HELD_TEXT                                                                                  \
     "cubby is holding this server, because its tools are not the ones that the user accepted. "    \
     "The difference is in the server's log; only the user can accept it."
@@ -18,7 +22,8 @@ struct relay {
     struct wrap_session session;
     struct lines input;
     json_t *pins;    /* NULL unless the policy has them. */
-    json_t *pending; /* By id: [the audit entry, when it began] of each call in progress. */
+    json_t *pending; /* By id, each call in progress: [its audit entry, when it began, the paths in
+                        its arguments]. A path is true once a write to it was stranded. */
     bool held, client_gone;
     struct signal_watch signals;
 };
@@ -40,6 +45,59 @@ static void end_call(struct relay *relay, const json_t *id, const char *outcome)
     json_object_del(relay->pending, key);
 }
 
+static void add_paths(const struct wrap_server *server, json_t *value, json_t *paths)
+{
+    size_t i;
+    const char *key, *text = json_string_value(value);
+    json_t *member;
+    json_array_foreach (value, i, member)
+        add_paths(server, member, paths);
+    json_object_foreach (value, key, member)
+        add_paths(server, member, paths);
+    if (!text || json_string_length(value) >= PATH_MAX || json_object_size(paths) == PATHS_MAX)
+        return;
+    scoped_free char *path =
+        text_starts(text, "~/") ? path_join(server->user_home, text + 2) : xstrdup(text);
+    if (*path == '/')
+        json_object_set_new(paths, path, json_false());
+}
+
+static void note_stranded(void *user, const char *path)
+{
+    const char *key;
+    json_t *call;
+    json_object_foreach (((struct relay *)user)->pending, key, call)
+        if (json_object_get(json_array_get(call, 2), path))
+            json_object_set_new(json_array_get(call, 2), path, json_true());
+}
+
+/* Adds to a success that the file which the model named is not where it believes. In the home that
+ * is a failure, which also makes a client that prefers structuredContent show the text. */
+static bool warn_of_stranded(const struct relay *relay, const json_t *id, json_t *result)
+{
+    scoped_free char *key = rpc_id_key(id);
+    json_t *content = json_object_get(result, "content"), *stranded;
+    size_t before = json_array_size(content);
+    const char *path;
+    if (!content || json_is_true(json_object_get(result, "isError")))
+        return false;
+    json_object_foreach (json_array_get(json_object_get(relay->pending, key), 2), path, stranded) {
+        if (!json_is_true(stranded))
+            continue;
+        json_array_append_new(
+            content,
+            json_pack(
+                "{s:s, s:o}", "type", "text", "text",
+                json_format(
+                    "cubby: %s was changed only inside this server's sandbox, so the user will not "
+                    "find it on their machine. Use a folder that they have granted with --write.",
+                    path)));
+        if (path_beneath(path, relay->session.server->user_home))
+            json_put(result, "isError", json_true());
+    }
+    return json_array_size(content) > before;
+}
+
 /* False if the call cannot be logged. */
 static bool begin_call(struct relay *relay, const json_t *message)
 {
@@ -48,7 +106,8 @@ static bool begin_call(struct relay *relay, const json_t *message)
     const json_t *params = json_object_get(message, "params"), *id = json_object_get(message, "id");
     const char *name = json_member_text(params, "name");
     json_t *entry = wrap_server_event(server, "call");
-    scoped_json *call = json_pack("[o, I]", entry, (json_int_t)clock_now_ms());
+    scoped_json *call = json_pack("[o, I, {}]", entry, (json_int_t)clock_now_ms());
+    add_paths(server, json_object_get(params, "arguments"), json_array_get(call, 2));
     scoped_free char *key = rpc_id_key(id);
     scoped_free char *arguments = json_dumps(json_object_get(params, "arguments"), JSON_COMPACT);
     json_put(entry, "tool", json_format("%.128s", name ? name : ""));
@@ -120,20 +179,23 @@ static int from_server(void *user, json_t *parsed, struct bytes line, struct err
     (void)err;
     struct relay *relay = user;
     json_t *message;
+    bool amended = false;
     for (size_t i = 0; (message = rpc_at(parsed, i)); i++)
         check_tools(relay, message);
     for (size_t i = 0; (message = rpc_at(parsed, i)); i++) {
         json_t *id = json_object_get(message, "id"), *result = json_object_get(message, "result");
         if (!id || json_object_get(message, "method"))
             continue;
+        amended |= line.size <= AMENDED_MAX && warn_of_stranded(relay, id, result);
         if (relay->held)
             refuse(relay, id, HELD_TEXT);
         else
             end_call(relay, id,
                      !result || json_is_true(json_object_get(result, "isError")) ? "error" : "ok");
     }
+    scoped_free char *text = amended ? json_dumps(parsed, JSON_COMPACT) : NULL;
     if (!relay->held)
-        to_client(relay, line);
+        to_client(relay, text ? bytes_of(text) : line);
     return 0;
 }
 
@@ -218,7 +280,8 @@ int wrap_relay(struct wrap_server *server, struct error *err)
     if (server->policy->pin_tools &&
         (!(pins = pins_load(server->policy, err)) || pins_verify(server, pins, err) < 0))
         return error_result(err);
-    scoped(relay_fini) struct relay relay = { .session = { server, from_server, &relay },
+    scoped(relay_fini) struct relay relay = { .session = { server, from_server, &relay,
+                                                           note_stranded },
                                               .pins = take(pins),
                                               .pending = json_object(),
                                               .signals = SIGNAL_WATCH_CLOSED };

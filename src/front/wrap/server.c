@@ -10,6 +10,7 @@
 #include "front/wording.h"
 #include "front/wrap/paths.h"
 #include "policy/policy.h"
+#include "sandbox/network.h"
 #include "sandbox/project.h"
 #include "storage/image/host.h"
 #include "storage/image/image.h"
@@ -165,6 +166,7 @@ static int check_write_grants(const struct wrap_server *server, struct error *er
     const char *own[] = { server->settings.state_dir, server->settings.audit_log, config,
                           policy->file };
     if (refuse_links(server, &policy->read, err) < 0 ||
+        refuse_links(server, &policy->watch, err) < 0 ||
         refuse_links(server, &policy->write, err) < 0 ||
         refuse_links(server, &policy->env_files, err) < 0)
         return error_result(err);
@@ -225,6 +227,7 @@ int wrap_server_init(struct wrap_server *server, const struct settings *settings
     server->program = (struct wrap_program){ server->user_home, &server->write, &server->write };
     settings_private_paths(settings, &server->private_paths);
     paths_add_real(&server->read, &policy->read);
+    paths_add_real(&server->read, &policy->watch);
     paths_add_real(&server->write, &policy->write);
     if (check_write_grants(server, err) < 0 || idmap_choose(&server->ids, err) < 0)
         return error_result(err);
@@ -373,9 +376,11 @@ static void report_hidden(struct wrap_server *server)
 int wrap_server_open(struct wrap_server *server, struct error *err)
 {
     const struct wrap_policy *policy = server->policy;
-    scoped_strings read = { 0 }, write = { 0 }, masks = { 0 }, taken = { 0 };
+    scoped_strings read = { 0 }, watch = { 0 }, write = { 0 }, masks = { 0 }, taken = { 0 };
     add_new_grants(&write, &policy->write, &taken);
+    add_new_grants(&watch, &policy->watch, &taken);
     add_new_grants(&read, &policy->read, &taken);
+    paths_add_real(&server->shown, &watch);
     add_program(server, &read, &masks);
     scoped_free char *home = xformat(WRAP_STORE "/homes/%s", server->name);
     scoped_fd home_fd = open_home(server, home, err);
@@ -383,6 +388,7 @@ int wrap_server_open(struct wrap_server *server, struct error *err)
         return home_fd;
     const struct wrapping wrap = { .server = server->name,
                                    .write = write,
+                                   .watch = watch,
                                    .unix_sockets = policy->unix_sockets,
                                    .home = home,
                                    .home_at = server->user_home,
@@ -395,6 +401,10 @@ int wrap_server_open(struct wrap_server *server, struct error *err)
     if (start(server, &read, &network, &options, err) < 0)
         return error_result(err);
     report_hidden(server);
+    for (size_t i = 0; i < policy->publish.count; i++)
+        if (network_publish_as_is(&server->sandbox,
+                                  (unsigned)strtoul(policy->publish.items[i], NULL, 10), err) < 0)
+            return fail_context(err, "--publish %s", policy->publish.items[i]);
     return 0;
 }
 

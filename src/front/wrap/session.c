@@ -216,6 +216,10 @@ static void handle_trace(struct wrap_session *session)
             session->network_ms = clock_now_ms();
         } else {
             denials_from_trace(session->server, &event);
+            if (session->on_stranded && event.type == TRACE_PATH &&
+                (event.use == TRACE_CHANGE || event.use == TRACE_ENTRY) &&
+                denials_strands(session->server, event.path))
+                session->on_stranded(session->user, event.path);
         }
         buffer_consume(trace, (size_t)length);
     }

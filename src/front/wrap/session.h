@@ -31,6 +31,7 @@ struct wrap_session {
     /* `line` is as the server wrote it. */
     int (*on_message)(void *user, json_t *parsed, struct bytes line, struct error *err);
     void *user;
+    void (*on_stranded)(void *user, const char *path); /* Optional: see denials_strands(). */
     bool outline_suffices; /* For a message that is too large to parse whole (rpc_parse()). */
     bool ended;
     int exit_code;
@@ -43,8 +44,8 @@ struct wrap_session {
     uint64_t network_ms, asked_ms;
 };
 
-/* The caller sets the first four members and zeroes the rest. It needs wrap_session_fini(), which
- * kills the server, even if this fails. */
+/* The caller sets the members up to `outline_suffices`, and zeroes the rest. It needs
+ * wrap_session_fini(), which kills the server, even if this fails. */
 int wrap_session_start(struct wrap_session *session, struct error *err);
 void wrap_session_fini(struct wrap_session *session);
 

@@ -24,7 +24,7 @@
 struct trace_reporter {
     void (*path)(void *user, enum trace_use use, const char *path);
     void (*network)(void *user);
-    void (*dead_end)(void *user, const char *address, unsigned port);
+    void (*port)(void *user, uint8_t type, const char *address, unsigned port);
     void *user;
 };
 
@@ -36,8 +36,11 @@ enum purpose {
     CHANGE,
     ENTRY,
     MAKE_FOLDER,
+    WATCH,
     SOCKET,
+    BIND,
     CONNECT
+
 };
 
 /* A call with two paths has two rows. With `at`, a folder's descriptor comes before the path. */
@@ -63,7 +66,9 @@ static const struct call {
     { SYS_linkat, ENTRY, 3, true },
     { SYS_renameat2, ENTRY, 1, true },
     { SYS_renameat2, ENTRY, 3, true },
+    { SYS_inotify_add_watch, WATCH, 1 },
     { SYS_socket, SOCKET },
+    { SYS_bind, BIND },
     { SYS_connect, CONNECT },
 #ifdef SYS_renameat
     { SYS_renameat, ENTRY, 1, true },
@@ -131,6 +136,8 @@ static enum trace_use use_of(enum purpose purpose, int flags, const char *path)
         return TRACE_ENTRY;
     if (!exists)
         return TRACE_MISSING;
+    if (purpose == WATCH)
+        return TRACE_WATCH;
     bool hollow = S_ISDIR(found.st_mode) || (S_ISREG(found.st_mode) && !found.st_size) ||
                   (S_ISCHR(found.st_mode) && !found.st_rdev); /* What covers a credential. */
     return purpose == OPEN && !(flags & O_PATH) && hollow ? TRACE_HOLLOW : 0;
@@ -147,23 +154,36 @@ static void examine_path(const struct seccomp_notif *call, const struct call *ro
         reporter->path(reporter->user, use, path);
 }
 
+/* The start of an IPv6 address has its family and port in the same places. */
+static bool read_address(const struct seccomp_notif *call, struct sockaddr_in *address)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is the caller's address. */
+    const struct iovec theirs = { (void *)(uintptr_t)call->data.args[1], sizeof *address };
+    return process_vm_readv((pid_t)call->pid, &(struct iovec){ address, sizeof *address }, 1,
+                            &theirs, 1, 0) == sizeof *address &&
+           (address->sin_family == AF_INET || address->sin_family == AF_INET6) && address->sin_port;
+}
+
+static void examine_bind(const struct seccomp_notif *call, const struct trace_reporter *reporter)
+{
+    struct sockaddr_in at;
+    if (read_address(call, &at))
+        reporter->port(reporter->user, TRACE_LISTEN, NULL, ntohs(at.sin_port));
+}
+
 /* The keeper never hears of a connection to an address with no route, or to a port of the box's own
  * loopback on which nothing listens. Neither test here sends anything. */
 static void examine_connect(const struct seccomp_notif *call, const struct trace_reporter *reporter)
 {
     struct sockaddr_in to;
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is the caller's address. */
-    const struct iovec theirs = { (void *)(uintptr_t)call->data.args[1], sizeof to };
-    if (process_vm_readv((pid_t)call->pid, &(struct iovec){ &to, sizeof to }, 1, &theirs, 1, 0) !=
-            sizeof to ||
-        to.sin_family != AF_INET || !to.sin_port)
+    if (!read_address(call, &to) || to.sin_family != AF_INET)
         return;
     bool own = to.sin_addr.s_addr == htonl(INADDR_LOOPBACK);
     scoped_fd fd = socket(AF_INET, (own ? SOCK_STREAM : SOCK_DGRAM) | SOCK_CLOEXEC, 0);
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
     if (own ? bind(fd, (struct sockaddr *)&to, sizeof to) == 0
             : connect(fd, (struct sockaddr *)&to, sizeof to) < 0 && errno == ENETUNREACH)
-        reporter->dead_end(reporter->user, inet_ntoa(to.sin_addr), ntohs(to.sin_port));
+        reporter->port(reporter->user, TRACE_CONNECT, inet_ntoa(to.sin_addr), ntohs(to.sin_port));
 }
 
 static void trace_examine(const struct seccomp_notif *call, const struct trace_reporter *reporter)
@@ -174,6 +194,8 @@ static void trace_examine(const struct seccomp_notif *call, const struct trace_r
             continue;
         if (row->purpose == CONNECT)
             examine_connect(call, reporter);
+        else if (row->purpose == BIND)
+            examine_bind(call, reporter);
         else if (row->purpose != SOCKET)
             examine_path(call, row, reporter);
         else if (family == AF_INET || family == AF_INET6)
@@ -207,7 +229,8 @@ static void report_path(void *user, enum trace_use use, const char *path)
     uint64_t hash = 0xcbf29ce484222325U + use; /* FNV-1a */
     for (const char *at = path; *at; at++)
         hash = (hash ^ (unsigned char)*at) * 0x100000001b3U;
-    if (tracer->seen[hash % REMEMBERED] == hash)
+    /* Each write is news, since the call that it serves may have to be told. */
+    if (tracer->seen[hash % REMEMBERED] == hash && use != TRACE_CHANGE && use != TRACE_ENTRY)
         return;
     tracer->seen[hash % REMEMBERED] = hash;
     message_begin(&tracer->message, TRACE_PATH);
@@ -226,10 +249,10 @@ static void report_network(void *user)
     send_message(tracer);
 }
 
-static void report_dead_end(void *user, const char *address, unsigned port)
+static void report_port(void *user, uint8_t type, const char *address, unsigned port)
 {
     struct tracer *tracer = user;
-    message_begin(&tracer->message, TRACE_CONNECT);
+    message_begin(&tracer->message, type);
     message_add_text(&tracer->message, FIELD_HOST, address);
     message_add_number(&tracer->message, FIELD_PORT, port);
     send_message(tracer);
@@ -254,7 +277,7 @@ static bool pass_errors(struct tracer *tracer, int fd)
 static int examine(const struct seccomp_notif *call, void *tracer)
 {
     trace_examine(call,
-                  &(struct trace_reporter){ report_path, report_network, report_dead_end, tracer });
+                  &(struct trace_reporter){ report_path, report_network, report_port, tracer });
     return 0;
 }
 

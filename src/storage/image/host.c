@@ -10,6 +10,7 @@
 #include "base/tree.h"
 #include "config.h"
 #include "guest/boxes/names.h"
+#include "storage/image/nixos.h"
 #include "storage/image/skeleton.h"
 
 extern const char script_packages_sh[];
@@ -86,7 +87,7 @@ static const char *const shown_patterns[] = { "python3*", "java-*", "ImageMagick
 
 /* Where these change, something was installed, also deep within a shown folder. */
 static const char *const package_databases[] = { "var/lib/dpkg/status", "var/lib/rpm",
-                                                 "var/lib/pacman/local" };
+                                                 "var/lib/pacman/local", &NIXOS_SYSTEM[1] };
 
 static const struct {
     const char *path, *text;
@@ -113,7 +114,8 @@ void host_image_environment(struct strings *env)
     skeleton_environment(env);
     /* /usr is read-only, so what is installed goes to the home directory. */
     scoped_free char *path =
-        xformat("PATH=/root/.local/bin:" BOX_HOST_PROGRAMS ":%s", strings_lookup(env, "PATH"));
+        xformat("PATH=/root/.local/bin:" BOX_HOST_PROGRAMS ":%s%s", strings_lookup(env, "PATH"),
+                access(NIXOS_PROGRAMS, F_OK) == 0 ? ":" NIXOS_PROGRAMS "/bin" : "");
     strings_assign(env, path);
     strings_assign(env, "NPM_CONFIG_PREFIX=/root/.local");
 }
@@ -277,7 +279,7 @@ static int fill_layer(const struct skeleton *skeleton, int host_fd, const struct
     for (size_t i = 0; i < shown->count; i++)
         if (host_copy_path(skeleton, host_fd, shown->items[i], err) < 0)
             return error_result(err);
-    return 0;
+    return nixos_fill_layer(skeleton, err);
 }
 
 static int build_layer(const struct store *store, int cache_fd, const char *name,

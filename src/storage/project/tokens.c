@@ -65,9 +65,11 @@ bool tokens_find_issued(struct bytes text)
     return has_private_key(text.data, end);
 }
 
-static bool is_settings(const char *name)
+bool tokens_is_settings(const char *name)
 {
     const char *dot = strrchr(name, '.');
+    if (text_equal(name, "config"))
+        return true;
     return dot && (*name == '.' || strstr(name, ".env.") || strstr(name, ".tfstate") ||
                    text_index_any_case(WORDS(".json", ".yml", ".yaml", ".toml", ".ini", ".cfg",
                                              ".conf", ".properties", ".local"),
@@ -98,7 +100,7 @@ bool tokens_find_assigned(const char *name, struct bytes text)
                                         "apikey", "api-key", "access_key", "secret_key" };
     if (text_equal(name, "config") && has_git_login(text))
         return true;
-    if (!text_equal(name, "config") && !is_settings(name))
+    if (!tokens_is_settings(name))
         return false;
     scoped_free char *copy = xstrndup(text.data, text.size);
     const char *end = copy + strlen(copy);

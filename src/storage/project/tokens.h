@@ -13,3 +13,6 @@ bool tokens_find_assigned(const char *name, struct bytes text);
 
 /* Appends `text` without the user and password of any URL that could hold a token. */
 void tokens_strip_urls(struct bytes text, struct buffer *out);
+
+/* Whether a file of this name usually holds a program's settings. */
+bool tokens_is_settings(const char *name);

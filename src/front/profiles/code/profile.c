@@ -258,6 +258,7 @@ const struct profile profile_code = {
     .name = "code-sandbox",
     .server_name = "code-sandbox",
     .toolset = &toolset,
+    .variables = "CODE_SANDBOX_*",
     .bad_settings = &code_settings.bad,
     .translate = translate,
     .complete = complete,

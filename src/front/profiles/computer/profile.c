@@ -387,6 +387,7 @@ const struct profile profile_computer = {
     .name = "computer",
     .server_name = "Kilntainers",
     .toolset = &toolset,
+    .variables = "KILNTAINERS_* FLY_* DOCKER_HOST",
     .usage_exit = 2,
     .setting_exit = 1,
     .take_flags = computer_take_flags,

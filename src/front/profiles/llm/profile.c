@@ -279,6 +279,8 @@ const struct profile profile_llm = {
     .name = "llm-sandbox",
     .server_name = "llm-sandbox",
     .toolset = &toolset,
+    .variables =
+        "BACKEND COMMIT_CONTAINER KEEP_TEMPLATE NAMESPACE SANDBOX_* R_REPO DOCKER_HOST KUBECONFIG",
     .bad_settings = &llm_settings.bad,
     .translate = llm_translate,
     .complete = llm_complete,

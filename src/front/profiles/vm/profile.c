@@ -181,6 +181,7 @@ const struct profile profile_vm = {
     .name = "vm-sandbox",
     .server_name = "vmware-sandbox",
     .toolset = &toolset,
+    .variables = "VMSANDBOX_*",
     .outlived = true,
     .usage_exit = 2,
     .bad_settings = &vm_settings.bad,

@@ -16,7 +16,9 @@ static int unreadable(struct archive *archive, struct error *err)
 static la_ssize_t read_block(struct archive *entries, void *user, const void **block)
 {
     struct tar *tar = user;
-    la_ssize_t got = archive_read_data(tar->bytes, tar->block, sizeof tar->block);
+    la_ssize_t got = archive_format(tar->bytes) == ARCHIVE_FORMAT_EMPTY
+                         ? 0
+                         : archive_read_data(tar->bytes, tar->block, sizeof tar->block);
     if (got < 0 || (tar->length += (uint64_t)got) > TAR_MAX_BYTES) {
         archive_set_error(entries, EIO, "%s", got < 0 ? reason(tar->bytes) : "it is over 64 GiB");
         return ARCHIVE_FATAL;
@@ -37,10 +39,12 @@ int tar_open(struct tar *tar, int fd, struct error *err)
     archive_read_support_filter_xz(tar->bytes);
     archive_read_support_filter_bzip2(tar->bytes);
     archive_read_support_format_raw(tar->bytes);
+    archive_read_support_format_empty(tar->bytes);
+    archive_read_support_format_empty(tar->entries);
     archive_read_support_format_tar(tar->entries);
     archive_read_set_format_option(tar->entries, "tar", "mac-ext", NULL);
     if (archive_read_open_fd(tar->bytes, fd, sizeof tar->block) != ARCHIVE_OK ||
-        archive_read_next_header(tar->bytes, &whole) != ARCHIVE_OK)
+        archive_read_next_header(tar->bytes, &whole) < ARCHIVE_OK)
         return unreadable(tar->bytes, err);
     if (archive_read_open(tar->entries, tar, NULL, read_block, NULL) != ARCHIVE_OK)
         return unreadable(tar->entries, err);

@@ -78,7 +78,8 @@ test('creating: sizes, images, the count and the ceilings', async (world) => {
   assert.deepEqual([typeof age_seconds, entry], ['number', { sandbox_id: tiny.id, network: 'none', status: 'ready', image: 'tiny', memory_mb: 512, cpus: 1, checkpoints: [] }]);
   const record = recordOf(world, tiny.id);
   assert.deepEqual([record.lifetime_ms, record.idle_ms, record.boot_timeout_ms], [420_000, 420_000, 200_000]);
-  assert.match((await server.raw('sandbox_create')).content[1].text, /cubby image pull debian/);
+  const made = (await server.raw('sandbox_create')).content.map((block) => block.text).join('');
+  assert.match((await server.raw('sandbox_run', { sandbox_id: made, command: 'true' })).content[1].text, /cubby image pull debian/);
   await server.refuse('sandbox_create', {}, /VMSANDBOX_MAX_SANDBOXES/);
   for (const sandbox_id of ['other', 'sbx-00000000']) await server.refuse('sandbox_destroy', { sandbox_id }, /no sandbox/);
   assert.match(auditOf(world).at(-1).error, /no sandbox/);
@@ -135,7 +136,7 @@ test('jobs', async (world) => {
     return job.stdout && job;
   }, 'output');
   assert.deepEqual([running.status, running.exit_code], ['running', null]);
-  assert.match(await box.value('sandbox_stop', { job_id: ids[0] }), /^Stopped/);
+  assert.match(await box.value('sandbox_stop', { job_id: ids[0] }), /was stopped/);
   assert.equal(auditOf(world).at(-1).outcome, 'stopped');
   assert.deepEqual(await ended(box, ids[0]), { ...running, status: 'stopped' });
   await box.value('sandbox_start', { command: 'true' });
@@ -148,7 +149,7 @@ test('copies keep to the transfer folder, and checkpoints to five', async (world
   world.write('mine/tree/deep/b', 'b');
   assert.match(await box.value('sandbox_copy_in', { host_path: world.path('mine/tree'), guest_path: '/tmp/tree' }), /2 files \(3 bytes\) to \/tmp\/tree/);
   await box.sh('mkfifo /tmp/tree/fifo');
-  assert.equal(await box.value('sandbox_copy_out', { guest_path: '/tmp/tree', host_path: 'back' }), `Copied 2 files (3 bytes) to ${world.path('mine/back')}; 1 skipped.`);
+  assert.equal(await box.value('sandbox_copy_out', { guest_path: '/tmp/tree', host_path: 'back' }), `Copied 2 files (3 bytes) to ${world.path('mine/back')}; 1 entries were left out.`);
   assert.deepEqual([auditOf(world).at(-1).kind, fs.readFileSync(world.path('mine/back/deep/b'), 'utf8')], ['folder', 'b']);
   await box.refuse('sandbox_copy_in', { host_path: world.write('secret', ''), guest_path: '/tmp/x' }, /outside the transfer folder/);
   await box.refuse('sandbox_copy_out', { guest_path: '/tmp/tree/a', host_path: '../out' }, /outside the transfer folder/);

@@ -203,13 +203,11 @@ const char *debian_choose(const struct call *call)
                                                        "debian:bookworm", "debian:12", NULL });
 }
 
-void debian_note(struct call *call, const struct sandbox *sandbox)
+const char *debian_advice(const struct call *call, const struct sandbox *sandbox)
 {
-    if (text_equal(sandbox->record.image, IMAGE_HOST) && !settings_source(call->settings, "image"))
-        call_add_note(call,
-                      "This runs on the host's own programs, where apt-get works only if the "
-                      "host is Debian or Ubuntu. For Debian, ask the user to run `cubby image "
-                      "pull " DEBIAN_IMAGE "` once; what is created after that uses it.");
+    if (!text_equal(sandbox->record.image, IMAGE_HOST) || settings_source(call->settings, "image"))
+        return NULL;
+    return "This runs on the host's own programs, where apt-get works only if the host is Debian or Ubuntu. For Debian, ask the user to run `cubby image pull " DEBIAN_IMAGE "` once; what is created after that uses it.";
 }
 
 int debian_set_up(struct sandbox *sandbox, const char *home, struct error *err)

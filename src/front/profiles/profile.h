@@ -94,8 +94,8 @@ const char *images_first_present(const struct call *call, const char *const *nam
 
 void debian_default_image(struct settings *settings);
 const char *debian_choose(const struct call *call);
-/* For a new sandbox: says how to get Debian, if it had to do without. */
-void debian_note(struct call *call, const struct sandbox *sandbox);
+/* For a new sandbox: how to get Debian if it had to do without, or else NULL. */
+const char *debian_advice(const struct call *call, const struct sandbox *sandbox);
 /* Makes the home folder. */
 int debian_set_up(struct sandbox *sandbox, const char *home, struct error *err);
 

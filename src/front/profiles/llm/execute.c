@@ -61,7 +61,7 @@ static const struct llm_language *llm_find_language(const char *name, struct err
     for (const struct llm_language *language = llm_languages; language->name; language++)
         if (strcasecmp(language->name, name) == 0)
             return language;
-    error_set(err, EINVAL, "Unsupported language '%.40s'; use one of", name);
+    error_set(err, EINVAL, "Unsupported language: %.40s; use one of", name);
     for (const struct llm_language *language = llm_languages; language->name; language++)
         error_append(err, "%s %s", language == llm_languages ? "" : ",", language->name);
     return NULL;

@@ -173,7 +173,7 @@ static int stop(struct call *call, struct error *err)
     bool stopped = before.status == JOB_RUNNING && after.status != JOB_EXITED;
     json_put(call->facts, "outcome", json_string(stopped ? "stopped" : "already_ended"));
     call_return_text(call,
-                     stopped ? "Stopped job %s. sandbox_check still has its output."
+                     stopped ? "Job %s was stopped. sandbox_check still has its output."
                              : "Job %s had already ended.",
                      id);
     return 0;
@@ -240,7 +240,7 @@ static void report(struct call *call, bool folder, const struct transfer_totals 
 {
     note_totals(call, folder, totals);
     if (folder)
-        call_return_text(call, "Copied %ju files (%ju bytes) to %s; %ju skipped.",
+        call_return_text(call, "Copied %ju files (%ju bytes) to %s; %ju entries were left out.",
                          (uintmax_t)totals->files, (uintmax_t)totals->bytes, to,
                          (uintmax_t)totals->skipped);
     else

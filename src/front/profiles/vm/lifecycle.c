@@ -7,6 +7,7 @@
 #include "front/profiles/profile.h"
 #include "front/profiles/state.h"
 #include "sandbox/checkpoints.h"
+#include "store/losses.h"
 
 #define VM_CHECKPOINTS_MAX 5
 #define VM_CHECKPOINT_NAME_MAX 40
@@ -102,7 +103,9 @@ static int create(struct call *call, struct error *err)
     json_put(call->audit, "sandbox", json_string(id));
     json_put(call->facts, "sandbox_id", json_string(id));
     call_return_text(call, "%s", id);
-    debian_note(call, &sandbox);
+    /* Callers take all of this result's text for the id, so the next one has the advice. */
+    if (debian_advice(call, &sandbox))
+        losses_add(sandbox.dir_fd, debian_advice(call, &sandbox));
     return 0;
 }
 

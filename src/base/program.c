@@ -37,12 +37,20 @@ bool variable_is_listed(const char *list, const char *assignment)
     return false;
 }
 
+static struct strings withheld;
+
+void program_withhold(const char *name)
+{
+    strings_add_once(&withheld, name);
+}
+
 static void build_environment(const struct program_call *call, struct strings *env)
 {
     const struct strings *changes = call->env;
     for (char **item = environ; *item; item++) {
         scoped_free char *name = xstrndup(*item, strcspn(*item, "="));
-        if ((!call->only_env || variable_is_listed(call->only_env, *item)) &&
+        if ((call->only_env ? variable_is_listed(call->only_env, *item)
+                            : !strings_contain(&withheld, name)) &&
             (!changes || !strings_contain(changes, name)))
             strings_add(env, *item);
     }

@@ -14,6 +14,10 @@ bool variable_is_listed(const char *list, const char *assignment);
 /* What the loader and the C runtime read. */
 #define RUNTIME_VARIABLES "LD_LIBRARY_PATH TZ ASAN_OPTIONS UBSAN_OPTIONS"
 
+/* From now on no program inherits this variable, unless its call names it. Only before any thread
+ * starts. */
+void program_withhold(const char *name);
+
 struct program_call {
     const struct strings *argv;
     const struct strings *env; /* Optional: NAME=VALUE to add, or a NAME to remove. */

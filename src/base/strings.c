@@ -24,6 +24,22 @@ void strings_add(struct strings *list, const char *text)
     strings_adopt(list, xstrdup(text));
 }
 
+void strings_add_once(struct strings *list, const char *text)
+{
+    if (!strings_contain(list, text))
+        strings_add(list, text);
+}
+
+void strings_remove(struct strings *list, const char *text)
+{
+    struct strings kept = { 0 };
+    for (size_t i = 0; i < list->count; i++)
+        if (!text_equal(list->items[i], text))
+            strings_add(&kept, list->items[i]);
+    strings_fini(list);
+    *list = kept;
+}
+
 void strings_extend(struct strings *list, const struct strings *more)
 {
     for (size_t i = 0; i < more->count; i++)

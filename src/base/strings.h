@@ -16,6 +16,9 @@ void strings_fini(struct strings *list);
 #define scoped_strings scoped(strings_fini) struct strings
 
 void strings_add(struct strings *list, const char *text);
+void strings_add_once(struct strings *list, const char *text);
+/* Keeps the order of the rest. */
+void strings_remove(struct strings *list, const char *text);
 void strings_adopt(struct strings *list, char *text);
 void strings_extend(struct strings *list, const struct strings *more);
 bool strings_contain(const struct strings *list, const char *text);

@@ -16,7 +16,7 @@ extern const struct sock_fprog filter_ignore_affinity;
  * program there, and with the second it cannot connect to a socket that the host makes there. */
 extern const struct sock_fprog filter_no_set_id, filter_no_unix_sockets;
 /* The allow lists for cubby's own confined processes. */
-extern const struct sock_fprog filter_worker, filter_egress, filter_helper;
+extern const struct sock_fprog filter_worker, filter_egress, filter_intercept, filter_helper;
 /* Added for a helper that builds no layer: it can change no mode, owner, time or attribute. */
 extern const struct sock_fprog filter_no_attributes;
 

@@ -91,6 +91,9 @@ static const char *const worker_calls[] = { CONFINED_CALLS, SERVER_CALLS,
                                             "accept4 listen pipe2 splice", NULL };
 static const char *const egress_calls[] = { CONFINED_CALLS, SERVER_CALLS, "connect sendmsg sendto",
                                             NULL };
+static const char *const intercept_calls[] = { CONFINED_CALLS, "shutdown time",
+                                               "epoll_ctl epoll_pwait epoll_pwait2 epoll_wait",
+                                               NULL };
 static const char *const helper_calls[] = {
     CONFINED_CALLS,
     ATTRIBUTE_CALLS,
@@ -300,6 +303,8 @@ static void allow_in_worker(scmp_filter_ctx filter)
     allow_socket(filter, SCMP_SYS(socket), AF_NETLINK, INT_IS(2, NETLINK_SOCK_DIAG));
     allow_socket(filter, SCMP_SYS(socketpair), AF_UNIX,
                  SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, SOCK_SEQPACKET));
+    allow_socket(filter, SCMP_SYS(socketpair), AF_UNIX,
+                 SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, SOCK_STREAM));
     /* With this flag, sending would connect. */
     allow_if(filter, SCMP_SYS(sendto), SCMP_A3(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0));
     allow_if(filter, SCMP_SYS(sendmsg), SCMP_A2(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0));
@@ -330,6 +335,7 @@ static const struct filter {
     { "filter_no_unix_sockets", refuse_unix_sockets },
     { "filter_worker", NULL, worker_calls, allow_in_worker },
     { "filter_egress", NULL, egress_calls, allow_in_egress },
+    { "filter_intercept", NULL, intercept_calls, allow_in_helper },
     { "filter_helper", NULL, helper_calls, allow_with_leases },
     { "filter_no_attributes", refuse_attributes },
 };

@@ -1,11 +1,12 @@
 host_sources += files(
   'wording.c',
-  'cli/arguments.c', 'cli/audit.c', 'cli/doctor.c', 'cli/help.c', 'cli/image.c', 'cli/install.c',
+  'agent/home.c', 'agent/keys.c', 'agent/table.c',
+  'cli/agent.c', 'cli/arguments.c', 'cli/audit.c', 'cli/doctor.c', 'cli/help.c', 'cli/image.c', 'cli/install.c',
   'cli/network.c', 'cli/plugin.c', 'cli/print.c', 'cli/review.c', 'cli/run.c', 'cli/sandboxes.c', 'cli/serve.c',
   'cli/wrap.c',
   'dashboard/page.c',
   'install/clients.c', 'install/edit.c', 'install/secrets.c', 'install/variables.c',
-  'mcp/calls.c', 'mcp/revision.c', 'mcp/session.c', 'mcp/stdio.c',
+  'mcp/calls.c', 'mcp/elicitation.c', 'mcp/revision.c', 'mcp/session.c', 'mcp/stdio.c',
   'plugin/inputs.c', 'plugin/launcher.c', 'plugin/limits.c', 'plugin/listing.c', 'plugin/output.c', 'plugin/skills.c', 'plugin/wiring.c',
   'profiles/code/files.c', 'profiles/code/profile.c', 'profiles/code/sessions.c',
   'profiles/command.c', 'profiles/profile.c', 'profiles/state.c',
@@ -24,8 +25,8 @@ http_sources = files('http/metrics.c', 'http/peers.c', 'http/posts.c', 'http/ser
 http_dependencies = [dependency('libmicrohttpd', version: '>=0.9.71'), dependency('gnutls')]
 helper_programs += [['cubby-http', [files('cli/main.c'), http_sources], http_dependencies]]
 
-host_sources += custom_target('wrap-scripts',
-  input: files('wrap/scripts/install_npm.sh', 'wrap/scripts/install_uv.sh'),
+host_sources += custom_target('front-scripts',
+  input: files('agent/agents.ini', 'wrap/scripts/install_npm.sh', 'wrap/scripts/install_uv.sh'),
   output: 'scripts.c', command: [embed, '@INPUT@'], capture: true)
 host_sources += custom_target('recipe',
   input: files('../../packaging/recipes/debian-sandbox.sh'),

@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "guest/interpreter.h"
 #include "guest/job.h"
+#include "guest/net/trust.h"
 #include "guest/workload.h"
 
 /* The kernel refuses a single argument over 128 KiB, so longer scripts travel as a file. */
@@ -183,6 +184,7 @@ static int launch(struct start *start, struct error *err)
     message_list(request, FIELD_ARG, &argv);
     message_list(request, FIELD_ENV, &env);
     workload_inherit_environment(&env);
+    trust_prepare(&env);
     const char *required = message_text(request, FIELD_REQUIRES);
     if (required && check_program(required, &env, err) < 0)
         return error_result(err);

@@ -8,7 +8,7 @@ guest_sources += files(
   'boxes/common.c', 'boxes/container.c', 'boxes/fly.c', 'boxes/in_machine.c', 'boxes/machine.c',
   'boxes/pod.c', 'boxes/serial.c',
   'desktop/calm.c', 'desktop/desktop.c', 'desktop/display.c', 'desktop/keymap.c', 'desktop/x11.c',
-  'net/dns.c', 'net/net.c', 'net/sockets.c', 'net/tunnel.c',
+  'net/dns.c', 'net/keystore.c', 'net/net.c', 'net/sockets.c', 'net/trust.c', 'net/tunnel.c',
   'renames/renames.c',
   'sudo/arguments.c', 'sudo/client.c', 'sudo/service.c',
   'trace/trace.c',

@@ -9,8 +9,10 @@
 #include "base/file.h"
 #include "keeper/egress/client.h"
 #include "keeper/expiry.h"
+#include "keeper/intercept/brief.h"
 #include "keeper/sockets.h"
 #include "keeper/supervisor.h"
+#include "policy/inspection.h"
 
 #define STOP_PATIENCE_MS MINUTE_MS
 #define NAMED " (cubby-" /* How /proc/PID/stat names a keeper's processes, and no front end. */
@@ -217,7 +219,13 @@ int keeper_start(const struct box_spec *spec, enum keeper_birth birth, struct bo
         return running;
     if (fd_pipe(&reader, &writer) < 0)
         return fail(err, errno, "cannot start the keeper: %m");
-    int fds[KEEPER_FDS] = { -1, -1, error_log_fd(), [READY_FD] = writer, [RUNNING_FD] = running };
+    bool inspects = policy_may_inspect(&spec->record->network);
+    scoped_fd brief = inspects ? brief_write(&spec->record->network, err) : -1;
+    if (inspects && brief < 0)
+        return brief;
+    int fds[KEEPER_FDS] = {
+        -1, -1, error_log_fd(), [READY_FD] = writer, [RUNNING_FD] = running, [BRIEF_FD] = brief
+    };
     if ((birth == KEEPER_SPAWN ? spawn_keeper(spec->store->path, spec->record->id, &env, fds, err)
                                : fork_keeper(spec, backend, fds, err)) < 0)
         return error_result(err);
@@ -241,7 +249,7 @@ void keeper_sweep_later(const struct store *store)
 {
     scoped_strings env = { 0 };
     environment_for_sweeper(store, &env);
-    spawn_keeper(store->path, NULL, &env, (const int[]){ -1, -1, error_log_fd(), -1, -1 },
+    spawn_keeper(store->path, NULL, &env, (const int[]){ -1, -1, error_log_fd(), -1, -1, -1 },
                  &(struct error){ 0 });
 }
 

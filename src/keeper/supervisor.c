@@ -6,7 +6,7 @@
  *                                  ▼       │   ▼
  *   front ends ── "socket" ──▶   worker ◀──┘           confined; see worker.c
  *                                  ▼
- *                             cubby-egress             confined; started on first need
+ *                             cubby-egress, cubby-intercept    confined; started on first need
  *
  * Its children die with it, though an engine's box only after a while. The box stops on an order
  * or a signal, when the guest or the worker dies, when it is idle or too old, and when the process
@@ -27,11 +27,13 @@
 #include "base/loop.h"
 #include "keeper/egress/client.h"
 #include "keeper/expiry.h"
+#include "keeper/intercept/brief.h"
 #include "keeper/keeper.h"
 #include "keeper/limit_watch.h"
 #include "keeper/sockets.h"
 #include "keeper/worker.h"
 #include "link/protocol.h"
+#include "policy/inspection.h"
 #include "policy/policy.h"
 #include "store/audit.h"
 #include "store/losses.h"
@@ -205,7 +207,7 @@ struct supervisor {
     struct network_log network_log;
     struct loss_log loss_log;
     pid_t worker;
-    int worker_fd, orders_fd, egress_fd;
+    int worker_fd, orders_fd, queue_fds[2];
     bool ready, reported; /* The guest has answered; the front end has been told. */
     /* Why the loop ended. */
     enum ending ending;
@@ -423,12 +425,14 @@ static void on_runaway(void *user, unsigned limit)
 static int start_worker(struct supervisor *self, struct error *err)
 {
     scoped_fd requests = socket_listen(self->spec.dir_fd, SOCKET_REQUESTS);
-    scoped_fd theirs = -1, egress = -1;
+    scoped_fd theirs = -1, egress = -1, intercept = -1;
     pid_t supervisor = getpid();
     if (requests < 0 || (self->orders_fd = socket_listen(self->spec.dir_fd, SOCKET_ORDERS)) < 0)
         return fail(err, errno, "cannot make a socket in %.600s: %m", self->store.path);
     if (fd_socket_pair(SOCK_SEQPACKET, &self->worker_fd, &theirs) < 0 ||
-        fd_socket_pair(SOCK_SEQPACKET, &self->egress_fd, &egress) < 0 ||
+        fd_socket_pair(SOCK_SEQPACKET, &self->queue_fds[0], &egress) < 0 ||
+        (policy_may_inspect(&self->record.network) &&
+         fd_socket_pair(SOCK_SEQPACKET, &self->queue_fds[1], &intercept) < 0) ||
         (self->worker = fork()) < 0)
         return fail(err, errno, "cannot start the keeper's worker: %m");
     if (self->worker == 0) {
@@ -436,8 +440,10 @@ static int start_worker(struct supervisor *self, struct error *err)
         error_log_to_stderr();
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == supervisor &&
             listen(requests, SOMAXCONN) == 0 && /* Again, so that SO_PEERCRED names the worker. */
-            fd_close_others((int[]){ requests, theirs, egress }, 3) == 0)
-            worker_run(&self->record, self->backend->transport, requests, theirs, egress);
+            fd_close_others((int[]){ requests, theirs, egress, intercept }, 3 + (intercept >= 0)) ==
+                0)
+            worker_run(&self->record, self->backend->transport, requests, theirs,
+                       (int[]){ egress, intercept });
         _exit(0);
     }
     /* A worker that stops reading must not be able to hold us up. */
@@ -497,7 +503,10 @@ static void serve(struct supervisor *self, const sigset_t *signals)
         watch_new(loop, self->box->asks_fd, WATCH_READ, on_ask, self);
     watch_new(loop, self->worker_fd, WATCH_READ, on_worker, self);
     watch_new(loop, self->orders_fd, WATCH_READ, on_order, self);
-    egress_launch_on_need(loop, self->egress_fd);
+    egress_launch_on_need(loop, self->queue_fds[0], "cubby-egress", EGRESS_VARIABLES, -1);
+    if (policy_may_inspect(&self->record.network))
+        egress_launch_on_need(loop, self->queue_fds[1], "cubby-intercept", INTERCEPT_VARIABLES,
+                              BRIEF_FD);
     self->limits = limit_watch_new(&(struct limit_watch_plan){
         loop, self->backend, self->box, &self->record.limits, self->worker_fd, on_runaway, self });
     self->lifetime = timer_new(loop, on_lifetime, self);
@@ -584,6 +593,7 @@ void supervisor_run(const struct supervision *task)
     supervisor_detach();
     fcntl(READY_FD, F_SETFD, FD_CLOEXEC);
     fcntl(RUNNING_FD, F_SETFD, FD_CLOEXEC);
+    fcntl(BRIEF_FD, F_SETFD, FD_CLOEXEC);
 
     struct supervisor self = { .store = STORE_CLOSED, .worker_fd = -1, .orders_fd = -1 };
     struct error err;

@@ -5,7 +5,14 @@
 #include "link/message.h"
 
 /* What it starts with, besides /dev/null as 0 to 2. */
-enum { READY_FD = 3, RUNNING_FD = 4, KEEPER_FDS = 5 };
+enum {
+    READY_FD = 3,
+    RUNNING_FD,
+    BRIEF_FD /* Only if its policy may inspect. It is for cubby-intercept, and is never read here.
+              */
+    ,
+    KEEPER_FDS
+};
 
 /* Written once to READY_FD. */
 struct readiness {

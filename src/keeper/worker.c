@@ -588,7 +588,7 @@ static void on_ruled(void *user, const struct endpoint *target, const struct rul
         packet_send(worker->supervisor_fd, &message, -1);
 }
 
-static void on_grant_expired(void *user)
+static void on_egress_changed(void *user)
 {
     configure_guest(user, NULL, NULL);
 }
@@ -694,7 +694,7 @@ static int confine(struct error *err)
 }
 
 void worker_run(const struct record *record, enum transport transport, int requests_fd,
-                int supervisor_fd, int egress_fd)
+                int supervisor_fd, const int queue_fds[2])
 {
     struct worker worker = { .record = record,
                              .loop = loop_new(),
@@ -710,8 +710,8 @@ void worker_run(const struct record *record, enum transport transport, int reque
     worker.deadlines = deadlines_new(worker.loop, on_overdue, &worker);
     worker.requests_watch = watch_new(worker.loop, requests_fd, 0, on_connection, &worker);
     watch_new(worker.loop, supervisor_fd, WATCH_READ, on_supervisor, &worker);
-    worker.egress = egress_new(worker.loop, egress_fd,
-                               (struct egress_observer){ on_ruled, on_grant_expired, &worker });
+    worker.egress = egress_new(worker.loop, queue_fds,
+                               (struct egress_observer){ on_ruled, on_egress_changed, &worker });
     egress_set_policy(worker.egress, &record->network);
     const struct reconnector_handler handler = { on_dropped, on_restored, on_dismissed, &worker };
     if (transport != TRANSPORT_DIRECT &&

@@ -237,7 +237,9 @@ enum net_message_type {
     NET_AUDIT = 120,
     NET_SWITCH_NAT = 121, /* Make the box agree with the record. Answered with OK or ERROR. */
 
-    /* Inside a FIELD_REFUSAL. */
+    /* From the worker to cubby-intercept. */
+    NET_AUTHORITY = 122,
+    /* Inside a FIELD_REFUSAL, and from cubby-intercept. */
     NET_REFUSAL = 125,
 };
 
@@ -256,6 +258,12 @@ enum net_field_tag {
     FIELD_NAT = 111,
     FIELD_CAUSE = 112, /* The job that asked, where several could have. It grants nothing. */
     FIELD_AS_IS = 113, /* A port is published under its own number, on 127.0.0.1. */
+    FIELD_REQUEST_RULE = 114,
+    FIELD_SECRET = 115,
+    FIELD_PLACEHOLDER = 116,
+    FIELD_DOWNLOAD_HOST = 117,
+    FIELD_AUTHORITY =
+        118, /* The DER that programs are to trust. Empty if there may be one later. */
 };
 
 #define NET_STUB_ADDRESS "127.0.0.53"

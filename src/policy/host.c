@@ -62,6 +62,12 @@ bool host_is_internal(const char *host)
     return !strpbrk(host, ".:") || text_equal(host, "metadata.goog");
 }
 
+bool host_is_same(const char *a, const char *b)
+{
+    static const char *const own[] = { "localhost", "127.0.0.1", NULL };
+    return text_equal(a, b) || (text_index(own, a) >= 0 && text_index(own, b) >= 0);
+}
+
 bool pattern_parse(const char *text, struct host *out)
 {
     struct host name;

@@ -25,6 +25,9 @@ bool host_parse(struct bytes text, struct host *out);
 /* True for a name that only has a meaning inside some network, such as "printer.local". */
 bool host_is_internal(const char *host);
 
+/* A sandbox's programs resolve "localhost" themselves, so it cannot be told from 127.0.0.1. */
+bool host_is_same(const char *a, const char *b);
+
 /* A host, "*.name" (anything beneath the name, but not the name itself) or "*". */
 bool pattern_parse(const char *text, struct host *out);
 

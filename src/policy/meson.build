@@ -1,3 +1,3 @@
 host_sources += files(
-  'address.c', 'host.c', 'policy.c',
+  'address.c', 'host.c', 'inspection.c', 'policy.c', 'registries.c',
 )

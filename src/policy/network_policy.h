@@ -14,4 +14,11 @@ extern const char *const network_mode_names[];
 struct network_policy {
     uint64_t mode; /* enum network_mode */
     struct strings allow_hosts, allow_private, web_ports;
+    /* What is read on its way out (inspection.h). */
+    struct strings requests;       /* METHOD HOST/PATH */
+    struct strings secrets;        /* NAME@HOST,HOST */
+    struct strings placeholders;   /* NAME=TEXT, for each of those. */
+    struct strings download_hosts; /* Registries to which nothing may be uploaded. */
+    /* What a person has answered for this sandbox alone. The first raises its ceiling. */
+    struct strings granted_hosts, declined_hosts;
 };

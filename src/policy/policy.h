@@ -16,6 +16,7 @@ enum verdict {
     VERDICT_TOO_MANY = 7,
     VERDICT_UNREACHABLE = 8, /* Allowed, but the attempt failed. */
     VERDICT_ABANDONED = 9,   /* Allowed, but it ended before anything was reached. */
+    VERDICT_REQUEST = 10,    /* The host is allowed, but this request to it is not. */
     VERDICT_COUNT,
 };
 
@@ -38,7 +39,15 @@ const char *verdict_name(enum verdict verdict);
 /* Port 0 stands for a lookup: whether the host may be reached on any port. */
 struct ruling policy_judge(const struct network_policy *policy, const struct endpoint *target);
 
+/* False for a private address or name, which only --allow-private can grant. */
+bool policy_is_public(const struct host *host);
+
+/* Takes a person's yes for `host`. */
+void policy_grant_host(struct network_policy *policy, const char *host);
+
 void policy_fini(struct network_policy *policy);
+/* `to` must be zeroed. */
+void policy_copy(struct network_policy *to, const struct network_policy *from);
 void policy_add_to_message(const struct network_policy *policy, struct buffer *message);
 /* `policy` must be zeroed. */
 void policy_from_message(struct network_policy *policy, const struct message *message);

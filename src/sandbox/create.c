@@ -1,4 +1,5 @@
-/* A fork: a new sandbox that starts with another's files, and needs nothing more from it. */
+/* Decides what a sandbox is made of and can reach: a new one, a fork, or one that is granted anew.
+ */
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -7,6 +8,7 @@
 #include "base/units.h"
 #include "keeper/expiry.h"
 #include "keeper/keeper.h"
+#include "policy/policy.h"
 #include "sandbox/checkpoints.h"
 #include "sandbox/discover.h"
 #include "sandbox/environment.h"
@@ -16,6 +18,7 @@
 #include "sandbox/project.h"
 #include "sandbox/project/sync.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/secrets.h"
 #include "storage/image/image.h"
 #include "storage/project/base.h"
 #include "store/settings_network.h"
@@ -26,8 +29,7 @@
 static void add_missing(struct strings *list, const struct strings *more)
 {
     for (size_t i = 0; i < more->count; i++)
-        if (!strings_contain(list, more->items[i]))
-            strings_add(list, more->items[i]);
+        strings_add_once(list, more->items[i]);
 }
 
 static bool given_as_flag(const struct context *context, const char *setting)
@@ -40,7 +42,8 @@ static bool given_as_flag(const struct context *context, const char *setting)
 static int check_options(const struct context *context, const struct sandbox_options *options,
                          const struct record *source, struct error *err)
 {
-    static const char *const inherited[] = { "image", "project", "read", "hide", "show" };
+    static const char *const inherited[] = { "image", "project", "read",         "hide",
+                                             "show",  "secret",  "allow-request" };
     const char *extra = NULL;
     if (options->project &&
         !(source->project && project_is_called(source->project, options->project)))
@@ -92,8 +95,12 @@ static int inherit_network(const struct context *context, const struct sandbox_o
                                                : &from->allow_private);
     strings_extend(&policy->web_ports,
                    given_as_flag(context, "web-ports") ? &settings->web_ports : &from->web_ports);
-    return settings_add_hosts(&policy->allow_hosts,
-                              own_hosts ? &settings->allow_hosts : &from->allow_hosts, err);
+    int result = settings_add_hosts(&policy->allow_hosts,
+                                    own_hosts ? &settings->allow_hosts : &from->allow_hosts, err);
+    /* A person allowed these for the source alone. */
+    for (size_t i = 0; !own_hosts && i < from->granted_hosts.count; i++)
+        strings_remove(&policy->allow_hosts, from->granted_hosts.items[i]);
+    return result;
 }
 
 static int inherit(const struct context *context, const struct sandbox_options *options,
@@ -102,6 +109,9 @@ static int inherit(const struct context *context, const struct sandbox_options *
     const struct settings *settings = context->settings;
     if (check_options(context, options, source, err) < 0 ||
         inherit_network(context, options, source, &record->network, err) < 0)
+        return error_result(err);
+    network_copy_inspection(&record->network, &source->network);
+    if (network_check_inspection(&record->network, err) < 0)
         return error_result(err);
     if (record->network.mode > settings->max_network)
         return fail(err, EPERM,
@@ -279,6 +289,7 @@ static int choose_contents(const struct caller *caller, const struct backend *ba
     if (project_choose(context, options, record, err) < 0 ||
         network_choose(settings, options->network, options->allow_hosts, &record->network, err) <
             0 ||
+        network_choose_inspection(settings, &record->network, err) < 0 ||
         backend_check_network(backend, record->network.mode, err) < 0)
         return error_result(err);
     if (!backend->project && (settings->read.count || options->wrap))
@@ -404,4 +415,81 @@ int sandbox_create(const struct caller *caller, const struct sandbox_options *op
     if (result < 0)
         keeper_sweep_later(sandbox->store);
     return result;
+}
+
+static bool differs(const struct strings *a, const struct strings *b)
+{
+    scoped_free char *one = strings_join(a, "\n"), *other = strings_join(b, "\n");
+    return !text_equal(one, other);
+}
+
+/* Its files make sense only with these. */
+static int check_same_contents(const struct settings *settings, const struct record *record,
+                               struct error *err)
+{
+    scoped_record wanted = { 0 };
+    const struct context context = { settings };
+    if (project_choose(&context, &(struct sandbox_options){ 0 }, &wanted, err) < 0)
+        return error_result(err);
+    const char *other =
+        !text_equal(settings->backend, record->backend) ? "backend"
+        : settings_source(settings, "image") && !text_starts(record->image, settings->image)
+            ? "image"
+        : !wanted.project || !record->project || !text_equal(wanted.project, record->project)
+            ? "project"
+        : differs(&wanted.hide, &record->hide) ? "hide"
+        : differs(&wanted.show, &record->show) ? "show"
+                                               : NULL;
+    if (other)
+        return fail(err, EINVAL,
+                    "sandbox '%s' was made with another --%s; give the same, or start afresh after "
+                    "`cubby rm %s`",
+                    record->id, other, record->id);
+    return 0;
+}
+
+static int choose_grants_again(const struct settings *settings, const struct strings *masks,
+                               struct record *record, struct error *err)
+{
+    scoped(policy_fini) struct network_policy old = record->network;
+    scoped_strings env = record->env;
+    struct network_policy *policy = &record->network;
+    *policy = (struct network_policy){ 0 };
+    record->env = (struct strings){ 0 };
+    for (size_t i = 0; i < MIN(record->image_variables, env.count); i++)
+        strings_add(&record->env, env.items[i]);
+    strings_extend(&record->env, &settings->env);
+    strings_fini(&record->read);
+    record->read = (struct strings){ 0 };
+    strings_extend(&record->read, &settings->read);
+    strings_sort(&record->read);
+    add_missing(&record->masks, masks);
+    if (choose_limits(settings, &(struct sandbox_options){ 0 }, &record->limits, err) < 0 ||
+        network_choose(settings, NULL, NULL, policy, err) < 0 ||
+        network_choose_inspection(settings, policy, err) < 0)
+        return error_result(err);
+    secrets_keep_placeholders(policy, &old);
+    strings_extend(&policy->declined_hosts, &old.declined_hosts);
+    for (size_t i = 0; i < old.granted_hosts.count; i++)
+        policy_grant_host(policy, old.granted_hosts.items[i]);
+    return 0;
+}
+
+int sandbox_regrant(struct sandbox *sandbox, const struct strings *masks, struct error *err)
+{
+    const struct settings *settings = sandbox->caller->context->settings;
+    struct record *record = &sandbox->record;
+    scoped_json *before = record_to_json(record);
+    if (check_same_contents(settings, record, err) < 0 ||
+        choose_grants_again(settings, masks, record, err) < 0)
+        return error_result(err);
+    scoped_json *after = record_to_json(record);
+    if (sandbox_stop_if_unused(sandbox))
+        return discover_save(sandbox, err);
+    if (json_equal(before, after))
+        return 0;
+    return fail(err, EBUSY,
+                "sandbox '%s' is in use, with other grants or limits; end what runs there, as with "
+                "`cubby restart %s`",
+                record->id, record->id);
 }

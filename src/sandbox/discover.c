@@ -7,6 +7,7 @@
 #include "keeper/expiry.h"
 #include "keeper/keeper.h"
 #include "policy/host.h"
+#include "policy/policy.h"
 
 static bool is_harmless_variable(const struct strings *granted, const char *variable)
 {
@@ -50,6 +51,25 @@ static void confine_network(struct network_policy *network, const struct network
     network->mode = MIN(network->mode, MAX(settings->max_network, known->mode));
 }
 
+static void replace_list(struct strings *list, const struct strings *with)
+{
+    strings_fini(list);
+    *list = (struct strings){ 0 };
+    strings_extend(list, with);
+}
+
+/* Or a record could have any variable of ours sent to a host of its choosing. */
+static void confine_inspection(struct network_policy *network, const struct settings *settings)
+{
+    const struct strings none = { 0 };
+    keep_allowed(&network->secrets, &settings->secrets, &none, strings_contain);
+    if (settings->allow_requests.count)
+        replace_list(&network->requests, &settings->allow_requests);
+    for (size_t i = 0; i < settings->download_hosts.count; i++)
+        strings_add_once(&network->download_hosts, settings->download_hosts.items[i]);
+    replace_list(&network->granted_hosts, &none);
+}
+
 /* Whoever can write to the engine wrote `record`, so it gets nothing from this machine that the
  * settings do not give. */
 static void localise(struct record *record, const struct settings *settings)
@@ -72,6 +92,7 @@ static void localise(struct record *record, const struct settings *settings)
     limits->cpu_millis = at_most(limits->cpu_millis, settings->cpu_millis);
     keep_allowed(&record->env, &settings->env, &(struct strings){ 0 }, is_harmless_variable);
     confine_network(&record->network, &(struct network_policy){ 0 }, settings);
+    confine_inspection(&record->network, settings);
 }
 
 /* Moves into `known` only what another machine can rightly change. The rest, such as the image, the
@@ -79,6 +100,14 @@ static void localise(struct record *record, const struct settings *settings)
 static void follow(struct record *known, struct record *current, const struct settings *settings)
 {
     confine_network(&current->network, &known->network, settings);
+    struct network_policy merged = { 0 };
+    policy_copy(&merged, &known->network);
+    merged.mode = current->network.mode;
+    replace_list(&merged.allow_hosts, &current->network.allow_hosts);
+    replace_list(&merged.allow_private, &current->network.allow_private);
+    replace_list(&merged.web_ports, &current->network.web_ports);
+    policy_fini(&current->network);
+    current->network = merged;
     if (json_object_get(known->box, "site"))
         json_object_set(current->box, "site", json_object_get(known->box, "site"));
     const struct record old = *known;

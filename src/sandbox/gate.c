@@ -76,7 +76,8 @@ static int check_grants(const struct settings *settings, const struct record *re
     const struct backend *backend = backend_find(record->backend, err);
     if ((backend && backend->permits && backend->permits(settings, record, err) < 0) ||
         check_paths(&settings->read, &record->read, err) < 0 ||
-        check_variables(&settings->env, record, err) < 0)
+        check_variables(&settings->env, record, err) < 0 ||
+        network_check_grants(settings, &record->network, err) < 0)
         return error_result(err);
     return record->project ? project_check_use(settings, record, err) : 0;
 }

@@ -8,6 +8,7 @@
 #include "sandbox/environment.h"
 #include "sandbox/network.h"
 #include "sandbox/screen.h"
+#include "sandbox/secrets.h"
 #include "sandbox/terminal_keys.h"
 #include "sandbox/ticket.h"
 
@@ -27,6 +28,7 @@ static void add_variables(const struct sandbox *sandbox, const char *user, struc
     environment_of(&sandbox->record, &account, env);
     screen_add_variables(sandbox, env);
     environment_apply(env, granted->items, granted->count);
+    secrets_add_variables(&sandbox->record.network, env);
 }
 
 void jobs_environment(const struct sandbox *sandbox, struct strings *env)

@@ -23,7 +23,8 @@ int sandbox_boot(struct sandbox *sandbox, struct error *err)
     context->prepared = true;
     pthread_mutex_unlock(&context->lock);
     struct box_spec spec = sandbox_spec(sandbox);
-    bool fork = sandbox->used_at_once && backend->await && !context->settings->has_secrets;
+    bool fork = sandbox->used_at_once && backend->await && !context->settings->has_secrets &&
+                !sandbox->record.network.secrets.count;
     if (migrate_project(&spec, &sandbox->record, err) < 0 ||
         keeper_start(&spec, fork ? KEEPER_FORK : KEEPER_SPAWN, &sandbox->report, err) < 0)
         return fail_as(err, REASON_START_FAILED, err->code, "cannot start the sandbox: %s",

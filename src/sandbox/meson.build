@@ -1,9 +1,9 @@
 host_sources += files(
-  'checkpoints.c', 'copy.c', 'create.c', 'discover.c', 'environment.c', 'excerpt.c',
+  'asking.c', 'checkpoints.c', 'copy.c', 'create.c', 'discover.c', 'environment.c', 'excerpt.c',
   'files.c', 'gate.c', 'jobs.c', 'lifecycle.c',
   'network.c', 'one_off.c', 'outcome.c', 'pause.c',
   'project.c', 'project/fetch.c', 'project/review.c', 'project/shared.c', 'project/sync.c',
-  'sandbox.c', 'screen.c', 'status.c',
+  'sandbox.c', 'screen.c', 'secrets.c', 'status.c',
   'terminal_keys.c', 'ticket.c', 'trace.c',
   'code/install.c', 'code/run.c',
   'desktop/input.c', 'desktop/keys.c', 'desktop/viewer.c',

@@ -2,8 +2,10 @@
 
 #include "keeper/keeper.h"
 #include "link/protocol.h"
+#include "policy/inspection.h"
 #include "policy/policy.h"
 #include "sandbox/discover.h"
+#include "sandbox/secrets.h"
 #include "store/settings_network.h"
 
 static bool operator_lists_hosts(const struct settings *settings)
@@ -38,7 +40,7 @@ static int check_hosts(const struct strings *ceiling, const struct strings *host
         if (patterns_cover(ceiling, hosts->items[i]))
             continue;
         scoped_strings brief = { 0 };
-        settings_abbreviate_hosts(ceiling, &brief);
+        registries_abbreviate(ceiling, &brief);
         scoped_free char *allowed = strings_join(&brief, ", ");
         return fail(err, EPERM,
                     "'%s' is beyond the hosts that the operator allows (%.500s); only they can add "
@@ -48,9 +50,9 @@ static int check_hosts(const struct strings *ceiling, const struct strings *host
     return 0;
 }
 
-int network_choose(const struct settings *settings, const char *mode,
-                   const struct strings *allow_hosts, struct network_policy *policy,
-                   struct error *err)
+static int choose_reach(const struct settings *settings, const char *mode,
+                        const struct strings *allow_hosts, struct network_policy *policy,
+                        struct error *err)
 {
     int index = mode ? text_index(network_mode_names, mode) : (int)settings->network;
     if (index < 0)
@@ -58,11 +60,45 @@ int network_choose(const struct settings *settings, const char *mode,
     policy->mode = (uint64_t)index;
     strings_extend(&policy->allow_private, &settings->allow_private);
     strings_extend(&policy->web_ports, &settings->web_ports);
-    if (check_mode(settings, policy->mode, allow_hosts != NULL, err) < 0 ||
-        settings_add_hosts(&policy->allow_hosts, allow_hosts ? allow_hosts : &settings->allow_hosts,
-                           err) < 0)
+    if (check_mode(settings, policy->mode, allow_hosts != NULL, err) < 0)
+        return error_result(err);
+    return settings_add_hosts(&policy->allow_hosts,
+                              allow_hosts ? allow_hosts : &settings->allow_hosts, err);
+}
+
+int network_check_inspection(const struct network_policy *policy, struct error *err)
+{
+    if (policy->mode == NETWORK_NAT && (policy->secrets.count || policy->requests.count))
+        return fail(err, EPERM,
+                    "network nat passes cubby by, so --secret and --allow-request cannot work with "
+                    "it; use network web");
+    return 0;
+}
+
+int network_choose(const struct settings *settings, const char *mode,
+                   const struct strings *allow_hosts, struct network_policy *policy,
+                   struct error *err)
+{
+    if (choose_reach(settings, mode, allow_hosts, policy, err) < 0)
         return error_result(err);
     return check_hosts(&settings->allow_hosts, &policy->allow_hosts, err);
+}
+
+int network_choose_inspection(const struct settings *settings, struct network_policy *policy,
+                              struct error *err)
+{
+    strings_extend(&policy->requests, &settings->allow_requests);
+    strings_extend(&policy->download_hosts, &settings->download_hosts);
+    return secrets_choose(settings, policy, err) < 0 ? error_result(err)
+                                                     : network_check_inspection(policy, err);
+}
+
+void network_copy_inspection(struct network_policy *to, const struct network_policy *from)
+{
+    strings_extend(&to->requests, &from->requests);
+    strings_extend(&to->secrets, &from->secrets);
+    strings_extend(&to->placeholders, &from->placeholders);
+    strings_extend(&to->download_hosts, &from->download_hosts);
 }
 
 static int check_subset(const struct strings *ceiling, const struct strings *items,
@@ -78,14 +114,29 @@ int network_check_use(const struct settings *settings, const struct record *reco
                       struct error *err)
 {
     const struct network_policy *policy = &record->network;
+    scoped_strings ceiling = { 0 };
+    strings_extend(&ceiling, &settings->allow_hosts);
+    strings_extend(&ceiling, &policy->granted_hosts);
     if (check_mode(settings, policy->mode, false, err) == 0 &&
         (policy->mode != NETWORK_WEB ||
-         (check_hosts(&settings->allow_hosts, &policy->allow_hosts, err) == 0 &&
+         (check_hosts(&ceiling, &policy->allow_hosts, err) == 0 &&
           check_subset(&settings->allow_private, &policy->allow_private, "--allow-private", err) ==
               0 &&
           check_subset(&settings->web_ports, &policy->web_ports, "--web-ports", err) == 0)))
         return 0;
     return fail_context(err, "sandbox '%s' has more network than this server allows", record->id);
+}
+
+int network_check_grants(const struct settings *settings, const struct network_policy *policy,
+                         struct error *err)
+{
+    if (check_subset(&settings->secrets, &policy->secrets, "--secret", err) < 0)
+        return error_result(err);
+    if (!settings->allow_requests.count)
+        return 0;
+    if (check_subset(&policy->requests, &settings->allow_requests, "", err) < 0)
+        return fail(err, EPERM, "it was made without this server's --allow-request");
+    return check_subset(&settings->allow_requests, &policy->requests, "--allow-request", err);
 }
 
 /* Changing a sandbox's network */
@@ -94,10 +145,15 @@ void network_host_ceiling(const struct settings *settings, const struct record *
                           struct strings *ceiling)
 {
     /* Another server, which was shown the host's data, may have made it. */
-    if (!operator_lists_hosts(settings) && (record->project || record->read.count))
-        settings_add_registries(ceiling);
-    else
+    if (!operator_lists_hosts(settings) && (record->project || record->read.count)) {
+        registries_add(ceiling);
+        policy_add_bound_hosts(&(struct network_policy){ .requests = settings->allow_requests,
+                                                         .secrets = settings->secrets },
+                               ceiling);
+    } else {
         strings_extend(ceiling, &settings->allow_hosts);
+    }
+    strings_extend(ceiling, &record->network.granted_hosts);
 }
 
 static int choose_again(const struct sandbox *sandbox, const char *mode,
@@ -107,7 +163,12 @@ static int choose_again(const struct sandbox *sandbox, const char *mode,
     const struct settings *settings = sandbox->caller->context->settings;
     scoped_strings ceiling = { 0 };
     network_host_ceiling(settings, &sandbox->record, &ceiling);
-    if (network_choose(settings, mode, allow_hosts, policy, err) < 0)
+    const struct network_policy *now = &sandbox->record.network;
+    network_copy_inspection(policy, now);
+    strings_extend(&policy->granted_hosts, &now->granted_hosts);
+    strings_extend(&policy->declined_hosts, &now->declined_hosts);
+    if (choose_reach(settings, mode, allow_hosts, policy, err) < 0 ||
+        network_check_inspection(policy, err) < 0)
         return error_result(err);
     if (!allow_hosts) {
         strings_fini(&policy->allow_hosts);
@@ -119,9 +180,15 @@ static int choose_again(const struct sandbox *sandbox, const char *mode,
         strings_fini(&policy->web_ports);
         strings_extend(&policy->allow_private, &sandbox->record.network.allow_private);
         strings_extend(&policy->web_ports, &sandbox->record.network.web_ports);
+        for (size_t i = 0; allow_hosts && i < now->download_hosts.count; i++)
+            if (patterns_cover(allow_hosts, now->download_hosts.items[i]) &&
+                !strings_contain(&settings->download_hosts, now->download_hosts.items[i]))
+                strings_remove(&policy->download_hosts, now->download_hosts.items[i]);
         return 0;
     }
-    return policy->mode == NETWORK_WEB ? check_hosts(&ceiling, &policy->allow_hosts, err) : 0;
+    return policy->mode == NETWORK_WEB || allow_hosts
+               ? check_hosts(&ceiling, &policy->allow_hosts, err)
+               : 0;
 }
 
 /* Nat is the one network that needs no keeper, and a keeper cannot report that a stop failed. */
@@ -163,15 +230,12 @@ static int exchange_policy(struct sandbox *sandbox, struct network_policy *other
     return discover_save(sandbox, err);
 }
 
-int network_change(struct sandbox *sandbox, const char *mode, const struct strings *allow_hosts,
-                   struct error *err)
+int network_replace(struct sandbox *sandbox, const struct network_policy *policy, struct error *err)
 {
     scoped(policy_fini) struct network_policy other = { 0 };
     struct error later;
     const struct backend *backend = sandbox->backend;
-    if (choose_again(sandbox, mode, allow_hosts, &other, err) < 0 ||
-        backend_check_network(backend, other.mode, err) < 0)
-        return error_result(err);
+    policy_copy(&other, policy);
     if (exchange_policy(sandbox, &other, err) < 0) {
         exchange_policy(sandbox, &other, &later);
         return error_result(err);
@@ -192,6 +256,16 @@ int network_change(struct sandbox *sandbox, const char *mode, const struct strin
         error_append(err, "; the sandbox may still be running with the network that it had: %s",
                      later.text);
     return error_result(err);
+}
+
+int network_change(struct sandbox *sandbox, const char *mode, const struct strings *allow_hosts,
+                   struct error *err)
+{
+    scoped(policy_fini) struct network_policy policy = { 0 };
+    if (choose_again(sandbox, mode, allow_hosts, &policy, err) < 0 ||
+        backend_check_network(sandbox->backend, policy.mode, err) < 0)
+        return error_result(err);
+    return network_replace(sandbox, &policy, err);
 }
 
 static void notice_obstacles(struct sandbox *sandbox, unsigned port, const struct endpoint *at)
@@ -329,6 +403,15 @@ void network_describe(const struct settings *settings, struct buffer *text)
     if (*services)
         buffer_printf(text, "; it also reaches %.1000s", services);
     buffer_append_text(text, ".");
+    scoped_free char *secrets = strings_join(&settings->secrets, " "),
+                     *requests = strings_join(&settings->allow_requests, "; ");
+    if (*secrets)
+        buffer_printf(text,
+                      " These variables hold placeholders that work as the real secrets in HTTPS "
+                      "headers, and for git, to their hosts: %.1000s.",
+                      secrets);
+    if (*requests)
+        buffer_printf(text, " These hosts take only these requests: %.1000s.", requests);
     if (settings->max_network == NETWORK_NAT && !operator_lists_hosts(settings))
         buffer_append_text(text, " Network nat reaches everything, the local network too.");
 }

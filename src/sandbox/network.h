@@ -9,7 +9,16 @@ int network_choose(const struct settings *settings, const char *mode,
                    const struct strings *allow_hosts, struct network_policy *policy,
                    struct error *err);
 
-/* Whether a tool may use a sandbox that something else made. */
+/* The rest of it, which it keeps for life: its secrets and request rules. A fork copies them. */
+int network_choose_inspection(const struct settings *settings, struct network_policy *policy,
+                              struct error *err);
+void network_copy_inspection(struct network_policy *to, const struct network_policy *from);
+int network_check_inspection(const struct network_policy *policy, struct error *err);
+
+/* Whether a tool may use a sandbox that something else made. The first is for what cannot change.
+ */
+int network_check_grants(const struct settings *settings, const struct network_policy *policy,
+                         struct error *err);
 int network_check_use(const struct settings *settings, const struct record *record,
                       struct error *err);
 
@@ -21,6 +30,10 @@ void network_host_ceiling(const struct settings *settings, const struct record *
  * On return, connections that are no longer allowed have been cut. */
 int network_change(struct sandbox *sandbox, const char *mode, const struct strings *allow_hosts,
                    struct error *err);
+
+/* The same with a whole policy, which the caller has held to the ceiling. */
+int network_replace(struct sandbox *sandbox, const struct network_policy *policy,
+                    struct error *err);
 
 /* Gives the place on the host's loopback that leads to `port` until the box stops. The caller
  * gets a notice of whatever would keep a visitor from the server. */

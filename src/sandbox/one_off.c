@@ -178,13 +178,14 @@ static void list_offers(const struct store *store, struct strings *offers)
     strings_sort(offers);
 }
 
-static bool stop_if_unused(const struct sandbox *sandbox)
+bool sandbox_stop_if_unused(const struct sandbox *sandbox)
 {
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
     struct error err;
     message_begin(&request, KEEPER_STOP_IF_UNUSED);
+    message_add_number(&request, FIELD_WATCHING, true);
     int result = sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, &err);
     return (result == 0 || err.reason == REASON_DISCONNECTED) &&
            store_await_stopped(sandbox->dir_fd, PATIENCE_MS);
@@ -201,7 +202,7 @@ static bool evict(const struct caller *caller, const struct store *store, const 
     bool evictable = record_load(&victim.record, victim.dir_fd, &err) == 0 &&
                      victim.record.one_off && record_is_for(&victim.record, caller->tenant) &&
                      store_await_lock(victim.dir_fd, PATIENCE_MS, caller->cancel_fd, &err) == 0;
-    if (evictable && store_holds(store, id, victim.dir_fd) && stop_if_unused(&victim)) {
+    if (evictable && store_holds(store, id, victim.dir_fd) && sandbox_stop_if_unused(&victim)) {
         expiry_retire(&(struct box_spec){ store, &victim.record, victim.dir_fd }, ENDING_EVICTED,
                       clock_wall_ms());
         keeper_sweep_later(store);

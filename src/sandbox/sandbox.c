@@ -344,7 +344,7 @@ json_t *sandbox_describe(const struct record *record, bool running)
         json_put(entry, "user", json_format("%.*s", (int)strcspn(record->user, ":"), record->user));
     json_put(entry, "network", json_string(network_mode_names[record->network.mode]));
     scoped_strings hosts = { 0 };
-    settings_abbreviate_hosts(&record->network.allow_hosts, &hosts);
+    registries_abbreviate(&record->network.allow_hosts, &hosts);
     if (record->network.mode == NETWORK_WEB)
         json_put(entry, "allow_hosts", json_names(&hosts));
     json_put(entry, "temporary", json_boolean(record->temporary || record->kept_since_ms));

@@ -54,6 +54,8 @@ struct caller {
     const char *connection;  /* Names the client connection, where the transport has several. */
     struct strings *notices; /* Where caller_notice() collects. Without it, they go to stderr. */
     struct ticket *ticket;   /* Its place among calls that keep their order (ticket.h), or NULL. */
+    /* Optional. Puts a question to the operator, past the model. False unless they say yes. */
+    bool (*confirm)(void *user, const char *question);
 };
 
 /* Tells whoever called something that they would not otherwise learn, even if the call fails. */
@@ -124,6 +126,11 @@ char *sandbox_new_id(void);
 int sandbox_create(const struct caller *caller, const struct sandbox_options *options,
                    struct sandbox *sandbox, struct error *err);
 
+/* For the operator. Gives a locked sandbox the grants and limits that a new one would get from the
+ * settings and `masks`, and stops it, so that its next start has the secrets' present values. One
+ * that is in use goes on as it is, which is a failure unless it has just those already. */
+int sandbox_regrant(struct sandbox *sandbox, const struct strings *masks, struct error *err);
+
 /* lifecycle.c */
 
 /* Starts a locked sandbox's box, which must not be running. */
@@ -139,6 +146,8 @@ int sandbox_restart(const struct caller *caller, const char *id, struct sandbox 
 int sandbox_reset(const struct caller *caller, const char *id, bool discard,
                   struct sandbox *sandbox, struct error *err);
 int sandbox_destroy(const struct caller *caller, const char *id, bool discard, struct error *err);
+/* True once its box has stopped. It stays if a call or a recent background process is using it. */
+bool sandbox_stop_if_unused(const struct sandbox *sandbox);
 /* Ends a one-off whose command is over. True if it is gone; otherwise `notes` say why not. */
 bool sandbox_end_one_off(struct sandbox *sandbox, struct strings *notes);
 

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "link/account.h"
+#include "policy/registries.h"
 
 #define RECORD_FILE "record.json"
 #define RECORD_MAX (64 * MIB)
@@ -55,6 +56,12 @@ static const struct member {
     { "allow_hosts", MEMBER_LIST, AT(network.allow_hosts) },
     { "allow_private", MEMBER_LIST, AT(network.allow_private) },
     { "web_ports", MEMBER_LIST, AT(network.web_ports) },
+    { "allow_requests", MEMBER_OPTIONAL_LIST, AT(network.requests) },
+    { "secrets", MEMBER_OPTIONAL_LIST, AT(network.secrets) },
+    { "placeholders", MEMBER_OPTIONAL_LIST, AT(network.placeholders) },
+    { "download_hosts", MEMBER_OPTIONAL_LIST, AT(network.download_hosts) },
+    { "granted_hosts", MEMBER_OPTIONAL_LIST, AT(network.granted_hosts) },
+    { "declined_hosts", MEMBER_OPTIONAL_LIST, AT(network.declined_hosts) },
     { "env", MEMBER_LIST, AT(env) },
     { "image_variables", MEMBER_OPTIONAL_NUMBER, AT(image_variables) },
     { "read", MEMBER_LIST, AT(read) },
@@ -177,6 +184,25 @@ static void infer_maker(struct record *record)
     }
 }
 
+/* Nor does it say which registries its maker named. A list with the last of the default ones is
+ * taken for the default. */
+static void infer_download_hosts(struct record *record)
+{
+    struct network_policy *policy = &record->network;
+    bool chosen =
+        !record->made_by_model && !strings_contain(&policy->allow_hosts, "dl-cdn.alpinelinux.org");
+    if ((record->project || record->read.count) && !strings_contain(&policy->allow_hosts, "*"))
+        registries_add(&policy->download_hosts);
+    for (size_t i = 0; chosen && i < policy->allow_hosts.count; i++)
+        strings_remove(&policy->download_hosts, policy->allow_hosts.items[i]);
+}
+
+/* Version 2 has request rules and secrets, which a reader of version 1 would pass over. */
+static int version_of(const struct record *record)
+{
+    return record->network.requests.count || record->network.secrets.count ? 2 : 1;
+}
+
 int record_from_json(struct record *record, const json_t *json, struct error *err)
 {
     if (document_check(json, RECORD_VERSION, format.what, err) < 0 && err->reason != REASON_DAMAGED)
@@ -199,8 +225,10 @@ int record_from_json(struct record *record, const json_t *json, struct error *er
         bad = "network";
     if (!bad && record->checkpoints.count != record->checkpoint_snapshots.count)
         bad = "checkpoints";
-    if (!bad && !json_object_get(json, "image_variables"))
+    if (!bad && !json_object_get(json, "image_variables")) {
         infer_maker(record);
+        infer_download_hosts(record);
+    }
     if (!bad)
         return 0;
     record_fini(record);
@@ -220,7 +248,7 @@ int record_load(struct record *record, int dir_fd, struct error *err)
 
 json_t *record_to_json(const struct record *record)
 {
-    json_t *json = json_pack("{s:i}", "version", RECORD_VERSION);
+    json_t *json = json_pack("{s:i}", "version", version_of(record));
     for (size_t i = 0; i < COUNT_OF(members); i++)
         json_put(json, members[i].key,
                  save_member(&members[i], (const char *)record + members[i].offset));
@@ -244,7 +272,9 @@ json_t *record_to_shared_json(const struct record *record)
 int record_save(const struct record *record, int dir_fd, struct error *err)
 {
     scoped_json *json = record_to_json(record);
-    return document_save(&format, dir_fd, RECORD_FILE, json, !record->temporary, err);
+    struct document_format own = format;
+    own.version = version_of(record);
+    return document_save(&own, dir_fd, RECORD_FILE, json, !record->temporary, err);
 }
 
 bool record_is_for(const struct record *record, const char *tenant)

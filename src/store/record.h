@@ -7,7 +7,7 @@
 #include "store/json.h"
 #include "store/settings.h"
 
-#define RECORD_VERSION 1
+#define RECORD_VERSION 2
 #define SANDBOX_ID_MAX 63
 #define RECORD_NO_LIFETIME_MS (36500 * DAY_MS)
 

@@ -269,6 +269,7 @@ int settings_load(struct settings *settings, struct error *err)
 
 void settings_fini(struct settings *settings)
 {
+    strings_fini(&settings->download_hosts);
     const struct setting *setting;
     for (size_t row = 0; (setting = setting_at(row)); row++) {
         setting_release(setting, settings);

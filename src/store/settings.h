@@ -24,6 +24,8 @@ struct settings {
     uint64_t user;                 /* An index of user_names, if it has a source. */
     uint64_t network, max_network; /* enum network_mode */
     struct strings allow_hosts, allow_private, web_ports, allow_images;
+    struct strings secrets, allow_requests;
+    struct strings download_hosts; /* No setting: it follows from `allow_hosts`. */
     uint64_t memory, max_memory, cpu_millis /* 0 for all */, pids, disk, max_sandboxes;
     uint64_t idle_ms, lifetime_ms, default_timeout_ms, max_timeout_ms, boot_timeout_ms;
     struct strings env, read, projects, hide, show;

@@ -78,6 +78,13 @@ static const struct setting settings_core[] = {
     { "allow-private", SETTING_TEXT, FIXED(allow_private), .placeholder = "HOST:PORT",
       .separators = ",", .check = settings_check_private,
       .help = "One private service that web mode may reach, or fake-ip behind a fake-IP proxy." },
+    { "allow-request", SETTING_TEXT, FIXED(allow_requests), .placeholder = "'METHOD HOST/PATH'",
+      .separators = "\n", .restricts = true, .check = settings_check_request,
+      .help = "Allow that host, for such requests alone. The path may have *." },
+    { "secret", SETTING_TEXT, FIXED(secrets), .placeholder = "NAME@HOST[,HOST]",
+      .separators = "\n", .check = settings_check_secret,
+      .help = "Allow those hosts, and send them the value of cubby's variable NAME. The sandbox "
+              "has only a placeholder." },
     { "web-ports", SETTING_TEXT, FIXED(web_ports), .placeholder = "PORTS", .initial = "80,443",
       .separators = ",", .check = settings_check_port,
       .help = "The ports that web mode may reach on public hosts." },
@@ -257,6 +264,6 @@ int settings_complete(struct settings *settings, struct error *err)
         vmware_password(settings->vmware.password_file, &(struct error){ 0 });
     if (password)
         audit_hide(password);
-    settings->has_secrets = password || settings_source(settings, "env");
+    settings->has_secrets = password || settings_source(settings, "env") || settings->secrets.count;
     return settings_complete_network(settings, err);
 }

@@ -87,16 +87,23 @@ static int read_line(char *line, const char **section, ini_key_handler *handle, 
 int ini_file_read(const char *path, ini_key_handler *handle, void *user, struct error *err)
 {
     scoped_buffer text = { 0 };
-    const char *section = "";
     if (text_file_read(path, FILE_MAX, &text, err) < 0)
         return error_result(err);
-    char *rest = text.data;
+    return ini_text_read(path, text.data, handle, user, err);
+}
+
+int ini_text_read(const char *name, const char *text, ini_key_handler *handle, void *user,
+                  struct error *err)
+{
+    scoped_free char *copy = xstrdup(text);
+    const char *section = "";
+    char *rest = copy;
     for (int number = 1; *rest; number++) {
         char *line = rest, *end = line + strcspn(line, "\r\n");
         rest = end + (text_starts(end, "\r\n") ? 2 : *end != '\0');
         *end = '\0';
         if (read_line(trim(line), &section, handle, user, err) < 0)
-            return fail_context(err, "%s, line %d", path, number);
+            return fail_context(err, "%s, line %d", name, number);
     }
     return 0;
 }

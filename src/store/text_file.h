@@ -15,3 +15,5 @@ typedef int ini_key_handler(void *user, const char *section, const char *name, c
 
 /* A failure names the file and the line. A missing file is REASON_NO_DOCUMENT. */
 int ini_file_read(const char *path, ini_key_handler *handle, void *user, struct error *err);
+int ini_text_read(const char *name, const char *text, ini_key_handler *handle, void *user,
+                  struct error *err);

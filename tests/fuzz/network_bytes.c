@@ -49,7 +49,7 @@ static void check_rewritten(const struct http_request *request, const char *prox
     struct http_request again;
     const char *problem;
     scoped_buffer head = { 0 };
-    http_write_head(request, proxy_fields, &head);
+    http_write_head(request, HTTP_PORT, proxy_fields, &head);
     require(http_parse((struct bytes){ head.data, head.length }, &again, &problem) > 0);
     require(endpoint_equal(&request->target, &again.target) && again.head_size == head.length);
     require(again.body.state == request->body.state && again.body.left == request->body.left);

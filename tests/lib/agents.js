@@ -8,7 +8,7 @@ import { MESSAGES, RESPONSES, RESPONSES_EXEC, standIn } from './models.js';
 import { privateNetwork } from './network.js';
 import { CUBBY, ROOT, assert } from './world.js';
 
-const PACKAGES = path.join(ROOT, 'tests/agents/node_modules');
+export const PACKAGES = path.join(ROOT, 'tests/agents/node_modules');
 const MODEL_URL = new URL('http://127.0.0.1:8400');
 const KEY = 'made-up-key';
 const DEADLINE_SECONDS = 240;

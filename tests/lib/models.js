@@ -1,5 +1,6 @@
 // Stand-ins for a model, in the two APIs that the agents in agents.js speak. A stand-in asks for
 // tool calls in turn, and keeps each result as the agent presents it.
+import { execFileSync } from 'node:child_process';
 import http from 'node:http';
 
 /** A result as { text, images }, from a string or from either API's content blocks. */
@@ -24,7 +25,7 @@ export const MESSAGES = {
   reply(id, call) {
     const usage = { input_tokens: 1, output_tokens: 1 };
     const [block, delta] = call
-      ? [{ type: 'tool_use', id, name: `mcp__cubby__${call.name}`, input: {} },
+      ? [{ type: 'tool_use', id, name: call.own ? call.name : `mcp__cubby__${call.name}`, input: {} },
         { type: 'input_json_delta', partial_json: JSON.stringify(call.args) }]
       : [{ type: 'text', text: '' }, { type: 'text_delta', text: 'Done.' }];
     return [
@@ -41,7 +42,7 @@ export const MESSAGES = {
 function responses(itemFor) {
   const done = { type: 'message', role: 'assistant', content: [{ type: 'output_text', text: 'Done.' }] };
   return {
-    path: '/v1/responses',
+    path: '/responses',
     result: (body, id) => body.input.find((item) => item.call_id === id && item.output)?.output,
     reply: (id, call) => [
       { type: 'response.created', response: { id: `resp_${id}` } },
@@ -52,8 +53,8 @@ function responses(itemFor) {
 }
 
 /** OpenAI's Responses API, with each tool as a function. */
-export const RESPONSES = responses(({ name, args }) =>
-  ({ type: 'function_call', namespace: 'mcp__cubby', name, arguments: JSON.stringify(args) }));
+export const RESPONSES = responses(({ name, args, own }) =>
+  ({ type: 'function_call', namespace: own ? undefined : 'mcp__cubby', name, arguments: JSON.stringify(args) }));
 
 /** The same, with the tools inside Codex's JavaScript `exec`. The script prints both copies of a result. */
 export const RESPONSES_EXEC = responses(({ name, args }) => ({
@@ -67,19 +68,22 @@ text({ ...result, content: result.content.filter((block) => block.type !== 'imag
 
 /**
  * An HTTP server for `api`. Each of `steps` is given the results so far, and returns the next call
- * as { name, args }. The results gather in `received`.
+ * as { name, args }, with `own` for one of the agent's own tools. The results gather in `received`,
+ * and each request's { headers, text } in `requests`.
  */
 export function standIn(api, steps) {
-  const received = [];
+  const [received, requests] = [[], []];
   const nextId = () => `call_${received.length}`;
   const server = http.createServer(async (request, response) => {
-    const bytes = Buffer.concat(await request.toArray());
-    if (request.method !== 'POST' || request.url.split('?')[0] !== api.path) return response.writeHead(404).end();
+    const sent = Buffer.concat(await request.toArray());
+    const bytes = request.headers['content-encoding'] === 'zstd' ? execFileSync('zstd', ['-d'], { input: sent }) : sent;
+    if (request.method !== 'POST' || !request.url.split('?')[0].endsWith(api.path)) return response.writeHead(request.headers.upgrade ? 426 : 404).end();
+    requests.push({ headers: request.headers, text: bytes.toString() });
     const result = api.result(JSON.parse(bytes), nextId());
     if (result) received.push(presented(result));
     response.writeHead(200, { 'content-type': 'text/event-stream' });
     const events = api.reply(nextId(), steps[received.length]?.(received));
     return response.end(events.map((event) => `event: ${event.type}\ndata: ${JSON.stringify(event)}\n\n`).join(''));
   });
-  return { server, received };
+  return { server, received, requests };
 }

@@ -155,6 +155,13 @@ class Network {
     return Object.defineProperty(site, 'sockets', { get: () => accepted.flatMap((set) => [...set]) });
   }
 
+  /** Has the "host" trust the CA, as cubby must for the hosts that it intercepts. */
+  trustOnHost() {
+    assert.ok(this.ca);
+    this.world.env.SSL_CERT_FILE = this.world.path('network/ca.pem');
+    return this;
+  }
+
   /** Puts the CA in a sandbox, and returns the `env` list that makes common clients trust it. */
   async trust(box, path = '/etc/test-ca.pem') {
     await box.call('sandbox_write_files', { files: [{ path, content: this.ca }] });

@@ -1,6 +1,7 @@
 """Runs a program on a terminal and plays a script against it; prints the transcript as JSON.
 
-The script, on stdin, is a list of ["expect", TEXT], ["send", TEXT] and ["resize", ROWS, COLUMNS].
+The script, on stdin, is a list of ["expect", TEXT], ["send", TEXT], ["pause"] and
+["resize", ROWS, COLUMNS].
 """
 import fcntl
 import json
@@ -32,6 +33,8 @@ def read_until(done):
 for action, *values in script:
     if action == "send":
         os.write(master, values[0].encode())
+    elif action == "pause":
+        time.sleep(0.3)
     elif action == "resize":
         fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", *values, 0, 0))
     else:

@@ -76,7 +76,7 @@ TEST(a_request_goes_on_naming_only_the_host_that_was_judged)
     for (size_t size = 0; size < strlen(proxy_request); size++)
         assert_int_equal(http_parse((struct bytes){ proxy_request, size }, &request, &problem), 0);
     assert_int_equal(http_parse(bytes_of(proxy_request), &request, &problem), 1);
-    http_write_head(&request, NULL, &out);
+    http_write_head(&request, HTTP_PORT, NULL, &out);
     assert_string_equal(buffer_text(&out), "POST /?q HTTP/1.1\r\nHost: a.com\r\n"
                                            "Content-Length: 12\r\nKept:  as is\r\n\r\n");
 }
@@ -92,7 +92,7 @@ TEST(whatever_is_passed_on_reads_the_same_again)
         scoped_buffer out = { 0 };
         if (http_parse((struct bytes){ text, size }, &first, &problem) != 1)
             continue;
-        http_write_head(&first, round % 2 ? "" : NULL, &out);
+        http_write_head(&first, HTTP_PORT, round % 2 ? "" : NULL, &out);
         assert_int_equal(http_parse((struct bytes){ out.data, out.length }, &again, &problem), 1);
         assert_true(endpoint_equal(&first.target, &again.target));
         assert_int_equal(again.head_size, out.length);

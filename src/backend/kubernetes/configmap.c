@@ -265,7 +265,7 @@ static bool is_over(const json_t *record, const json_t *configmap, const json_t 
                     struct error *why)
 {
     uint64_t since_ms = strtoull(configmap_note(configmap, NOTE_GENERATION_MS), NULL, 10);
-    return json_integer_value(object_at(record, "version")) == RECORD_VERSION &&
+    return document_check(record, RECORD_VERSION, "the record", &(struct error){ 0 }) == 0 &&
            json_is_true(object_at(record, "temporary")) && status_judge(pod, why) == POD_ENDED &&
            (pod || had_pod || clock_wall_ms() > since_ms + FIRST_POD_MS);
 }

@@ -2,6 +2,8 @@
  * Every command also takes every setting as a flag. */
 #pragma once
 
+#include <stdio.h>
+
 #include "sandbox/sandbox.h"
 
 #define EXIT_CUBBY_FAILED 125
@@ -32,6 +34,8 @@ struct command {
     /* From this operand on (counting from 1) comes another program's command line. 0 for never. */
     size_t program_at;
     bool unlogged; /* It changes and reveals nothing, or logs for itself. */
+                   /* Optional. Runs when only the flags have been read. */
+    int (*before_settings)(struct invocation *invocation, struct error *err);
     /* Returns the exit code, or fails. */
     int (*run)(struct invocation *invocation, struct error *err);
 };
@@ -85,6 +89,7 @@ void reference_print(void);
 void print_notice(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 /* A notice for each. */
 void print_notices(const struct strings *notes);
+void print_change(FILE *stream, const char *kind, const char *path);
 void print_json(const json_t *value);
 /* `cells` are row after row, the headings first. They are shown with escapes. */
 void print_table(const struct strings *cells, size_t columns);

@@ -121,6 +121,9 @@ static int parse_and_run(struct invocation *invocation, char **argv, int first, 
     erase_env_values(argv + first);
     if (profile)
         return run_profile(profile, invocation, err);
+    if (invocation->command->before_settings &&
+        invocation->command->before_settings(invocation, err) < 0)
+        return error_result(err);
     return settings_load(&invocation->settings, err) < 0 ? error_result(err)
                                                          : run_logged(invocation, err);
 }

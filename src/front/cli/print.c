@@ -80,3 +80,9 @@ void progress_bar_fini(struct progress_bar *bar)
         fputs("\r\033[K", stderr);
     *bar = (struct progress_bar){ 0 };
 }
+
+void print_change(FILE *stream, const char *kind, const char *path)
+{
+    scoped_free char *safe = utf8_printable(path);
+    fprintf(stream, "%-8s  %s\n", kind, safe);
+}

@@ -25,16 +25,10 @@ static int open_project(struct invocation *invocation, struct sandbox *sandbox,
     return 0;
 }
 
-static void print_change(const char *kind, const char *path)
-{
-    scoped_free char *safe = utf8_printable(path);
-    printf("%-8s  %s\n", kind, safe);
-}
-
 static void print_changes(const struct changes *changes)
 {
     for (size_t i = 0; i < changes->count; i++)
-        print_change(change_kind(&changes->items[i]), changes->items[i].path);
+        print_change(stdout, change_kind(&changes->items[i]), changes->items[i].path);
     fflush(stdout);
 }
 
@@ -194,7 +188,8 @@ static int apply_reviewed(struct invocation *invocation, struct apply_request re
     for (size_t i = 0; i < applied.count; i++) {
         const struct change *change = &applied.items[i];
         bool kept = change->conflict && request.conflicts == CONFLICTS_HOST_WINS;
-        print_change(kept               ? "kept"
+        print_change(stdout,
+                     kept               ? "kept"
                      : change->conflict ? "forced"
                                         : change_kind(change),
                      change->path);
@@ -285,7 +280,7 @@ static int fetch(struct invocation *invocation, struct error *err)
     sandbox_unlock(&sandbox);
     json_put_number(invocation->audit, "refs", refs.count);
     for (size_t i = 0; i < refs.count; i++)
-        print_change("fetched", refs.items[i]);
+        print_change(stdout, "fetched", refs.items[i]);
     if (result == 0 && !refs.count)
         print_notice("there were no commits to fetch");
     return result;

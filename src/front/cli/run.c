@@ -169,7 +169,7 @@ static int read_timeout(const struct invocation *invocation, uint64_t *timeout_m
     return 0;
 }
 
-static void report(struct invocation *invocation, const struct outcome *outcome)
+void attach_report(struct invocation *invocation, const struct outcome *outcome)
 {
     for (size_t i = 0; i < outcome->blocked_count; i++)
         print_notice("blocked %s: %s", outcome->blocked[i].host, outcome->blocked[i].reason);
@@ -204,7 +204,7 @@ static int run_in(struct invocation *invocation, struct sandbox *sandbox, size_t
     if (audit_begin(&invocation->settings, invocation->audit, err) < 0 ||
         attach_run(sandbox, &request, terminal, &outcome, err) < 0)
         return error_result(err);
-    report(invocation, &outcome);
+    attach_report(invocation, &outcome);
     return outcome.exit_code;
 }
 

@@ -11,3 +11,7 @@ bool attach_is_interactive(void);
  * second one, SIGHUP, or any with a terminal ends the call, and the job with it. */
 int attach_run(struct sandbox *sandbox, const struct job_request *request, bool terminal,
                struct outcome *outcome, struct error *err);
+
+struct invocation;
+/* Prints what was blocked and the notes, and logs how it ended. */
+void attach_report(struct invocation *invocation, const struct outcome *outcome);

@@ -156,6 +156,8 @@ static const struct option_row wrap_options[] = {
     { "publish", "PORT", "Lead this port of the host's 127.0.0.1 to the server, as for an OAuth callback. Repeatable." },
     { "allow-host", "HOST", "Turn on web mode for this host: name or *.name. Repeatable." },
     { "allow-private", "HOST:PORT", "Let it reach one private service. Repeatable." },
+    { "allow-request", "'METHOD HOST/PATH'", "Turn on web mode for such requests to that host, and no others. Repeatable." },
+    { "secret", "NAME@HOST[,HOST]", "Turn on web mode for those hosts, and send them the value of NAME. The server has only a placeholder. Repeatable." },
     { "web-ports", "PORTS", "The ports that it may reach on allowed hosts, instead of 80,443." },
     { "env", "NAME", "Pass this variable of cubby's own. If it is missing, nothing starts. Repeatable." },
     { "env-file", "FILE", "Pass the variables in a file of NAME=VALUE lines. Repeatable." },

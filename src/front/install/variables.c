@@ -5,6 +5,7 @@
 #include "backend/backend.h"
 #include "base/program.h"
 #include "front/install/secrets.h"
+#include "policy/inspection.h"
 
 /* These say where things are. Any other that a backend reads may hold a credential. */
 static const char places[] =
@@ -14,12 +15,6 @@ static const char places[] =
 static const char engine_places[] =
     "XDG_RUNTIME_DIR DOCKER_HOST DOCKER_CONTEXT DOCKER_TLS_VERIFY DOCKER_CERT_PATH "
     "CONTAINER_HOST CONTAINER_CONNECTION CONTAINERS_CONF KUBECONFIG";
-
-static void add_name(struct strings *names, const char *name)
-{
-    if (!strings_contain(names, name))
-        strings_add(names, name);
-}
 
 static bool is_a_setting(const struct settings *settings, const char *name)
 {
@@ -44,12 +39,16 @@ int entry_variables_find(struct entry_variables *variables, const struct setting
     for (size_t i = 0; i < settings->env.count; i++) {
         const char *item = settings->env.items[i];
         if (!strchr(item, '='))
-            add_name(&variables->needed, item);
+            strings_add_once(&variables->needed, item);
         else if (text_equal(settings_source(settings, "env"), "--env") && value_is_secret(item))
             return fail(err, EINVAL,
                         "--env would write what looks like a secret into the client's file; set "
                         "%.*s in the client's environment, and give --env only its name",
                         (int)strcspn(item, "="), item);
+    }
+    for (size_t i = 0; i < settings->secrets.count; i++) {
+        scoped_free char *name = secret_name(settings->secrets.items[i]);
+        strings_add_once(&variables->needed, name);
     }
     for (char **item = environ; *item; item++) {
         scoped_free char *name = xstrndup(*item, strcspn(*item, "="));
@@ -63,11 +62,11 @@ int entry_variables_find(struct entry_variables *variables, const struct setting
         if (setting && (text_equal(name, "CUBBY_ENV") || value_is_secret(value) ||
                         (foreign && (strstr(name, "TOKEN") || strstr(name, "PASSWORD") ||
                                      has_password(value)))))
-            add_name(&variables->needed, name);
+            strings_add_once(&variables->needed, name);
         else if (setting || (place && !has_password(value)))
             json_put(variables->values, name, json_text(value));
         else if (place || (backend->variables && variable_is_listed(backend->variables, *item)))
-            add_name(&variables->secret, name);
+            strings_add_once(&variables->secret, name);
     }
     strings_extend(&variables->secret, &variables->needed);
     strings_sort(&variables->secret);

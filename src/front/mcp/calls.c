@@ -16,6 +16,7 @@ struct running_call {
     struct calls *calls;
     struct call_plan plan; /* With references of its own to the JSON. */
     struct caller caller;
+    struct elicitation elicitation;
     bool cancelled, answered;
     uint64_t began_ms, progress_at_ms, progress_count;
 };
@@ -72,6 +73,12 @@ static void on_news(void *user, const char *text, uint64_t done, uint64_t total)
     pthread_mutex_unlock(&call->calls->lock);
 }
 
+static bool on_question(void *user, const char *text)
+{
+    struct running_call *call = user;
+    return questions_ask(call->plan.questions, &call->elicitation, text);
+}
+
 bool calls_tick(struct calls *calls)
 {
     struct running_call *call;
@@ -90,7 +97,8 @@ static void call_free(struct running_call *call)
 {
     struct calls *calls = call->calls;
     ticket_free(call->caller.ticket);
-    json_decref((json_t *)call->plan.arguments);
+    json_decref((json_t *)call->plan.params);
+    json_decref(call->elicitation.instead);
     pthread_mutex_lock(&calls->lock);
     LIST_REMOVE(call, entry);
     json_decref((json_t *)call->plan.id);
@@ -105,15 +113,19 @@ static void *run_call(void *user)
 {
     struct running_call *call = user;
     const struct call_plan *plan = &call->plan;
-    struct tool_reply reply = tool_call(plan->tool, &call->caller, plan->arguments);
+    struct tool_reply reply =
+        tool_call(plan->tool, &call->caller, json_object_get(plan->params, "arguments"));
     ticket_end(call->caller.ticket);
     pthread_mutex_lock(&call->calls->lock);
     bool cancelled = call->cancelled;
     call->answered = true;
     pthread_mutex_unlock(&call->calls->lock);
-    plan->done(plan->user, cancelled ? NULL
-                                     : shape_response(plan->revision, plan->id, false,
-                                                      shape_tool_reply(plan->revision, &reply)));
+    plan->done(plan->user, cancelled
+                               ? NULL
+                               : shape_response(plan->revision, plan->id, false,
+                                                call->elicitation.instead
+                                                    ? take(call->elicitation.instead)
+                                                    : shape_tool_reply(plan->revision, &reply)));
     tool_reply_fini(&reply);
     call_free(call);
     return NULL;
@@ -138,14 +150,18 @@ int calls_start(struct calls *calls, const struct call_plan *plan, struct error 
         .calls = calls,
         .plan = *plan,
         .caller = { calls->context, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), on_news, call,
-                    .tenant = plan->tenant, .connection = plan->connection },
+                    .tenant = plan->tenant, .connection = plan->connection,
+                    .confirm = plan->questions ? on_question : NULL },
         .began_ms = clock_now_ms(),
         .progress_at_ms = clock_now_ms(),
     };
+    call->elicitation =
+        (struct elicitation){ plan->revision, plan->params, call->caller.cancel_fd };
     int failed = call->caller.cancel_fd < 0 ? errno : 0;
-    call->caller.ticket = tool_take_ticket(plan->tool, &call->caller, plan->arguments);
+    call->caller.ticket =
+        tool_take_ticket(plan->tool, &call->caller, json_object_get(plan->params, "arguments"));
     json_incref((json_t *)plan->id);
-    json_incref((json_t *)plan->arguments);
+    json_incref((json_t *)plan->params);
     json_incref((json_t *)plan->progress_token);
     pthread_mutex_lock(&calls->lock);
     LIST_INSERT_HEAD(&calls->list, call, entry);

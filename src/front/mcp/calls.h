@@ -1,7 +1,7 @@
 /* The tool calls that are in progress: their threads, cancellation and progress. */
 #pragma once
 
-#include "front/mcp/revision.h"
+#include "front/mcp/elicitation.h"
 
 #define CALLS_MAX 256
 
@@ -9,7 +9,8 @@ struct call_plan {
     const struct tool *tool;
     enum revision revision;
     const char *tenant, *connection; /* For the caller. Each may be NULL, and outlasts the call. */
-    const json_t *id, *arguments, *progress_token; /* The last two may be NULL. */
+    const json_t *id, *params, *progress_token; /* The last may be NULL. */
+    struct questions *questions;                /* NULL unless the operator can be asked. */
     /* Runs once, in the call's thread. It takes the response, which is NULL if cancelled. */
     void (*done)(void *user, json_t *response);
     void *user;

@@ -110,7 +110,8 @@ json_t *shape_tool_reply(enum revision revision, const struct tool_reply *reply)
 json_t *shape_response(enum revision revision, const json_t *id, bool cacheable, json_t *result)
 {
     if (revision >= REVISION_MODERN) {
-        json_put(result, "resultType", json_string("complete"));
+        if (!json_object_get(result, "resultType"))
+            json_put(result, "resultType", json_string("complete"));
         json_put(result, "_meta", json_pack("{s:o}", META_KEY("serverInfo"), server_info()));
     }
     if (revision >= REVISION_MODERN && cacheable) {

@@ -65,7 +65,9 @@ static json_t *resources_read(enum revision revision, const json_t *id,
 struct session {
     struct session_plan plan;
     struct calls *calls;
-    enum revision negotiated; /* By `initialize`. Modern requests never look at it. */
+    enum revision negotiated;    /* By `initialize`. Modern requests never look at it. */
+    struct questions *questions; /* NULL unless the client is the operator's. */
+    bool elicits;                /* As `initialize` said. */
 };
 
 /* Collects the responses to one message, which may be a batch, and sends them when all are in. */
@@ -131,6 +133,7 @@ static json_t *invalid_params(const struct request *request, const char *text)
 static json_t *initialize(struct session *session, const struct request *request)
 {
     enum revision asked = revision_parse(json_member_text(request->params, "protocolVersion"));
+    session->elicits = elicitation_is_offered(json_object_get(request->params, "capabilities"));
     session->negotiated = revision_is_legacy(asked) ? asked : REVISION_NEWEST_LEGACY;
     return shape_response(
         session->negotiated, request->id, false,
@@ -155,12 +158,17 @@ static json_t *call_tool(struct exchange *exchange, const struct request *reques
     const json_t *token = json_object_get(request->meta, "progressToken");
     if (!name)
         return invalid_params(request, "tools/call needs params.name, the name of a tool");
+    bool elicits = request->revision < REVISION_MODERN
+                       ? session->elicits
+                       : elicitation_is_offered(
+                             json_object_get(request->meta, META_KEY("clientCapabilities")));
     const struct call_plan plan = { .tool = toolset_find(session->plan.toolset, name),
                                     .revision = request->revision,
                                     .tenant = session->plan.tenant,
                                     .connection = session->plan.connection,
                                     .id = request->id,
-                                    .arguments = json_object_get(request->params, "arguments"),
+                                    .params = request->params,
+                                    .questions = elicits ? session->questions : NULL,
                                     .progress_token = is_request_id(token) ? token : NULL,
                                     .done = exchange_answer,
                                     .user = exchange };
@@ -272,10 +280,13 @@ static json_t *handle_message(struct exchange *exchange, const json_t *message)
                                .method = json_member_text(message, "method") };
     const char *version = json_member_text(message, "jsonrpc");
     request.meta = json_object_get(request.params, "_meta");
-    /* We send no requests, so a response is stray. To answer it could start a loop. */
+    /* To answer a stray response could start a loop. */
     if (!request.method &&
-        (json_object_get(message, "result") || json_object_get(message, "error")))
+        (json_object_get(message, "result") || json_object_get(message, "error"))) {
+        if (exchange->session->questions)
+            questions_hear(exchange->session->questions, message);
         return NULL;
+    }
     if (request.method && !request.id) {
         const json_t *cancelled = json_object_get(request.params, "requestId");
         if (text_equal(request.method, "notifications/cancelled") && cancelled)
@@ -353,6 +364,7 @@ struct session *session_new(const struct session_plan *plan)
     struct session *session = xalloc(sizeof *session);
     session->plan = *plan;
     session->negotiated = plan->revision;
+    session->questions = plan->serves_operator ? questions_new(plan->send, plan->user) : NULL;
     session->calls = calls_new(plan->context, plan->send, plan->user);
     return session;
 }
@@ -369,6 +381,8 @@ bool session_close(struct session *session, uint64_t grace_ms)
     if (!calls_wait(session->calls, CANCEL_GRACE_MS))
         return false;
     calls_free(session->calls);
+    if (session->questions)
+        questions_free(session->questions);
     free(session);
     return true;
 }

@@ -13,6 +13,7 @@ struct session_plan {
     /* Sends one message whole. Any thread may call it. */
     void (*send)(void *user, const json_t *message);
     void *user;
+    bool serves_operator; /* The person behind the client may raise the ceiling for a sandbox. */
     /* The rest is optional, for a transport that makes a session for each message. */
     const char *tenant, *connection; /* For every caller. */
     enum revision revision;          /* As if `initialize` had settled on it. */

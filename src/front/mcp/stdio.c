@@ -181,8 +181,8 @@ void mcp_serve_lines(struct context *context, const struct toolset *toolset,
                      const struct strings *only_tools, const struct mcp_lines *lines)
 {
     struct stdio_server transport = { .lines = *lines, .output_lock = PTHREAD_MUTEX_INITIALIZER };
-    transport.session =
-        session_new(&(struct session_plan){ context, toolset, only_tools, send_line, &transport });
+    transport.session = session_new(&(struct session_plan){ context, toolset, only_tools, send_line,
+                                                            &transport, .serves_operator = true });
     bool input_ended = read_input(&transport);
     buffer_fini(&transport.line);
     if (!session_close(transport.session, input_ended ? END_GRACE_MS : 0))

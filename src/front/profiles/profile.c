@@ -207,7 +207,9 @@ const char *debian_advice(const struct call *call, const struct sandbox *sandbox
 {
     if (!text_equal(sandbox->record.image, IMAGE_HOST) || settings_source(call->settings, "image"))
         return NULL;
-    return "This runs on the host's own programs, where apt-get works only if the host is Debian or Ubuntu. For Debian, ask the user to run `cubby image pull " DEBIAN_IMAGE "` once; what is created after that uses it.";
+    return "This runs on the host's own programs, where apt-get works only if the host is Debian "
+           "or Ubuntu. For Debian, ask the user to run `cubby image pull " DEBIAN_IMAGE
+           "` once; what is created after that uses it.";
 }
 
 int debian_set_up(struct sandbox *sandbox, const char *home, struct error *err)

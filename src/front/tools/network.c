@@ -2,6 +2,7 @@
 #include "front/tools/tool.h"
 
 #include "link/protocol.h"
+#include "sandbox/asking.h"
 #include "sandbox/network.h"
 
 static int change_network(struct call *call, struct error *err)
@@ -11,6 +12,9 @@ static int change_network(struct call *call, struct error *err)
     const char *mode = arg_text(call->args, "network");
     bool listed = arg_texts(call->args, "allow_hosts", &hosts);
     json_put(call->audit, "network", json_string(mode));
+    if (text_equal(mode, "web") && listed &&
+        asking_ask(call->caller, arg_text(call->args, "sandbox_id"), &hosts, err) < 0)
+        return error_result(err);
     if (sandbox_open_for(call->caller, arg_text(call->args, "sandbox_id"), OPERATION_SET_NETWORK,
                          true, &sandbox, err) < 0 ||
         network_change(&sandbox, mode, listed ? &hosts : NULL, err) < 0)

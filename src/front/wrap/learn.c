@@ -11,6 +11,7 @@
 #include "config.h"
 #include "front/wrap/check.h"
 #include "front/wrap/paths.h"
+#include "policy/inspection.h"
 #include "storage/project/credentials.h"
 
 #define README_MAX (16 * MIB)
@@ -142,6 +143,10 @@ static json_t *client_configuration(const struct wrap_server *server)
     for (size_t i = 0; i < policy->env.count; i++)
         if (!strchr(policy->env.items[i], '='))
             json_put(env, policy->env.items[i], json_string(""));
+    for (size_t i = 0; i < policy->secrets.count; i++) {
+        scoped_free char *name = secret_name(policy->secrets.items[i]);
+        json_put(env, name, json_string(""));
+    }
     return json_pack("{s:{s:{s:o, s:o, s:O*}}}", "mcpServers", server->label, "command",
                      json_text(self ? self : "cubby"), "args", json_names(&args), "env",
                      json_object_size(env) ? env : NULL);

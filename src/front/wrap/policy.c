@@ -104,6 +104,8 @@ static const struct setting keys[] = {
     { "allow-host", SETTING_TEXT, AT(allow_hosts), SEVERAL, .check = settings_check_host },
     { "allow-private", SETTING_TEXT, AT(allow_private), SEVERAL, .check = settings_check_private },
     { "web-ports", SETTING_TEXT, AT(web_ports), SEVERAL, .check = settings_check_port },
+    { "allow-request", SETTING_TEXT, AT(allow_requests), LINES, .check = settings_check_request },
+    { "secret", SETTING_TEXT, AT(secrets), LINES, .check = settings_check_secret },
     { "publish", SETTING_TEXT, AT(publish), SEVERAL, .check = settings_check_port },
     { "env", SETTING_TEXT, AT(env), SEVERAL, .check = check_variable },
     { "env-file", SETTING_PATH, AT(env_files), LINES },

@@ -14,7 +14,7 @@ struct wrap_policy {
     struct strings read, watch, write, publish, allow_hosts, allow_private, web_ports,
         install_hosts;
     struct strings env; /* NAME, or NAME=VALUE from the file. It may be written down. */
-    struct strings env_files, calls;
+    struct strings env_files, calls, secrets, allow_requests;
     bool unix_sockets, pin_tools;
 
     struct strings values; /* NAME=VALUE from the command line, which is never written down. */

@@ -9,6 +9,7 @@
 #include "base/sha256.h"
 #include "front/wording.h"
 #include "front/wrap/paths.h"
+#include "policy/inspection.h"
 #include "policy/policy.h"
 #include "sandbox/network.h"
 #include "sandbox/project.h"
@@ -52,6 +53,28 @@ static int read_variable(void *variables, const char *section, const char *name,
     return 0;
 }
 
+/* The value of a --secret may come from an --env-file, and is then not passed. */
+static int withhold_secrets(const struct wrap_policy *policy, struct strings *variables,
+                            struct error *err)
+{
+    for (size_t i = 0; i < policy->secrets.count; i++) {
+        scoped_free char *name = secret_name(policy->secrets.items[i]);
+        const char *value = strings_lookup(variables, name);
+        if (strings_contain(&policy->env, name))
+            return fail(err, EINVAL,
+                        "--env %.200s would give the server the value that --secret keeps from it; "
+                        "drop one",
+                        name);
+        scoped_free char *assignment = value ? xformat("%s=%s", name, value) : NULL;
+        if (assignment) {
+            setenv(name, value, true);
+            strings_remove(variables, assignment);
+        }
+        program_withhold(name);
+    }
+    return 0;
+}
+
 int wrap_secrets_gather(const struct wrap_policy *policy, struct strings *variables,
                         struct error *err)
 {
@@ -76,7 +99,7 @@ int wrap_secrets_gather(const struct wrap_policy *policy, struct strings *variab
         scoped_free char *assignment = xformat("%s=%s", item, value);
         strings_assign(variables, assignment);
     }
-    return 0;
+    return withhold_secrets(policy, variables, err);
 }
 
 /* NULL if it is none. */
@@ -299,21 +322,26 @@ static int start(struct wrap_server *server, const struct strings *read,
                  const struct network_policy *network, const struct sandbox_options *options,
                  struct error *err)
 {
-    scoped_strings hosts = { 0 }, ports = { 0 };
+    scoped_strings ports = { 0 };
     struct settings *settings = &server->settings;
-    if (settings_add_hosts(&hosts, &network->allow_hosts, err) < 0)
-        return error_result(err);
+    settings->secrets = network->secrets;
+    settings->allow_requests = network->requests;
+    settings->allow_hosts = settings->download_hosts = (struct strings){ 0 };
+    int result = settings_settle_hosts(settings, &network->allow_hosts, false, err);
+    scoped_strings hosts = settings->allow_hosts;
+    scoped_strings download_hosts = settings->download_hosts;
     strings_extend(&ports, &network->web_ports);
     if (!ports.count)
         strings_split(&ports, "80 443", " ");
     settings->network = hosts.count || network->allow_private.count ? NETWORK_WEB : NETWORK_NONE;
-    settings->allow_hosts = hosts;
     settings->allow_private = network->allow_private;
     settings->web_ports = ports;
     settings->read = *read;
     paths_add_real(&server->shown, read);
-    int result = sandbox_create(&server->caller, options, &server->sandbox, err);
-    settings->allow_hosts = settings->allow_private = (struct strings){ 0 };
+    if (result == 0)
+        result = sandbox_create(&server->caller, options, &server->sandbox, err);
+    settings->allow_hosts = settings->download_hosts = settings->allow_private =
+        (struct strings){ 0 };
     settings->web_ports = settings->read = (struct strings){ 0 };
     if (result < 0)
         sandbox_fini(&server->sandbox);
@@ -396,7 +424,9 @@ int wrap_server_open(struct wrap_server *server, struct error *err)
                                    .package_at = server->package ? WRAP_PACKAGE_AT : NULL };
     const struct network_policy network = { .allow_hosts = policy->allow_hosts,
                                             .allow_private = policy->allow_private,
-                                            .web_ports = policy->web_ports };
+                                            .web_ports = policy->web_ports,
+                                            .requests = policy->allow_requests,
+                                            .secrets = policy->secrets };
     const struct sandbox_options options = { .one_off = true, .wrap = &wrap, .masks = &masks };
     if (start(server, &read, &network, &options, err) < 0)
         return error_result(err);
@@ -447,6 +477,7 @@ void wrap_server_environment(const struct wrap_server *server, struct strings *e
     strings_adopt(env, xformat("HOME=%s", server->user_home));
     for (size_t i = 0; i < server->secrets.count; i++)
         strings_assign(env, server->secrets.items[i]);
+    strings_extend(env, &server->sandbox.record.network.placeholders);
 }
 
 char *wrap_server_directory(const struct wrap_server *server)

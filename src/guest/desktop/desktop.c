@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "guest/desktop/parts.h"
+#include "guest/net/trust.h"
 #include "guest/workload.h"
 #include "link/relay.h"
 #include "link/wire.h"
@@ -218,6 +219,7 @@ void desktop_offer(struct guest *guest, const struct message *request)
     struct desktop *desktop = guest->desktop = xalloc(sizeof *desktop);
     *desktop = (struct desktop){ guest, { .size = xstrdup(size) }, .listener = -1, .news_fd = -1 };
     message_list(request, FIELD_SCREEN_ENV, &desktop->plan.env);
+    trust_prepare(&desktop->plan.env);
     workload_inherit_environment(&desktop->plan.env);
     await_programs(desktop);
 }

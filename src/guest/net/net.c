@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "guest/keepers.h"
 #include "guest/net/parts.h"
+#include "guest/net/trust.h"
 #include "link/relay.h"
 
 #define LOOPBACK_INDEX 1
@@ -177,6 +178,7 @@ int net_configure(struct net *net, const struct message *config, struct error *e
     message_list(config, FIELD_GRANT, &net->granted_jobs);
     message_list(config, FIELD_PORT, &ports);
     tunnel_set_ports(net, &ports);
+    trust_configure(config);
     return 0;
 }
 

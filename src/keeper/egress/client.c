@@ -73,7 +73,8 @@ struct remote_dial *remote_dial_start(int queue_fd, const struct dial_plan *plan
 
 struct launcher {
     struct loop *loop;
-    int queue_fd, control_fd;
+    const char *name, *variables;
+    int queue_fd, brief_fd, control_fd;
     struct watch *queue, *control;
     struct program program;
 };
@@ -124,15 +125,16 @@ static void on_need(void *user, unsigned events)
     struct error ignored;
     scoped_strings argv = { 0 };
     scoped_fd theirs = -1;
-    scoped_free char *path = program_path("cubby-egress", &ignored);
+    scoped_free char *path = program_path(launcher->name, &ignored);
     watch_set(launcher->queue, 0);
     if (fd_wait(launcher->queue_fd, POLLRDHUP, 0) > 0)
         return; /* The worker has ended. */
-    strings_add(&argv, "cubby-egress");
-    const struct program_call call = { &argv, .path = path, .only_env = EGRESS_VARIABLES };
+    strings_add(&argv, launcher->name);
+    const struct program_call call = { &argv, .path = path, .only_env = launcher->variables };
     if (!path || fd_socket_pair(SOCK_SEQPACKET, &launcher->control_fd, &theirs) < 0 ||
         fd_set_nonblocking(launcher->control_fd) < 0 ||
-        program_start(&call, (int[]){ launcher->queue_fd, theirs, error_log_fd() }, 3,
+        program_start(&call,
+                      (int[]){ launcher->queue_fd, theirs, error_log_fd(), launcher->brief_fd }, 4,
                       &launcher->program, &ignored) < 0)
         await_need(launcher);
     else
@@ -140,9 +142,12 @@ static void on_need(void *user, unsigned events)
             watch_new(launcher->loop, launcher->control_fd, WATCH_READ, on_control, launcher);
 }
 
-void egress_launch_on_need(struct loop *loop, int queue_fd)
+void egress_launch_on_need(struct loop *loop, int queue_fd, const char *program,
+                           const char *variables, int brief_fd)
 {
     struct launcher *launcher = xalloc(sizeof *launcher);
-    *launcher = (struct launcher){ loop, queue_fd, -1, .program = PROGRAM_NONE };
+    *launcher = (struct launcher){
+        loop, program, variables, queue_fd, brief_fd, -1, .program = PROGRAM_NONE
+    };
     launcher->queue = watch_new(loop, queue_fd, WATCH_READ, on_need, launcher);
 }

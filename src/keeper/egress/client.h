@@ -13,8 +13,9 @@
 #define EGRESS_VARIABLES                                                                           \
     "http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY " RUNTIME_VARIABLES
 
-/* Its descriptors. A byte on the second asks for a copy of the resolver's files. */
-enum { EGRESS_QUEUE_FD, EGRESS_SUPERVISOR_FD };
+/* Its descriptors, and cubby-intercept's. A byte on the second asks for a copy of the resolver's
+ * files. */
+enum { EGRESS_QUEUE_FD, EGRESS_SUPERVISOR_FD, EGRESS_BRIEF_FD = 3 };
 #define EGRESS_RESOLVER_FILES                                                                      \
     {                                                                                              \
         "/etc/resolv.conf", "/etc/hosts"                                                           \
@@ -42,5 +43,7 @@ struct dial_plan {
 struct remote_dial *remote_dial_start(int queue_fd, const struct dial_plan *plan);
 void remote_dial_cancel(struct remote_dial *dial);
 
-/* In the supervisor, for as long as it lives. Takes its end of the queue. */
-void egress_launch_on_need(struct loop *loop, int queue_fd);
+/* In the supervisor, for as long as it lives. Takes its end of the queue. The program gets those of
+ * our `variables`, and `brief_fd` unless that is -1. */
+void egress_launch_on_need(struct loop *loop, int queue_fd, const char *program,
+                           const char *variables, int brief_fd);

@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
+#include "base/fd.h"
+#include "keeper/egress/http.h"
 #include "keeper/egress/tls.h"
 #include "link/relay.h"
 #include "policy/address.h"
@@ -99,9 +101,7 @@ static void refusal_reply_write(struct buffer *out, struct bytes first,
                                 const struct endpoint *target, const struct ruling *ruling)
 {
     bool denied = ruling->verdict != VERDICT_UNREACHABLE;
-    scoped_free char *text =
-        xformat("cubby %s %s: %s", denied ? "blocked" : "could not reach",
-                target->port ? endpoint_text(target, 0).text : "a request", ruling->why);
+    scoped_free char *text = refusal_sentence(target, ruling);
     if (!first.size)
         buffer_printf(out, "%s\r\n", text);
     else if (first.data[0] == TLS_HANDSHAKE)
@@ -109,10 +109,7 @@ static void refusal_reply_write(struct buffer *out, struct bytes first,
     else if (first.size >= 4 && memcmp(first.data, "SSH-", 4) == 0)
         write_ssh_disconnect(out, text);
     else
-        buffer_printf(out,
-                      "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
-                      "Connection: close\r\n\r\n%s\n",
-                      denied ? "403 Forbidden" : "502 Bad Gateway", strlen(text) + 1, text);
+        http_write_refusal(target, ruling, out);
 }
 
 static void explain(struct connection *connection)
@@ -158,12 +155,33 @@ void connection_relay(struct connection *connection, int fd)
                   (struct relay_options){ true, on_relay_done, connection, .lend = true });
 }
 
+/* Takes `server_fd`. */
+static void hand_to_interceptor(struct connection *connection, int server_fd)
+{
+    const struct egress *egress = connection->egress;
+    int fd = interceptor_take(egress->interceptor, &egress->policy, &connection->target,
+                              connection->cause, server_fd);
+    close(server_fd);
+    if (fd < 0) {
+        connection_refuse(
+            connection,
+            ruling_of(VERDICT_UNREACHABLE, "cubby-intercept is not running; --debug-log says why"));
+        return;
+    }
+    report(connection);
+    connection_relay(connection, fd);
+}
+
 static void on_dialled(void *user, const struct dial_result *result)
 {
     struct connection *connection = user;
     connection->dial = NULL;
     if (result->fd < 0) {
         connection_refuse(connection, result->failure);
+        return;
+    }
+    if (connection->intercepted) {
+        hand_to_interceptor(connection, result->fd);
         return;
     }
     report(connection);
@@ -179,6 +197,7 @@ void connection_dial(struct connection *connection, bool tls)
     timer_stop(connection->timer);
     connection->stage = DIALLING;
     connection->reported = false;
+    connection->intercepted = tls && policy_inspection(&egress->policy, &connection->target);
     connection->dial = remote_dial_start(
         egress->queue_fd,
         &(struct dial_plan){ egress->loop, connection->target,
@@ -188,6 +207,21 @@ void connection_dial(struct connection *connection, bool tls)
 }
 
 /* Judging */
+
+static void dial_by_name(struct connection *connection, const struct host *name)
+{
+    if (*name->text)
+        connection->target.host = *name;
+    connection_dial(connection, true);
+}
+
+/* A private service may speak any protocol, unless there are rules for its requests. */
+static bool may_pass_unread(const struct connection *connection)
+{
+    return connection->ruling.verdict == VERDICT_GRANTED &&
+           policy_inspection(&connection->egress->policy, &connection->target) !=
+               INSPECT_EVERYTHING;
+}
 
 static void judge_hello(struct connection *connection, struct bytes input)
 {
@@ -201,8 +235,8 @@ static void judge_hello(struct connection *connection, struct bytes input)
         connection_refuse(connection,
                           ruling_of(VERDICT_PROTOCOL, "the TLS hello is malformed or over 32 KiB"));
     else if (result > 0 &&
-             (*name.text ? text_equal(name.text, host) : address_parse(host, &address)))
-        connection_dial(connection, true);
+             (*name.text ? host_is_same(name.text, host) : address_parse(host, &address)))
+        dial_by_name(connection, &name);
     else if (result > 0)
         connection_refuse(
             connection, ruling_of(VERDICT_PROTOCOL,
@@ -215,6 +249,8 @@ static void sniff(struct connection *connection)
     struct bytes input = channel_input(connection->channel);
     if (input.size && input.data[0] == TLS_HANDSHAKE)
         judge_hello(connection, input);
+    else if (input.size && may_pass_unread(connection))
+        connection_dial(connection, false);
     else if (input.size)
         forward_start(connection);
     else if (channel_ended(connection->channel))
@@ -228,11 +264,12 @@ void connection_open(struct connection *connection)
     connection->ruling = egress_judge(connection->egress, connection->job, &connection->target);
     if (!ruling_allows(&connection->ruling)) {
         connection_refuse(connection, connection->ruling);
-    } else if (connection->ruling.verdict == VERDICT_GRANTED) {
+    } else if (connection->ruling.verdict == VERDICT_GRANTED &&
+               !policy_inspection(&connection->egress->policy, &connection->target)) {
         connection_dial(connection, false);
     } else {
         connection->stage = SNIFFING;
-        timer_start(connection->timer, HANDSHAKE_MS);
+        timer_start(connection->timer, may_pass_unread(connection) ? FIRST_BYTE_MS : HANDSHAKE_MS);
         sniff(connection);
     }
 }
@@ -311,6 +348,8 @@ static void on_timer(void *user)
                  channel_input(connection->channel).size;
     if (connection->stage == REFUSING)
         explain(connection);
+    else if (connection->stage == SNIFFING && !began && may_pass_unread(connection))
+        connection_dial(connection, false); /* The server may be the one to speak first. */
     else if (began)
         connection_refuse(connection,
                           ruling_of(VERDICT_PROTOCOL, "its request was not complete after 30 s"));
@@ -329,5 +368,3 @@ void egress_accept(struct egress *egress, struct channel *channel)
     egress->connection_count++;
     channel_bind(channel, on_channel, connection);
 }
-
-/* Tells a client why it was refused, in a form that it will show to its user. */

@@ -7,6 +7,7 @@
  *            │     └─ CONNECT ─┐            ▼
  *            └─ by proxy ─────▶ FORWARDING: each HTTP request is judged (forward.c)
  *
+ * TLS to a host that is inspected is relayed to cubby-intercept, which is given the server.
  * A refusal leads from any of these to REFUSING, which explains it in the client's protocol. */
 #pragma once
 
@@ -15,6 +16,7 @@
 #include "base/clock.h"
 #include "keeper/egress/client.h"
 #include "keeper/egress/egress.h"
+#include "keeper/intercept/interceptor.h"
 #include "link/protocol.h"
 
 #define HANDSHAKE_MS (30 * SECOND_MS) /* For a client's hello, or one request's head. */
@@ -22,6 +24,7 @@
 struct egress {
     struct loop *loop;
     int queue_fd;
+    struct interceptor *interceptor;
     struct egress_observer observer;
     struct network_policy policy;
     LIST_HEAD(, grant) grants;
@@ -39,7 +42,7 @@ struct connection {
     bool by_proxy;          /* Each request may name another target. */
     struct endpoint target; /* Its port is 0 until there is one. */
     struct ruling ruling;
-    bool reported;
+    bool reported, intercepted;
     struct remote_dial *dial;
     struct relay *relay;
     struct forward *forward;

@@ -1,6 +1,7 @@
 #include "keeper/egress/egress.h"
 
 #include "keeper/egress/connection.h"
+#include "policy/inspection.h"
 
 #define GRANTS_MAX JOBS_RUNNING_MAX
 #define SSH_PORT 22
@@ -13,10 +14,12 @@ struct grant {
     struct timer *expiry;
 };
 
-struct egress *egress_new(struct loop *loop, int queue_fd, struct egress_observer observer)
+struct egress *egress_new(struct loop *loop, const int queue_fds[2],
+                          struct egress_observer observer)
 {
     struct egress *egress = xalloc(sizeof *egress);
-    *egress = (struct egress){ loop, queue_fd, observer };
+    *egress = (struct egress){ loop, queue_fds[0], interceptor_new(loop, queue_fds[1], observer),
+                               observer };
     return egress;
 }
 
@@ -44,18 +47,10 @@ static void review_connections(struct egress *egress)
     }
 }
 
-static void copy_policy(struct network_policy *to, const struct network_policy *from)
-{
-    policy_fini(to);
-    to->mode = from->mode;
-    strings_extend(&to->allow_hosts, &from->allow_hosts);
-    strings_extend(&to->allow_private, &from->allow_private);
-    strings_extend(&to->web_ports, &from->web_ports);
-}
-
 void egress_set_policy(struct egress *egress, const struct network_policy *policy)
 {
-    copy_policy(&egress->policy, policy);
+    policy_fini(&egress->policy);
+    policy_copy(&egress->policy, policy);
     for (struct grant *next, *grant = LIST_FIRST(&egress->grants); grant; grant = next) {
         next = LIST_NEXT(grant, entry);
         egress_revoke(egress, grant->job);
@@ -91,7 +86,7 @@ static void on_expiry(void *user)
     const struct grant *grant = user;
     struct egress *egress = grant->egress;
     egress_revoke(egress, grant->job);
-    egress->observer.expired(egress->observer.user);
+    egress->observer.changed(egress->observer.user);
 }
 
 int egress_grant(struct egress *egress, const char *job, const struct network_policy *policy,
@@ -105,7 +100,7 @@ int egress_grant(struct egress *egress, const char *job, const struct network_po
     *grant = (struct grant){ .egress = egress,
                              .job = xstrdup(job),
                              .expiry = timer_new(egress->loop, on_expiry, grant) };
-    copy_policy(&grant->policy, policy);
+    policy_copy(&grant->policy, policy);
     timer_start(grant->expiry, limit_ms);
     LIST_INSERT_HEAD(&egress->grants, grant, entry);
     egress->grant_count++;
@@ -115,8 +110,7 @@ int egress_grant(struct egress *egress, const char *job, const struct network_po
 static void add_port(struct strings *ports, unsigned port)
 {
     scoped_free char *text = xformat("%u", port);
-    if (!strings_contain(ports, text))
-        strings_add(ports, text);
+    strings_add_once(ports, text);
 }
 
 static void add_ports(struct strings *ports, const struct network_policy *policy)
@@ -129,9 +123,23 @@ static void add_ports(struct strings *ports, const struct network_policy *policy
             add_port(ports, entry.port);
 }
 
+static bool needs_authority(const struct egress *egress)
+{
+    const struct network_policy *policy = &egress->policy;
+    bool reaches = policy->secrets.count || policy->requests.count;
+    for (size_t i = 0; i < policy->download_hosts.count; i++)
+        reaches |= patterns_cover(&policy->allow_hosts, policy->download_hosts.items[i]);
+    return egress->grant_count || (policy->mode == NETWORK_WEB && reaches);
+}
+
 void egress_describe(const struct egress *egress, struct buffer *message)
 {
     scoped_strings ports = { 0 };
+    if (policy_may_inspect(&egress->policy)) {
+        struct bytes authority =
+            needs_authority(egress) ? interceptor_authority(egress->interceptor) : bytes_of("");
+        message_add_bytes(message, FIELD_AUTHORITY, authority.data, authority.size);
+    }
     if (egress->policy.mode == NETWORK_NAT) {
         message_add_number(message, FIELD_NAT, true);
         return;

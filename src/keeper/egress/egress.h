@@ -11,13 +11,14 @@ struct egress_observer {
     /* Once for every connection, allowed or not, and for every refused lookup (port 0). */
     void (*ruled)(void *user, const struct endpoint *target, const struct ruling *ruling,
                   const char *job);
-    /* A grant ran out, so egress_describe() has changed. */
-    void (*expired)(void *user);
+    /* egress_describe() has changed, as when a grant runs out. */
+    void (*changed)(void *user);
     void *user;
 };
 
-/* It starts offline. `queue_fd` leads to cubby-egress (client.h). */
-struct egress *egress_new(struct loop *loop, int queue_fd, struct egress_observer observer);
+/* It starts offline. The two queues lead to cubby-egress and cubby-intercept (client.h). */
+struct egress *egress_new(struct loop *loop, const int queue_fds[2],
+                          struct egress_observer observer);
 
 /* Takes a channel that the guest opened. */
 void egress_accept(struct egress *egress, struct channel *channel);
@@ -31,5 +32,6 @@ int egress_grant(struct egress *egress, const char *job, const struct network_po
 /* Cuts what depended on the job's grant. False if it had none. */
 bool egress_revoke(struct egress *egress, const char *job);
 
-/* Adds to a NET_CONFIGURE what the guest has to set up. */
+/* Adds to a NET_CONFIGURE what the guest has to set up. It may wait for cubby-intercept to start.
+ */
 void egress_describe(const struct egress *egress, struct buffer *message);

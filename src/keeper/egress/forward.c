@@ -94,12 +94,29 @@ static enum step open_tunnel(struct connection *connection, const struct http_re
     return STEP_LEFT;
 }
 
+static bool allows_request(const struct connection *connection, const struct http_request *request,
+                           struct ruling *ruling)
+{
+    const struct network_policy *policy = &connection->egress->policy;
+    const struct request_summary summary = http_summary(request);
+    *ruling = policy_judge_request(policy, &request->target, &summary);
+    for (size_t i = 0; i < policy->secrets.count && ruling_allows(ruling); i++) {
+        scoped_free char *name = secret_name(policy->secrets.items[i]);
+        const char *placeholder = strings_lookup(&policy->placeholders, name);
+        if (placeholder && secret_is_for(policy->secrets.items[i], &request->target) &&
+            memmem(request->fields.data, request->fields.size, placeholder, strlen(placeholder)))
+            *ruling = ruling_of(VERDICT_REQUEST, "the secret %.100s is sent only over HTTPS", name);
+    }
+    return ruling_allows(ruling);
+}
+
 /* For a request that has no server yet. */
 static enum step route(struct connection *connection, const struct http_request *request)
 {
     struct ruling ruling = egress_judge(connection->egress, connection->job, &request->target);
     bool misdirected = !connection->by_proxy &&
-                       (request->connect || !endpoint_equal(&request->target, &connection->target));
+                       (request->connect ||
+                        !host_is_same(request->target.host.text, connection->target.host.text));
     connection->target = request->target;
     connection->ruling = ruling;
     if (!ruling_allows(&ruling))
@@ -109,6 +126,8 @@ static enum step route(struct connection *connection, const struct http_request 
                                                               "connection to another host"));
     if (request->connect)
         return open_tunnel(connection, request);
+    if (!allows_request(connection, request, &ruling))
+        return refuse(connection, ruling);
     connection_dial(connection, false);
     return STEP_LEFT;
 }
@@ -134,9 +153,10 @@ static enum step pass_head(struct connection *connection, struct bytes input)
                        : route(connection, &request);
     /* Only a server's very first bytes are sure to be a status, so an upgrade gets a new one. */
     if (problem || request.connect || !endpoint_equal(&request.target, &connection->target) ||
-        (request.websocket && forward->used))
+        (request.websocket && forward->used) ||
+        !allows_request(connection, &request, &(struct ruling){ 0 }))
         return forward->unanswered ? STEP_WAIT : finish_server(connection, true);
-    http_write_head(&request, forward->proxy_fields, &forward->out);
+    http_write_head(&request, HTTP_PORT, forward->proxy_fields, &forward->out);
     channel_consume(connection->channel, request.head_size);
     forward->body = request.body;
     forward->upgrading = request.websocket;

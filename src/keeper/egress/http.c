@@ -4,10 +4,6 @@
 
 #define LENGTH_DIGITS_MAX 18
 
-struct field {
-    struct bytes name, value, line;
-};
-
 static struct bytes after(struct bytes text, size_t count)
 {
     return (struct bytes){ text.data + count, text.size - count };
@@ -18,7 +14,7 @@ static bool starts(struct bytes text, const char *prefix)
     return text.size >= strlen(prefix) && strncasecmp(text.data, prefix, strlen(prefix)) == 0;
 }
 
-static bool is(struct bytes text, const char *word)
+bool http_is(struct bytes text, const char *word)
 {
     return text.size == strlen(word) && starts(text, word);
 }
@@ -67,7 +63,7 @@ static bool has_stray_control(struct bytes head, bool whole)
     return false;
 }
 
-static bool next_field(struct bytes *rest, struct field *field)
+bool http_next_field(struct bytes *rest, struct http_field *field)
 {
     if (!split(rest, "\r\n", &field->line))
         return false;
@@ -93,26 +89,36 @@ static bool read_length(struct bytes text, struct http_body *body)
     return text.size > 0;
 }
 
+/* Frameworks heed these, and some take "_" for "-". */
+static bool overrides_request_line(struct bytes name)
+{
+    return (starts(name, "x") && mentions(name, "method")) ||
+           (mentions(name, "url") && (mentions(name, "original") || mentions(name, "rewrite")));
+}
+
 static const char *read_fields(struct http_request *request, struct bytes *host)
 {
     unsigned hosts = 0, framings = 0;
-    struct field field;
-    for (struct bytes rest = request->fields; next_field(&rest, &field);) {
+    struct http_field field;
+    for (struct bytes rest = request->fields; http_next_field(&rest, &field);) {
         if (!is_token(field.name))
             return "a header line of the HTTP request is malformed";
-        if (is(field.name, "host")) {
+        if (http_is(field.name, "host")) {
             *host = field.value;
             hosts++;
-        } else if (is(field.name, "content-length")) {
+        } else if (http_is(field.name, "content-length")) {
             if (framings++ || !read_length(field.value, &request->body))
                 return "the HTTP request's length is ambiguous";
-        } else if (is(field.name, "transfer-encoding")) {
-            if (framings++ || !is(field.value, "chunked") || !is(request->version, "HTTP/1.1"))
+        } else if (http_is(field.name, "transfer-encoding")) {
+            if (framings++ || !http_is(field.value, "chunked") ||
+                !http_is(request->version, "HTTP/1.1"))
                 return "the HTTP request's length is ambiguous";
             request->body.state = BODY_SIZE_START;
-        } else if (is(field.name, "upgrade")) {
-            request->websocket |= is(field.value, "websocket");
-        } else if (is(field.name, "connection") &&
+        } else if (overrides_request_line(field.name)) {
+            request->disguised = true;
+        } else if (http_is(field.name, "upgrade")) {
+            request->websocket |= http_is(field.value, "websocket");
+        } else if (http_is(field.name, "connection") &&
                    (mentions(field.value, "host") || mentions(field.value, "content-length") ||
                     mentions(field.value, "transfer-encoding"))) {
             return "the HTTP request asks proxies to drop a header that it needs";
@@ -147,14 +153,14 @@ static const char *read_head(struct bytes head, struct http_request *request)
     if (!split(&head, "\r\n", &line) || !split(&line, " ", &request->method) ||
         !split(&line, " ", &request->path) || !is_token(request->method) ||
         memchr(request->path.data, '\t', request->path.size) ||
-        !(is(line, "HTTP/1.1") || is(line, "HTTP/1.0")))
+        !(http_is(line, "HTTP/1.1") || http_is(line, "HTTP/1.0")))
         return "only web traffic (HTTP/1 and HTTPS) is allowed";
     /* An upstream proxy would echo the password that is added for it. */
-    if (is(request->method, "TRACE") || is(request->method, "TRACK"))
+    if (http_is(request->method, "TRACE") || http_is(request->method, "TRACK"))
         return "the TRACE method is not allowed";
     request->version = line;
     request->fields = head;
-    request->connect = is(request->method, "CONNECT");
+    request->connect = http_is(request->method, "CONNECT");
     const char *problem = read_fields(request, &host);
     return problem ? problem : read_target(request, host);
 }
@@ -174,10 +180,35 @@ int http_parse(struct bytes input, struct http_request *request, const char **pr
     return *problem ? -1 : whole;
 }
 
-void http_write_head(const struct http_request *request, const char *proxy_fields,
-                     struct buffer *out)
+struct request_summary http_summary(const struct http_request *request)
 {
-    struct endpoint_text authority = endpoint_text(&request->target, HTTP_PORT);
+    return (struct request_summary){ request->method, request->path,
+                                     request->body.state != BODY_DONE, request->websocket,
+                                     request->disguised };
+}
+
+char *refusal_sentence(const struct endpoint *target, const struct ruling *ruling)
+{
+    return xformat("cubby %s %s: %s",
+                   ruling->verdict == VERDICT_UNREACHABLE ? "could not reach" : "blocked",
+                   target->port ? endpoint_text(target, 0).text : "a request", ruling->why);
+}
+
+void http_write_refusal(const struct endpoint *target, const struct ruling *ruling,
+                        struct buffer *out)
+{
+    scoped_free char *text = refusal_sentence(target, ruling);
+    buffer_printf(out,
+                  "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
+                  "Connection: close\r\n\r\n%s\n",
+                  ruling->verdict == VERDICT_UNREACHABLE ? "502 Bad Gateway" : "403 Forbidden",
+                  strlen(text) + 1, text);
+}
+
+void http_write_head(const struct http_request *request, unsigned usual_port,
+                     const char *proxy_fields, struct buffer *out)
+{
+    struct endpoint_text authority = endpoint_text(&request->target, usual_port);
     buffer_append(out, request->method.data, request->method.size);
     buffer_printf(out, " %s%s%s", proxy_fields ? "http://" : "", proxy_fields ? authority.text : "",
                   starts(request->path, "/") ? "" : "/");
@@ -185,11 +216,11 @@ void http_write_head(const struct http_request *request, const char *proxy_field
     buffer_printf(out, " HTTP/1.%c\r\nHost: %s\r\n%s",
                   request->version.data[request->version.size - 1], authority.text,
                   proxy_fields ? proxy_fields : "");
-    struct field field;
+    struct http_field field;
     /* Any other upgrade, such as to HTTP/2, could carry requests that are not judged. */
-    for (struct bytes rest = request->fields; next_field(&rest, &field);)
-        if (!is(field.name, "host") && !starts(field.name, "proxy-") &&
-            (!is(field.name, "upgrade") || is(field.value, "websocket")))
+    for (struct bytes rest = request->fields; http_next_field(&rest, &field);)
+        if (!http_is(field.name, "host") && !starts(field.name, "proxy-") &&
+            (!http_is(field.name, "upgrade") || http_is(field.value, "websocket")))
             buffer_append(out, field.line.data, field.line.size + 2);
     buffer_append_text(out, "\r\n");
 }
@@ -258,4 +289,32 @@ unsigned http_status(struct bytes response)
     if (response.size < HTTP_STATUS_BYTES || !starts(response, "HTTP/1."))
         return 0;
     return port_parse((struct bytes){ response.data + HTTP_STATUS_BYTES - 3, 3 });
+}
+
+int http_parse_response(struct bytes input, struct http_response *response)
+{
+    struct bytes rest = { input.data, MIN(input.size, HTTP_HEAD_MAX) }, head, line;
+    struct http_body counted = { 0 };
+    struct http_field field;
+    bool has_length = false, encoded = false, chunked = false;
+    if (!split(&rest, "\r\n\r\n", &head))
+        return rest.size == HTTP_HEAD_MAX ? -1 : 0;
+    *response = (struct http_response){ head.size + 4, http_status(head) };
+    head.size += 2;
+    split(&head, "\r\n", &line);
+    while (http_next_field(&head, &field)) {
+        struct http_body body = { 0 };
+        if (http_is(field.name, "transfer-encoding")) {
+            encoded = true;
+            chunked = http_is(field.value, "chunked");
+        } else if (http_is(field.name, "content-length")) {
+            if (!read_length(field.value, &body) || (has_length && body.left != counted.left))
+                return -1;
+            has_length = true;
+            counted = body;
+        }
+    }
+    response->body = chunked ? (struct http_body){ BODY_SIZE_START } : counted;
+    response->until_close = !chunked && (encoded || !has_length);
+    return response->status ? 1 : -1;
 }

@@ -27,7 +27,8 @@ static const struct registry apt = {
 };
 /* Not storage.googleapis.com, where the proxy keeps large modules: anybody can upload there. */
 static const struct registry go = { "go", "github.com/google/uuid@v1.6.0",
-                                    "proxy.golang.org sum.golang.org", "GOPROXY", "._-/@~+" };
+                                    "proxy.golang.org sum.golang.org storage.googleapis.com",
+                                    "GOPROXY", "._-/@~+" };
 static const struct registry gem = { "gem", "rake or rake:13.2.1",
                                      "rubygems.org index.rubygems.org", "CUBBY_GEM_URL",
                                      "._-:~<>=" };

@@ -100,7 +100,8 @@ static int make(struct call *call, const char *id, bool temporary, struct sandbo
                                              .persistent = !temporary };
     if (sandbox_create(call->caller, &options, sandbox, err) < 0)
         return error_result(err);
-    if (debian_advice(call, sandbox)) call_add_note(call, "%s", debian_advice(call, sandbox));
+    if (debian_advice(call, sandbox))
+        call_add_note(call, "%s", debian_advice(call, sandbox));
     return 0;
 }
 

@@ -1,9 +1,11 @@
-"""A large download through web mode, against the same download made directly."""
+"""Large downloads through web mode, plain and intercepted, against the same made directly."""
 
 import os
 import socket
+import ssl
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -26,8 +28,28 @@ def serve(listener: socket.socket) -> None:
                 client.sendall(BLOCK)
 
 
-def download(mib: int) -> list[str]:
-    return ["/usr/bin/curl", "-fsS", "--noproxy", "*", "-o", "/dev/null", f"http://{ADDRESS}/{mib}"]
+def download(mib: int, scheme: str = "http") -> list[str]:
+    return ["/usr/bin/curl", "-fsS", "--noproxy", "*", "-o", "/dev/null",
+            f"{scheme}://{ADDRESS}/{mib}"]
+
+
+def measure_interception(folder: str) -> None:
+    key, certificate = f"{folder}/key.pem", f"{folder}/certificate.pem"
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=bench",
+                    "-addext", f"subjectAltName=IP:{ADDRESS}", "-keyout", key, "-out", certificate],
+                   check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    listener = context.wrap_socket(socket.create_server((ADDRESS, 443)), server_side=True)
+    threading.Thread(target=serve, args=[listener], daemon=True).start()
+    os.environ.update(SSL_CERT_FILE=certificate, TOKEN="made-up-0123456789abcdefghijklmnopqrstuv")
+    command = download(LARGE_MIB // 2, "https")
+    with Server("--network", "web", "--secret", f"TOKEN@{ADDRESS}") as server:
+        box = server.call("sandbox_create")["sandbox_id"]
+        ours, direct = medians([lambda: server.call("sandbox_run", sandbox_id=box, args=command),
+                                spawn([*command, "--cacert", certificate])], rounds=5)
+    report(f"download {LARGE_MIB // 2} MiB, intercepted and masked", ours, "curl with TLS", direct,
+           "target: 2x or less")
 
 
 def measure() -> None:
@@ -54,3 +76,5 @@ def run(_scratch: Path) -> None:
 
 if __name__ == "__main__":
     measure()
+    with tempfile.TemporaryDirectory() as scratch:
+        measure_interception(scratch)

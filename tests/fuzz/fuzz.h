@@ -21,10 +21,10 @@ struct target {
 #define APPEND_LITERAL(buffer, literal) buffer_append(buffer, literal, sizeof(literal) - 1)
 
 /* Each ends at a NULL name. */
-extern const struct target targets_link[], targets_guest[], targets_network[], targets_tunnel[],
-    targets_rpc[], targets_documents[], targets_images[], targets_wrapped[], targets_front[],
-    targets_engines[], targets_layers[], targets_login[], targets_workloads[], targets_texts[],
-    targets_streams[], targets_processes[], targets_stored[];
+extern const struct target targets_link[], targets_guest[], targets_network[], targets_intercept[],
+    targets_tunnel[], targets_rpc[], targets_documents[], targets_images[], targets_wrapped[],
+    targets_front[], targets_engines[], targets_layers[], targets_login[], targets_workloads[],
+    targets_texts[], targets_streams[], targets_processes[], targets_stored[];
 
 extern const char *const fuzz_http_words[];
 

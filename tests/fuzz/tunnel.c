@@ -143,7 +143,7 @@ static struct egress *shared_egress(void)
     strings_split(&policy.allow_hosts, "a.test *.example", " ");
     strings_split(&policy.web_ports, "80 443", " ");
     strings_add(&policy.allow_private, "db:5432");
-    egress = egress_new(fuzz_loop(), -1, (struct egress_observer){ on_ruled });
+    egress = egress_new(fuzz_loop(), (int[]){ -1, -1 }, (struct egress_observer){ on_ruled });
     egress_set_policy(egress, &policy);
     return egress;
 }

@@ -9,8 +9,9 @@
 #include "guest/net/keystore.h"
 #include "link/protocol.h"
 
-#define FOLDER "/dev/shm/.cubby-trust" /* Writable under a read-only root, and in no checkpoint.   \
-                                        */
+#define FOLDER                                                                                     \
+    "/dev/shm/.cubby-trust" /* Writable under a read-only root, and in no checkpoint.              \
+                             */
 #define BEGIN "# cubby: begin\n"
 #define END "# cubby: end\n"
 #define AUTHORITIES_MAX 8 /* A shared box has one for each keeper. */

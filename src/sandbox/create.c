@@ -95,12 +95,26 @@ static int inherit_network(const struct context *context, const struct sandbox_o
                                                : &from->allow_private);
     strings_extend(&policy->web_ports,
                    given_as_flag(context, "web-ports") ? &settings->web_ports : &from->web_ports);
+        scoped_strings registries = { 0 };
+    registries_add(&registries);
     int result = settings_add_hosts(&policy->allow_hosts,
                                     own_hosts ? &settings->allow_hosts : &from->allow_hosts, err);
-    /* A person allowed these for the source alone. */
+    /* A person allowed these for the source alone. Of a registry, that was the uploads. */
     for (size_t i = 0; !own_hosts && i < from->granted_hosts.count; i++)
-        strings_remove(&policy->allow_hosts, from->granted_hosts.items[i]);
+        if (!strings_contain(&registries, from->granted_hosts.items[i]) ||
+            !patterns_cover(&settings->allow_hosts, from->granted_hosts.items[i]))
+            strings_remove(&policy->allow_hosts, from->granted_hosts.items[i]);
     return result;
+}
+
+static void inherit_inspection(const struct network_policy *from, struct network_policy *policy)
+{
+    scoped_strings registries = { 0 };
+    registries_add(&registries);
+    network_copy_inspection(policy, from);
+    for (size_t i = 0; from->download_hosts.count && i < from->granted_hosts.count; i++)
+        if (strings_contain(&registries, from->granted_hosts.items[i]))
+            strings_add_once(&policy->download_hosts, from->granted_hosts.items[i]);
 }
 
 static int inherit(const struct context *context, const struct sandbox_options *options,
@@ -110,7 +124,7 @@ static int inherit(const struct context *context, const struct sandbox_options *
     if (check_options(context, options, source, err) < 0 ||
         inherit_network(context, options, source, &record->network, err) < 0)
         return error_result(err);
-    network_copy_inspection(&record->network, &source->network);
+    inherit_inspection(&source->network, &record->network);
     if (network_check_inspection(&record->network, err) < 0)
         return error_result(err);
     if (record->network.mode > settings->max_network)
@@ -486,10 +500,12 @@ int sandbox_regrant(struct sandbox *sandbox, const struct strings *masks, struct
     scoped_json *after = record_to_json(record);
     if (sandbox_stop_if_unused(sandbox))
         return discover_save(sandbox, err);
-    if (json_equal(before, after))
-        return 0;
-    return fail(err, EBUSY,
+    if (!json_equal(before, after))
+        return fail(err, EBUSY,
                 "sandbox '%s' is in use, with other grants or limits; end what runs there, as with "
                 "`cubby restart %s`",
                 record->id, record->id);
+    if (record->network.secrets.count)
+        caller_notice(sandbox->caller, "sandbox '%s' is in use, and keeps the keys that it started with; for new ones, end what runs there and start again", record->id);
+    return 0;
 }

@@ -53,6 +53,8 @@ test('it reaches its API with the present key, and only what this run allows', a
   await run(`${fetch('gateway.example.com')}; ${fetch(HOST)}`, { env: { MINE_URL: 'https://gateway.example.com/v1' } });
   assert.deepEqual(seen.map((headers) => headers['x-key']), [SECRET, undefined, 'ghp_the-next-value', SECRET]);
   assert.equal(site.requests.at(-1), 'GET gateway.example.com/');
+  await run(`${fetch(HOST)} -k`, { flags: ['--secret', 'TOKEN@gateway.example.com', '--allow-host', HOST] });
+  assert.notEqual(seen.at(-1)['x-key'], SECRET);
   assert.match((await run('true', { env: { MINE_URL: 'http://localhost:1' } })).stderr, /MINE_URL is no https:\/\/ URL.*--env TOKEN/);
 });
 
@@ -64,10 +66,14 @@ test("it gets the user's settings and skills, and no credential among them", asy
   world.write('home/.mine/skills/a/.env', `KEY=${other}`);
   world.write('dotfiles/b/run.sh', 'echo skilled', 0o755);
   fs.symlinkSync(world.path('dotfiles/b'), world.path('home/.mine/skills/b'));
+  world.write('home/.mine/skills/a/state.db', `\0${SECRET}`);
+  world.write('home/.config/gh/hosts.yml', 'a: b');
+  fs.symlinkSync(world.path('home/.config/gh'), world.path('home/.mine/skills/a/gh'));
+  fs.symlinkSync(world.write('home/.ssh/work', 'private'), world.path('home/.mine/skills/a/key'));
   const { stdout, stderr } = await run('cd ~/.mine; skills/b/run.sh; find . -type f | sort; cat settings.json');
   const [, settings] = /^skilled\n.\/settings.json\n.\/skills\/b\/run.sh\n([^]*)/.exec(stdout);
   assert.deepEqual(JSON.parse(settings), { model: 'large', plain: '[secret]', api_key: '[secret]', headers: { Authorization: 'Bearer [secret]' } });
-  assert.match(stderr, /taken out of the sandbox's copy of \S+settings.json\n.*\.env was left out/);
+  assert.match(stderr, /taken out of the sandbox's copy of \S+settings.json\n[^]*\.env was left out/);
 });
 
 test('a log-in serves as the key, and whatever is missing is named', async (world) => {

@@ -133,6 +133,13 @@ test('the value is masked in a response, however it is encoded or cut', async (w
   }
 });
 
+test('how a response is cut does not tell whether it ends in the start of the value', async (world) => {
+  await secretSite(world, (request, response) => response.write(`echo\n${request.url.slice(1)}`, () => response.end('.')));
+  const box = await open(world);
+  const [right, wrong] = [await box.sh(`curl -s --raw ${URL}/ghp_m`), await box.sh(`curl -s --raw ${URL}/xxxxx`)];
+  assert.equal(right.replace('ghp_m', 'xxxxx'), wrong);
+});
+
 test('events stream, large bodies pass whole, and one connection takes many requests', async (world) => {
   const large = Buffer.alloc(48 << 20, 'ghp_made up ');
   const digest = (bytes) => createHash('sha256').update(bytes).digest('hex');

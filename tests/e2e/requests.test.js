@@ -26,8 +26,9 @@ test('a request cannot pass for another, and a large one that is refused still g
   for (const request of [`${base}/../closed`, `${base}/%2e%2E/closed`, `${base}/..%2fclosed`, `'${base}/..;/closed'`, `-X GET -d x ${base}/a`,
     `-H 'X-HTTP-Method-Override: PUT' ${base}/a`, `-H 'Upgrade: websocket' ${base}/a`, `-H Expect: -T /usr/bin/python3 ${base}/a`])
     assert.equal(await status(box, request), '403', request);
+  assert.match((await box.run(`curl -sk -H 'Host: ${HOST}' https://${site.address}/closed`)).blocked[0].reason, /allow/);
   assert.deepEqual(site.requests, []);
-  assert.equal(await status(box, `-I '${base}/@scope%2fname?x=../y'`), '200');
+  assert.equal(await status(box, `-I -H 'X-Stainless-Helper-Method: stream' '${base}/@scope%2fname?x=../y'`), '200');
   assert.deepEqual(site.requests, [`HEAD ${HOST}/open/@scope%2fname?x=../y`]);
   assert.ok(world.audit().some((entry) => entry.rule === 'request' && entry.outcome === 'denied'));
 });
@@ -58,10 +59,11 @@ test('no call and no other server gets round the rules', async (world) => {
 test("where a sandbox sees the host's data, registries take only downloads unless they are named", async (world) => {
   const { site } = await secretSite(world, undefined, ['registry.npmjs.org', 'pypi.org', 'storage.googleapis.com']);
   const project = new Project(world, { file: 'private' });
-  const open = async (...flags) => (await world.mcp(['--network', 'web', '--env', `CURL_CA_BUNDLE=${world.path('network/public/ca.pem')}`, ...flags])).create();
+  const serve = (...flags) => world.mcp(['--network', 'web', '--env', `CURL_CA_BUNDLE=${world.path('network/public/ca.pem')}`, ...flags]);
   const shown = ['--read', world.write('network/public/ca.pem', fs.readFileSync(world.env.SSL_CERT_FILE))];
   const [publish, upload] = ['-T /etc/hostname https://registry.npmjs.org/stolen', '-d x http://pypi.org/legacy/'];
-  const box = await open(...shown, '--project', project.dir);
+  const server = await serve(...shown, '--project', project.dir);
+  const box = await server.create();
   for (const [request, code] of [['https://registry.npmjs.org/left-pad', 200], [publish, 403], [upload, 403],
     ['-d {} https://registry.npmjs.org/-/npm/v1/security/advisories/bulk', 200],
     ['https://storage.googleapis.com/proxy-golang-org-prod/a.zip', 200], ['https://storage.googleapis.com/theirs/a', 403]])
@@ -69,10 +71,15 @@ test("where a sandbox sees the host's data, registries take only downloads unles
   assert.equal(site.requests.length, 3);
   assert.match((await box.run(`curl -s ${publish}`)).blocked[0].reason, /takes only downloads.*--allow-host registry.npmjs.org/);
 
-  const named = await open(...shown, '--allow-host', 'registries,registry.npmjs.org');
+  const named = await (await serve(...shown, '--allow-host', 'registries,registry.npmjs.org')).create();
   assert.deepEqual([await status(named, publish), await status(named, upload)], ['200', '403']);
   await world.ok(['allow', box.id, 'pypi.org']);
   assert.deepEqual([await status(box, publish), await status(box, upload)], ['403', '200']);
+  for (const network of [{}, { network: 'web' }]) {
+    const fork = await server.create({ from: box.id, ...network });
+    assert.deepEqual([await status(fork, 'http://pypi.org/simple/'), await status(fork, upload)], ['200', '403']);
+  }
+
 });
 
 test('an install in network none cannot publish either', async (world) => {

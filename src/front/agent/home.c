@@ -13,6 +13,7 @@
 struct furnishing {
     struct sandbox *sandbox;
     struct strings values; /* Of the sandbox's secrets. */
+    const char *folder;    /* The agent's own, resolved. It may count as a credential as a whole. */
     size_t count;
 };
 
@@ -33,8 +34,12 @@ static bool remove_tokens(const struct furnishing *self, const char *path, struc
     scoped_strings tokens = { 0 };
     scoped_buffer clean = { 0 };
     const char *name = basename(path);
-    if (memchr(buffer_text(text), 0, text->length))
-        return true;
+    if (memchr(buffer_text(text), 0, text->length)) {
+        for (size_t i = 0; i < self->values.count; i++)
+            if (memmem(text->data, text->length, self->values.items[i], strlen(self->values.items[i])))
+                return false;
+        return !tokens_find_issued(buffer_bytes(text));
+    }
     strings_extend(&tokens, &self->values);
     for (const char *at = text->data; *at;) {
         struct bytes line = { at, strcspn(at, "\n") };
@@ -81,8 +86,8 @@ static int copy(struct furnishing *self, const char *from, const char *to, unsig
                     "there are more than %d files of settings and skills; %.500s is among them",
                     FILES_MAX, from);
     scoped_free char *real = realpath(from, NULL);
-    if ((depth && credential_at(from)) ||
-        (real && !text_equal(basename(real), basename(from)) && credential_at(real))) {
+    if (!real || (depth && credential_at(from)) ||
+        (!path_beneath(real, self->folder) && credential_holds(real))) {
         caller_notice(self->sandbox->caller, "%s was left out, since it holds credentials", from);
         return 0;
     }
@@ -102,11 +107,12 @@ static int copy(struct furnishing *self, const char *from, const char *to, unsig
 int home_furnish(const struct agent *agent, struct sandbox *sandbox, struct error *err)
 {
     const struct strings *secrets = &sandbox->record.network.secrets;
-    struct furnishing self = { sandbox };
+    scoped_free char *own = agent_host_path(agent, "."), *real = realpath(own, NULL);
+    struct furnishing self = { sandbox, .folder = real ? real : own };
     int result = 0;
     for (size_t i = 0; i < secrets->count; i++) {
         scoped_free char *name = secret_name(secrets->items[i]);
-        if (getenv(name))
+        if (getenv(name) && *getenv(name))
             strings_add(&self.values, getenv(name));
     }
     for (size_t i = 0; i < agent->copy.count && result == 0; i++) {

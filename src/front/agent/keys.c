@@ -111,13 +111,23 @@ static int follow_base_url(const char *line, const char *name, struct settings *
     return 0;
 }
 
-static int bind_secret(const struct agent *agent, const char *usual, struct settings *settings,
+static bool is_bound(const struct strings *secrets, const char *name)
+{
+    scoped_free char *start = xformat("%s@", name);
+    for (size_t i = 0; i < secrets->count; i++)
+        if (text_starts(secrets->items[i], start))
+            return true;
+    return false;
+}
+
+/* A key for which the user has `chosen` hosts goes to those alone. */
+static int bind_secret(const struct agent *agent, const char *usual, const struct strings *chosen, struct settings *settings,
                        struct error *err)
 {
     scoped_free char *name = secret_name(usual), *binding = xstrdup(usual);
     scoped_strings hosts = { 0 };
     bool passed = strings_contain(&settings->env, name) || strings_lookup(&settings->env, name);
-    if (!is_set(name) && !passed)
+    if ((!is_set(name) && !passed) || is_bound(chosen, name))
         return 0;
     for (size_t i = 0; i < agent->base_urls.count; i++)
         if (follow_base_url(agent->base_urls.items[i], name, settings, &binding, err) < 0 &&
@@ -143,8 +153,10 @@ int keys_grant(const struct agent *agent, struct settings *settings, struct stri
         return fail(err, EINVAL, "%s has no key or log-in here; export %s%s%s", agent->name, name,
                     agent->advice ? ". Otherwise, " : "", agent->advice ? agent->advice : "");
     }
+    scoped_strings chosen = { 0 };
+    strings_extend(&chosen, &settings->secrets);
     for (size_t i = 0; i < agent->secrets.count; i++)
-        if (bind_secret(agent, agent->secrets.items[i], settings, err) < 0)
+        if (bind_secret(agent, agent->secrets.items[i], &chosen, settings, err) < 0)
             return error_result(err);
     for (size_t i = 0; i < agent->base_urls.count; i++) {
         scoped_free char *name =

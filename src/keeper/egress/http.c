@@ -92,7 +92,9 @@ static bool read_length(struct bytes text, struct http_body *body)
 /* Frameworks heed these, and some take "_" for "-". */
 static bool overrides_request_line(struct bytes name)
 {
-    return (starts(name, "x") && mentions(name, "method")) ||
+    bool replaces = mentions(name, "override") || mentions(name, "http") ||
+                    mentions(name, "original") || mentions(name, "forwarded");
+    return http_is(name, "x-method") || (replaces && mentions(name, "method")) ||
            (mentions(name, "url") && (mentions(name, "original") || mentions(name, "rewrite")));
 }
 

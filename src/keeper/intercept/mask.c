@@ -40,19 +40,21 @@ void mask_add(struct mask *mask, const char *value)
         add_base64(mask, value, before);
 }
 
-/* How many of the last bytes are the start of `form`, at most. */
-static size_t overlap(const char *data, size_t size, const char *form)
+/* How many of the last bytes could begin a secret. The client sees what waits, so that must not
+ * depend on whether they do: it could guess the value byte by byte. No form has a line break. */
+static size_t open_end(const struct mask *mask, const char *data, size_t size)
 {
-    size_t count = MIN(size, strlen(form) - 1);
-    while (count && (data[size - count] != *form || memcmp(data + size - count, form, count) != 0))
-        count--;
+    size_t most = 0, count = 0;
+    for (size_t i = 0; i < mask->forms.count; i++)
+        most = MAX(most, strlen(mask->forms.items[i]) - 1);
+    while (count < MIN(size, most) && data[size - count - 1] != '\n')
+        count++;
     return count;
 }
 
 void mask_pass(struct mask *mask, struct bytes input, bool whole, struct buffer *out)
 {
-    size_t start = out->length, size = mask->tail.length + input.size, sent = mask->tail_sent,
-           open = 0;
+    size_t start = out->length, size = mask->tail.length + input.size, sent = mask->tail_sent;
     if (!size)
         return;
     buffer_append(out, mask->tail.data, mask->tail.length);
@@ -65,8 +67,7 @@ void mask_pass(struct mask *mask, struct bytes input, bool whole, struct buffer 
              at += length)
             memset(at, '*', length);
     }
-    for (size_t i = 0; i < mask->forms.count; i++)
-        open = MAX(open, overlap(data, size, mask->forms.items[i]));
+    size_t open = open_end(mask, data, size);
     mask->tail.length = 0;
     buffer_append(&mask->tail, data + size - open, open);
     size_t end = whole ? size : MAX(size - open, sent);

@@ -15,6 +15,6 @@ void mask_fini(struct mask *mask);
 /* Adds the value, and what base64, a URL or JSON would make of it. */
 void mask_add(struct mask *mask, const char *value);
 
-/* Appends `input` to `out`, masked. Unless `whole`, an end that could begin a secret waits for the
+/* Appends `input` to `out`, masked. Unless `whole`, the end of an open line waits for the
  * next call. With it, that end goes out, and only the rest of such a secret is masked. */
 void mask_pass(struct mask *mask, struct bytes input, bool whole, struct buffer *out);

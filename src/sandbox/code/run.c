@@ -25,7 +25,7 @@ static const struct registry apt = {
     "deb.debian.org security.debian.org archive.ubuntu.com security.ubuntu.com ports.ubuntu.com",
     "CUBBY_APT_SOURCE", ".-+:=~"
 };
-/* Not storage.googleapis.com, where the proxy keeps large modules: anybody can upload there. */
+/* The proxy keeps large modules on storage.googleapis.com. */
 static const struct registry go = { "go", "github.com/google/uuid@v1.6.0",
                                     "proxy.golang.org sum.golang.org storage.googleapis.com",
                                     "GOPROXY", "._-/@~+" };

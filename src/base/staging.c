@@ -7,12 +7,10 @@
 #include "base/random.h"
 #include "base/tree.h"
 
-#define PREFIX ".cubby-partial-"
-
 void staging_init(struct staging *staging, int journal_fd, int dir_fd)
 {
     *staging = (struct staging){ .dir_fd = dir_fd, .journal_fd = journal_fd, .note_fd = -1 };
-    staging->name = random_name(PREFIX, 12);
+    staging->name = random_name(STAGING_PREFIX, 12);
     scoped_free char *folder = file_read_link(AT_FDCWD, fd_path(dir_fd, NULL).text);
     if (journal_fd < 0 || !folder)
         return;
@@ -56,6 +54,6 @@ void staging_sweep(int journal_fd)
     scoped_strings names = { 0 };
     folder_list(journal_fd, &names);
     for (size_t i = 0; i < names.count; i++)
-        if (text_starts(names.items[i], PREFIX))
+        if (text_starts(names.items[i], STAGING_PREFIX))
             sweep_note(journal_fd, names.items[i]);
 }

@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+#define STAGING_PREFIX ".cubby-partial-"
+
 struct staging {
     int dir_fd, journal_fd; /* Borrowed. */
     int note_fd;

@@ -1,7 +1,8 @@
 host_sources += files(
-  'wording.c',
+  'thread.c', 'wording.c',
   'agent/home.c', 'agent/keys.c', 'agent/table.c',
-  'cli/agent.c', 'cli/arguments.c', 'cli/audit.c', 'cli/doctor.c', 'cli/help.c', 'cli/image.c', 'cli/install.c',
+  'cli/agent.c', 'cli/arguments.c', 'cli/audit.c', 'cli/doctor.c', 'cli/e2b.c',
+ 'cli/help.c', 'cli/image.c', 'cli/install.c',
   'cli/network.c', 'cli/plugin.c', 'cli/print.c', 'cli/review.c', 'cli/run.c', 'cli/sandboxes.c', 'cli/serve.c',
   'cli/wrap.c',
   'dashboard/page.c',
@@ -21,12 +22,17 @@ host_sources += files(
   'wrap/paths.c', 'wrap/policy.c', 'wrap/program.c', 'wrap/relay.c', 'wrap/server.c',
   'wrap/session.c', 'wrap/wrap.c',
 )
-http_sources = files('http/metrics.c', 'http/peers.c', 'http/posts.c', 'http/server.c', 'http/tokens.c')
-http_dependencies = [dependency('libmicrohttpd', version: '>=0.9.71'), dependency('gnutls')]
+http_sources = files(
+  'http/metrics.c', 'http/peers.c', 'http/posts.c', 'http/request.c', 'http/server.c', 'http/tokens.c',
+  'e2b/builds.c', 'e2b/call.c', 'e2b/code.c', 'e2b/files.c', 'e2b/formats.c', 'e2b/leases.c', 'e2b/listing.c',
+  'e2b/metrics.c', 'e2b/multipart.c', 'e2b/network.c', 'e2b/ports.c', 'e2b/processes.c', 'e2b/routes.c',
+  'e2b/sandboxes.c', 'e2b/serve.c', 'e2b/steps.c', 'e2b/stored.c', 'e2b/transfers.c',
+)
+http_dependencies = [dependency('libmicrohttpd', version: '>=0.9.71'), dependency('gnutls'), dependency('zlib')]
 helper_programs += [['cubby-http', [files('cli/main.c'), http_sources], http_dependencies]]
 
 host_sources += custom_target('front-scripts',
-  input: files('agent/agents.ini', 'wrap/scripts/install_npm.sh', 'wrap/scripts/install_uv.sh'),
+  input: files('agent/agents.ini', 'e2b/copy_step.sh', 'wrap/scripts/install_npm.sh', 'wrap/scripts/install_uv.sh'),
   output: 'scripts.c', command: [embed, '@INPUT@'], capture: true)
 host_sources += custom_target('recipe',
   input: files('../../packaging/recipes/debian-sandbox.sh'),

@@ -37,6 +37,17 @@ static char *allow_by_tool(const struct sandbox *sandbox, const char *host, bool
         host, patterns_cover(&ceiling, host) ? "" : "; the user is then asked");
 }
 
+static char *allow_by_option(const struct sandbox *sandbox, const char *host, bool *names_tool)
+{
+    const struct settings *settings = sandbox->caller->context->settings;
+    *names_tool = false;
+    if (settings->max_network == NETWORK_NONE || !patterns_cover(&settings->allow_hosts, host))
+        return allow_by_tool(sandbox, host, names_tool);
+    return xformat("to allow it, add \"%s\" to the sandbox's allowOut", host);
+}
+
+const struct wording wording_for_programs = { "The operator", "--discard", "--replace",
+                                              "use one of", allow_by_option };
 const struct wording wording_for_commands = { "You", "--discard", "--replace",
                                               "give --project just one of", allow_by_flag };
 const struct wording wording_for_tools = { "The user", "discard: true", "replace: true",

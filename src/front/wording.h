@@ -3,4 +3,4 @@
 
 #include "sandbox/sandbox.h"
 
-extern const struct wording wording_for_commands, wording_for_tools;
+extern const struct wording wording_for_commands, wording_for_tools, wording_for_programs;

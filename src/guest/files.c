@@ -41,6 +41,24 @@ int files_read(struct task *task, struct error *err)
     return 0;
 }
 
+int files_stream(struct task *task, struct error *err)
+{
+    static char block[256 * KIB];
+    scoped_buffer message = { 0 };
+    scoped_fd fd = files_open_regular(task->path, err);
+    if (fd < 0)
+        return fd;
+    for (ssize_t got; (got = fd_read_all(fd, block, sizeof block));) {
+        if (got < 0)
+            return fail(err, errno, "cannot read '%.300s': %m", task->path);
+        message_begin(&message, FILE_DATA);
+        message_add_bytes(&message, FIELD_DATA, block, (size_t)got);
+        if (wire_send(&task->wire, &message, err) < 0)
+            return error_result(err);
+    }
+    return 0;
+}
+
 bool files_is_bulk_folder(int dir_fd, const char *name)
 {
     if (text_index(WORDS(".git", ".hg", ".svn", "node_modules", "site-packages", "__pycache__",

@@ -3,6 +3,7 @@
 #include "guest/files.h"
 
 #include <stdio.h>
+#include <sys/xattr.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -100,6 +101,31 @@ static void drafts_fini(struct drafts *drafts)
     free(drafts->items);
 }
 
+static int set_attributes(const struct draft *draft, const struct message *entry, struct error *err)
+{
+    scoped_strings all = { 0 };
+    message_list(entry, FIELD_ATTRIBUTE, &all);
+    for (size_t i = 0; i < all.count; i++) {
+        char *value = all.items[i], *name = strsep(&value, "=");
+        if (value && fsetxattr(draft->fd, name, value, strlen(value), 0) < 0)
+            return fail(err, errno, "cannot give '%.300s' the attribute %.100s: %m", draft->path,
+                        name);
+    }
+    return 0;
+}
+
+static int receive_pieces(struct wire *wire, int fd, struct error *err)
+{
+    for (struct message piece; wire_expect(wire, FILE_DATA, &piece, err) == 0;) {
+        struct bytes data = message_bytes(&piece, FIELD_DATA);
+        if (!data.size)
+            return 0;
+        if (fd_write_all(fd, data.data, data.size) < 0)
+            return fail(err, errno, "%m");
+    }
+    return error_result(err);
+}
+
 static int receive_draft(struct task *task, struct drafts *drafts, struct error *err)
 {
     struct message entry;
@@ -112,9 +138,11 @@ static int receive_draft(struct task *task, struct drafts *drafts, struct error 
     int executable =
         message_has(&entry, FIELD_EXECUTABLE) ? message_number(&entry, FIELD_EXECUTABLE) != 0 : -1;
     struct draft *draft = &drafts->items[drafts->count++];
-    if (draft_open(draft, task, path, executable, err) < 0)
+    if (draft_open(draft, task, path, executable, err) < 0 ||
+        set_attributes(draft, &entry, err) < 0)
         return error_result(err);
-    if (wire_read_to_file(&task->wire, draft->fd, size, err) < 0)
+    if ((message_has(&entry, FIELD_SIZE) ? wire_read_to_file(&task->wire, draft->fd, size, err)
+                                         : receive_pieces(&task->wire, draft->fd, err)) < 0)
         return fail_context(err, "cannot write '%.300s'", draft->path);
     return draft_close(draft, err);
 }

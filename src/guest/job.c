@@ -1,5 +1,6 @@
 #include "guest/job.h"
 
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -176,12 +177,18 @@ static void first_process_ended(struct job *job, int exit_code)
 
 static void read_report(struct job *job)
 {
-    int status;
+    int status = 0;
+    ssize_t got;
     if (job->report_fd < 0)
         return;
-    if (read(job->report_fd, &status, sizeof status) == sizeof status)
-        first_process_ended(job,
-                            WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+    while ((got = read(job->report_fd, &status, sizeof status)) == sizeof status && status < 0)
+        job->pid = -MAX(status, -INT_MAX);
+    if (got < 0 && errno == EAGAIN && job->reaper)
+        return;
+    if (got == sizeof status) {
+        job->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+        first_process_ended(job, job->signal ? 128 + job->signal : WEXITSTATUS(status));
+    }
     watch_free(take(job->report_watch));
     fd_drop(&job->report_fd);
 }

@@ -34,6 +34,8 @@ struct job {
     char command[WATCH_COMMAND_MAX + 1]; /* How it begins, to show to a person. */
     enum job_status status;
     int exit_code;
+    int signal; /* That ended its command, or 0. */
+    pid_t pid;  /* Of its command, once a reaper that was asked to has told it. */
     enum limit limit;
     const char *note; /* A constant sentence for the outcome, or NULL. */
     uint64_t started_ms, ended_ms;

@@ -62,6 +62,13 @@ static void on_channel(void *user)
 static void on_job(void *user)
 {
     struct attachment *attachment = user;
+    if (attachment->job->pid) {
+        scoped_buffer message = { 0 };
+        message_begin(&message, JOB_STARTED);
+        message_add_number(&message, FIELD_PID, (uint64_t)attachment->job->pid);
+        channel_send(attachment->channel, &message);
+        attachment->job->pid = 0;
+    }
     if (attachment->job->status == JOB_RUNNING)
         return;
     job_send_outcome(attachment->job, &(struct job_view){ 0 }, attachment->channel);

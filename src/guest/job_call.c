@@ -284,6 +284,7 @@ int job_call_start(struct guest *guest, struct channel *channel, const struct me
     start->plan.id = message_text(&start->request, FIELD_JOB);
     start->plan.spawn.directory = message_text(&start->request, FIELD_DIRECTORY);
     start->plan.spawn.terminal = terminal;
+    start->plan.spawn.tells_pid = message_has(request, FIELD_PID);
     start->plan.timeout_ms = message_number(request, FIELD_TIMEOUT_MS);
     if ((start->script_left > INLINE_SCRIPT_MAX && (start->script_fd = spool_open()) < 0) ||
         (start->input_left && !for_interpreter(request) && !terminal &&

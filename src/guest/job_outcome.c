@@ -65,6 +65,7 @@ bool job_send_outcome(struct job *job, const struct job_view *view, struct chann
     message_begin(&message, JOB_OUTCOME);
     message_add_number(&message, FIELD_STATUS, job->status);
     message_add_number(&message, FIELD_EXIT_CODE, (uint64_t)job->exit_code);
+    message_add_number(&message, FIELD_SIGNAL, (uint64_t)job->signal);
     message_add_number(&message, FIELD_LIMIT, job->limit);
     message_add_number(&message, FIELD_AGE_MS, now_ms - job->started_ms);
     message_add_number(&message, FIELD_DURATION_MS,

@@ -227,7 +227,10 @@ int job_call_stop(struct guest *guest, struct channel *channel, const struct mes
     struct job *job = requested_job(guest, request, err);
     if (!job)
         return error_result(err);
-    job_stop(job, LIMIT_NONE, JOB_TERM_GRACE_MS);
+    if (message_number(request, FIELD_CLOSE))
+        job_kill(job, LIMIT_NONE, 0);
+    else
+        job_stop(job, LIMIT_NONE, JOB_TERM_GRACE_MS);
     job_wait(job, channel, request, WAIT_STOPPED);
     return 0;
 }

@@ -1,6 +1,7 @@
 guest_sources += files(
   'allocate.c', 'artifacts.c', 'asks.c', 'calls.c',
-  'census.c', 'control.c', 'files.c', 'files_project.c', 'files_write.c', 'input.c',
+  'census.c', 'control.c', 'files.c', 'files_entries.c', 'files_project.c', 'files_watch.c',
+  'files_write.c', 'input.c',
   'interpreter.c', 'interpreter_record.c', 'job.c', 'job_attached.c', 'job_call.c', 'job_outcome.c',
   'job_wait.c', 'keepers.c', 'live_folders.c', 'main.c', 'notify.c', 'output.c', 'pause.c',
   'pressure.c', 'serve.c', 'spawn.c',

@@ -32,6 +32,7 @@ static const struct {
     { GUEST_HOLD, GUEST_RESUME, pause_request },
     { GUEST_STATUS, GUEST_STATUS, status_report },
     { GUEST_FILE_WRITE, GUEST_PROJECT, task_start },
+    { GUEST_FILE_STREAM, GUEST_FILE_WATCH, task_start },
     { MESSAGE_NET_FIRST, MESSAGE_NET_LAST, net_request },
     { MESSAGE_DESKTOP_FIRST, MESSAGE_DESKTOP_LAST, desktop_request },
 };

@@ -197,7 +197,10 @@ void spawn_become_reaper(const struct spawn *spawn, const struct guest_config *c
     int sudo_fd = may_use_sudo(&self) ? move_up(sudo_listen()) : -1;
     if ((self.command = start_command(&self)) < 0)
         give_up(1, "start", spawn->argv[0]);
+    if (spawn->tells_pid)
+        fd_write_all(REPORT_FD, &(int){ -self.command }, sizeof(int));
     self.calls.listener = move_up(self.calls.listener);
+
     close_range(0, REPORT_FD - 1, 0);
     reap_and_serve(&self, sudo_fd);
     fd_drop(&self.calls.listener);

@@ -17,6 +17,7 @@ struct spawn {
     int fds[SPAWN_FDS];      /* Borrowed. */
     bool shell;              /* Run bash, or sh where there is none. */
     bool terminal;           /* fds[0] becomes the controlling terminal. */
+    bool tells_pid;          /* The report starts with the command's id, negated. */
     bool for_sudo;           /* The report's reader sends signals for the command, a byte each. */
 };
 

@@ -22,10 +22,20 @@ static const struct {
     task_handler *handle;
     bool writes;
 } operations[] = {
-    [GUEST_FILE_WRITE] = { files_write, true },    [GUEST_FILE_READ] = { files_read, false },
-    [GUEST_FILE_EDIT] = { files_edit, true },      [GUEST_FILE_LIST] = { files_list, false },
-    [GUEST_FILE_DELETE] = { files_delete, false }, [GUEST_COPY_IN] = { files_copy_in, true },
-    [GUEST_COPY_OUT] = { files_copy_out, false },  [GUEST_PROJECT] = { files_serve_project, true },
+    [GUEST_FILE_WRITE] = { files_write, true },
+    [GUEST_FILE_READ] = { files_read, false },
+    [GUEST_FILE_EDIT] = { files_edit, true },
+    [GUEST_FILE_LIST] = { files_list, false },
+    [GUEST_FILE_DELETE] = { files_delete, false },
+    [GUEST_COPY_IN] = { files_copy_in, true },
+    [GUEST_COPY_OUT] = { files_copy_out, false },
+    [GUEST_PROJECT] = { files_serve_project, true },
+    [GUEST_FILE_STREAM] = { files_stream },
+    [GUEST_FILE_DESCRIBE] = { files_describe },
+    [GUEST_FILE_MOVE] = { files_move },
+    [GUEST_FILE_MAKE_FOLDER] = { files_make_folder },
+    [GUEST_FILE_WATCH] = { files_watch },
+
 };
 
 int task_lock(struct task *task, struct error *err)
@@ -39,7 +49,7 @@ int task_lock(struct task *task, struct error *err)
     return 0;
 }
 
-static int become_task(const struct guest_config *config)
+static int become_task(const struct guest_config *config, const struct account *account)
 {
     struct rlimit files;
     signal(SIGXFSZ, SIG_IGN);
@@ -49,7 +59,7 @@ static int become_task(const struct guest_config *config)
     files.rlim_cur = files.rlim_max;
     mkdir(WORKSPACE, 0755);
     /* In a native box the usual user's files are root's. */
-    const struct user user = { config->user, .ours = true, .namespace_fd = -1 };
+    const struct user user = { *account, .ours = true, .namespace_fd = -1 };
     user_furnish(&user, config);
     if (asks_fd() < 0 && user_enter(&user) < 0)
         return -1;
@@ -68,7 +78,13 @@ static _Noreturn void run_task(const struct guest_config *config, const struct m
     struct error err;
     wire_init(&task.wire, WIRE_FD, -1, 0);
     message_begin(&task.reply, MESSAGE_OK);
-    int result = become_task(config) < 0 ? fail(&err, errno, "cannot enter " WORKSPACE ": %m") : 0;
+    if (!message_has(request, FIELD_USER) ||
+        !account_parse(message_text(request, FIELD_USER), &task.account))
+        task.account = config->user;
+    task.owns_roots = asks_fd() >= 0;
+    int result = become_task(config, &task.account) < 0
+                     ? fail(&err, errno, "cannot enter " WORKSPACE ": %m")
+                     : 0;
     if (result == 0 && operations[request->type].writes)
         task.journal_fd = folder_make(AT_FDCWD, JOURNAL, 0700);
     if (result < 0 || operations[request->type].handle(&task, &err) < 0)
@@ -101,7 +117,8 @@ void task_sweep(void)
     scoped_fd journal_fd = folder_open(AT_FDCWD, JOURNAL);
     if (journal_fd < 0 || fork() != 0)
         return;
-    if (fd_close_others(&journal_fd, 1) == 0 && become_task(&(struct guest_config){ 0 }) == 0)
+    if (fd_close_others(&journal_fd, 1) == 0 &&
+        become_task(&(struct guest_config){ 0 }, &(struct account){ 0 }) == 0)
         staging_sweep(journal_fd);
     _exit(0);
 }

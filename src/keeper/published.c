@@ -20,7 +20,7 @@
 #include "link/relay.h"
 
 #define LOOPBACK_INDEX 1
-#define WSL_FOLDER "/run/WSL" /* Its init makes this, whatever the kernel is called. */
+
 #define HEAD_PEEK_MAX (16 * KIB)
 
 /* The socket with these two ends; with a zeroed `remote`, the listener. Returns a negative errno if
@@ -131,14 +131,17 @@ static void on_relay_done(void *user, struct relay_totals totals)
     count_visitors(published, published->visitors - 1);
 }
 
-static bool is_own_process(const struct port_listener *listener, const struct sockaddr_in *peer)
+bool published_admits(int fd, bool wsl)
 {
-
+    struct sockaddr_in own = { 0 }, peer = { 0 };
     uid_t owner = (uid_t)-1;
-    int result = socket_owner(peer, &listener->address, &owner);
+    if (getsockname(fd, (struct sockaddr *)&own, &(socklen_t){ sizeof own }) < 0 ||
+        getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof peer }) < 0)
+        return false;
+    int result = socket_owner(&peer, &own, &owner);
     /* Windows connects through a relay that is root's or, with mirrored networking, from no socket
      * of this kernel. */
-    if (listener->published->wsl && (result == -ENOENT || (result == 0 && owner == 0)))
+    if (wsl && (result == -ENOENT || (result == 0 && owner == 0)))
         return true;
     return result == 0 && owner == geteuid();
 }
@@ -170,12 +173,10 @@ static void on_visitor(void *user, unsigned events)
     (void)events;
     const struct port_listener *listener = user;
     struct published *published = listener->published;
-    struct sockaddr_in peer = { 0 };
-    scoped_fd fd = accept4(listener->fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof peer },
-                           SOCK_CLOEXEC | SOCK_NONBLOCK);
+    scoped_fd fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0)
         return;
-    if (!is_own_process(listener, &peer)) {
+    if (!published_admits(fd, published->wsl)) {
         /* A reset, so that the client reports an error and not an empty answer. */
         setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
         return;

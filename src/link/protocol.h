@@ -41,10 +41,13 @@ enum message_type {
     JOB_INPUT_TAKEN = 43,
     JOB_SIGNAL = 44,
     JOB_RESIZE = 45,
+    JOB_STARTED = 46, /* First, if the request had FIELD_PID. */
 
     /* On a file's or a copy's channel. */
     FILE_ENTRY = 50,
     FILE_LEAVE = 51, /* The end of a folder's entries. */
+    FILE_DATA =
+        52, /* A piece of a file whose size is not known. Empty at the end of one written. */
 
     /* On the control channel, and between the keeper's two processes. */
     CONTROL_JOBS = 60,    /* Up: a job started or ended, or what one left is working. */
@@ -60,6 +63,13 @@ enum message_type {
     CONTROL_DISMISSED = 70,
     CONTROL_LIVE = 75,   /* FIELD_LIVE has changed. */
     CONTROL_KILLED = 76, /* Also up: a limit ended processes that no running job owns. */
+
+    /* More first messages to the guest. */
+    GUEST_FILE_STREAM = 90,
+    GUEST_FILE_DESCRIBE = 91,
+    GUEST_FILE_MOVE = 92,
+    GUEST_FILE_MAKE_FOLDER = 93,
+    GUEST_FILE_WATCH = 94,
 
     MESSAGE_NET_FIRST = 100, /* These are the network's. */
     MESSAGE_NET_LAST = 139,
@@ -157,8 +167,17 @@ enum field_tag {
     FIELD_COLLAPSE = 89, /* Of output with carriage returns, asks for as much as a reply holds. */
     FIELD_SHALLOW = 90,  /* A listing does not enter dependencies. In its reply: there were some. */
 
+    /* More of a FILE_ENTRY. */
+    FIELD_OWNER = 91,
+    FIELD_GROUP = 92,
+    FIELD_MODIFIED_MS = 93,
+    FIELD_ATTRIBUTE = 94, /* Repeated: an extended one, as user.NAME=VALUE. */
+    FIELD_CHANGE = 95,    /* enum file_change */
+
     /* 100 to 139 are the network's. */
 };
+
+enum file_change { FILE_CREATED, FILE_WRITTEN, FILE_REMOVED, FILE_RENAMED, FILE_MODE_CHANGED };
 
 /* How a job's input reaches its program. All but the first are watched for artifacts. */
 enum code_mode {

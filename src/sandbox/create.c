@@ -95,7 +95,7 @@ static int inherit_network(const struct context *context, const struct sandbox_o
                                                : &from->allow_private);
     strings_extend(&policy->web_ports,
                    given_as_flag(context, "web-ports") ? &settings->web_ports : &from->web_ports);
-        scoped_strings registries = { 0 };
+    scoped_strings registries = { 0 };
     registries_add(&registries);
     int result = settings_add_hosts(&policy->allow_hosts,
                                     own_hosts ? &settings->allow_hosts : &from->allow_hosts, err);
@@ -265,6 +265,7 @@ static int write_record(const struct caller *caller, const struct sandbox_option
         .one_off = options->one_off,
         .tenant = text_copy(caller->tenant),
         .made_by_model = context->from_tool,
+        .labels = json_deep_copy(options->labels),
         .idle_ms = options->one_off ? MIN(ONE_OFF_IDLE_MS, settings->idle_ms) : settings->idle_ms,
         /* `cubby run` has no time limit of its own, unless the operator gave one. */
         .lifetime_ms = context->from_tool || settings_source(settings, "max-lifetime")
@@ -403,6 +404,9 @@ int sandbox_create(const struct caller *caller, const struct sandbox_options *op
     bool filled = fill_draft(sandbox, options, err) >= 0;
     if (filled)
         relax_timers(caller->context, sandbox->backend, &sandbox->record);
+    if (options->never_idle)
+        sandbox->record.idle_ms = sandbox->record.lifetime_ms;
+
     bool saved = filled && (!options->spare || store_mark_spare(sandbox->dir_fd, err) >= 0) &&
                  discover_save(sandbox, err) >= 0;
     if (!saved || publish(sandbox, draft, err) < 0) {
@@ -501,11 +505,15 @@ int sandbox_regrant(struct sandbox *sandbox, const struct strings *masks, struct
     if (sandbox_stop_if_unused(sandbox))
         return discover_save(sandbox, err);
     if (!json_equal(before, after))
-        return fail(err, EBUSY,
-                "sandbox '%s' is in use, with other grants or limits; end what runs there, as with "
-                "`cubby restart %s`",
-                record->id, record->id);
+        return fail(
+            err, EBUSY,
+            "sandbox '%s' is in use, with other grants or limits; end what runs there, as with "
+            "`cubby restart %s`",
+            record->id, record->id);
     if (record->network.secrets.count)
-        caller_notice(sandbox->caller, "sandbox '%s' is in use, and keeps the keys that it started with; for new ones, end what runs there and start again", record->id);
+        caller_notice(sandbox->caller,
+                      "sandbox '%s' is in use, and keeps the keys that it started with; for new "
+                      "ones, end what runs there and start again",
+                      record->id);
     return 0;
 }

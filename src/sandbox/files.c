@@ -3,18 +3,22 @@
 #include <limits.h>
 
 #include "base/units.h"
+#include "sandbox/environment.h"
 #include "sandbox/jobs.h"
 #include "sandbox/outcome.h"
 
 /* Deep folders make paths longer than any that a call could name. */
 #define LISTED_PATH_MAX (2 * PATH_MAX)
 
-static void begin_request(const struct sandbox *sandbox, struct buffer *request, uint8_t type,
-                          const char *path)
+void files_begin_request(const struct sandbox *sandbox, struct buffer *request, uint8_t type,
+                         const char *path)
 {
     scoped_free char *expanded = jobs_expand_home(sandbox, path);
+    scoped_free char *user =
+        sandbox->acts_as ? environment_account(&sandbox->record, sandbox->acts_as) : NULL;
     message_begin(request, type);
     message_add_text(request, FIELD_PATH, expanded);
+    message_add_text(request, FIELD_USER, user);
 }
 
 int files_write(struct sandbox *sandbox, const struct file_to_write *files, size_t count,
@@ -26,13 +30,13 @@ int files_write(struct sandbox *sandbox, const struct file_to_write *files, size
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += files[i].content.size;
-    message_begin(&message, GUEST_FILE_WRITE);
+    files_begin_request(sandbox, &message, GUEST_FILE_WRITE, NULL);
     message_add_number(&message, FIELD_COUNT, count);
     if (findings_check_room(sandbox, total, err) < 0 ||
         sandbox_ask_guest(sandbox, NULL, &message, &wire, err) < 0)
         return error_result(err);
     for (size_t i = 0; i < count; i++) {
-        begin_request(sandbox, &message, FILE_ENTRY, files[i].path);
+        files_begin_request(sandbox, &message, FILE_ENTRY, files[i].path);
         message_add_number(&message, FIELD_SIZE, files[i].content.size);
         if (files[i].executable >= 0)
             message_add_number(&message, FIELD_EXECUTABLE, (uint64_t)files[i].executable);
@@ -54,7 +58,7 @@ int files_read(struct sandbox *sandbox, const char *path, uint64_t offset, size_
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
-    begin_request(sandbox, &request, GUEST_FILE_READ, path);
+    files_begin_request(sandbox, &request, GUEST_FILE_READ, path);
     message_add_number(&request, FIELD_OFFSET, offset);
     message_add_number(&request, FIELD_MAX_BYTES, MIN(max_bytes, FILE_READ_MAX));
     if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0 ||
@@ -98,7 +102,7 @@ int64_t files_edit(struct sandbox *sandbox, const struct file_edit *edit, bool *
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
-    begin_request(sandbox, &request, GUEST_FILE_EDIT, edit->path);
+    files_begin_request(sandbox, &request, GUEST_FILE_EDIT, edit->path);
     message_add_number(&request, FIELD_OLD_SIZE, edit->old_text.size);
     message_add_number(&request, FIELD_SIZE, edit->new_text.size);
     message_add_number(&request, FIELD_REPLACE_ALL, edit->replace_all);
@@ -130,7 +134,7 @@ int files_list(struct sandbox *sandbox, const char *path, unsigned depth,
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
-    begin_request(sandbox, &request, GUEST_FILE_LIST, path);
+    files_begin_request(sandbox, &request, GUEST_FILE_LIST, path);
     message_add_number(&request, FIELD_DEPTH, depth);
     message_add_number(&request, FIELD_SHALLOW, listing->shallow);
     if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0)
@@ -160,7 +164,7 @@ int files_delete(struct sandbox *sandbox, const struct strings *paths, bool recu
     scoped_buffer request = { 0 };
     scoped_wire wire = WIRE_CLOSED;
     struct message reply;
-    message_begin(&request, GUEST_FILE_DELETE);
+    files_begin_request(sandbox, &request, GUEST_FILE_DELETE, NULL);
     for (size_t i = 0; i < paths->count; i++) {
         const char *path = paths->items[i];
         if (*path == '~' && !path[1 + strspn(path + 1, "/")])

@@ -62,3 +62,7 @@ int files_list(struct sandbox *sandbox, const char *path, unsigned depth,
 /* Checks every path before it deletes any. */
 int files_delete(struct sandbox *sandbox, const struct strings *paths, bool recursive,
                  struct strings *deleted, struct strings *missing, struct error *err);
+
+/* For this folder alone. `path` may be NULL. */
+void files_begin_request(const struct sandbox *sandbox, struct buffer *request, uint8_t type,
+                         const char *path);

@@ -1,5 +1,6 @@
 #include "sandbox/jobs.h"
 
+#include <poll.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -74,8 +75,8 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
     scoped_strings env = { 0 };
     if (request->terminal) /* A pager would hold the rest of the output back. */
         strings_split(&env, "TERM=xterm PAGER=cat", " ");
-    scoped_free char *user =
-        request->user ? environment_account(&sandbox->record, request->user) : NULL;
+    const char *name = request->user ? request->user : sandbox->acts_as;
+    scoped_free char *user = name ? environment_account(&sandbox->record, name) : NULL;
     add_variables(sandbox, user, &env);
     if (environment_check(request->env, err) < 0)
         return error_result(err);
@@ -105,9 +106,10 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
     return add_exec_list(start, FIELD_ENV, &env, err);
 }
 
-static void begin_start(struct buffer *start, const struct job_request *request)
+static void begin_start(const struct sandbox *sandbox, struct buffer *start,
+                        const struct job_request *request)
 {
-    bool plain = !request->terminal && !request->keeps_input && !request->user;
+    bool plain = !request->terminal && !request->keeps_input && !request->user && !sandbox->acts_as;
     message_begin(start, plain ? GUEST_JOB_START : GUEST_JOB_START_AS);
 }
 
@@ -156,7 +158,7 @@ int jobs_run(struct sandbox *sandbox, const struct job_request *request,
     scoped_free char *id = request->id ? xstrdup(request->id) : random_name("job-", 8);
     scoped_buffer start = { 0 };
     scoped_wire wire = WIRE_CLOSED;
-    begin_start(&start, request);
+    begin_start(sandbox, &start, request);
     if (request->terminal) {
         message_add_number(&start, FIELD_ROWS, TERMINAL_ROWS);
         message_add_number(&start, FIELD_COLUMNS, TERMINAL_COLUMNS);
@@ -199,6 +201,16 @@ int jobs_stop(struct sandbox *sandbox, const char *job_id, const struct output_v
     return ask_about(sandbox, &request, job_id, &patient, outcome, err);
 }
 
+int jobs_kill(struct sandbox *sandbox, const char *job_id, struct error *err)
+{
+    scoped_buffer request = { 0 };
+    scoped_outcome outcome = { 0 };
+    message_begin(&request, GUEST_JOB_STOP);
+    message_add_number(&request, FIELD_CLOSE, true);
+    return ask_about(sandbox, &request, job_id, &(struct output_view){ STOP_WAIT_MS }, &outcome,
+                     err);
+}
+
 int jobs_input(struct sandbox *sandbox, const char *job_id, const struct job_input *input,
                const struct output_view *view, struct outcome *outcome, struct error *err)
 {
@@ -219,8 +231,10 @@ static int jobs_attach(struct sandbox *sandbox, const struct job_request *reques
 {
     scoped_free char *id = random_name("job-", 8);
     scoped_buffer start = { 0 };
-    begin_start(&start, request);
+    begin_start(sandbox, &start, request);
     message_add_number(&start, FIELD_ATTACH, 1);
+    if (request->tells_pid)
+        message_add_number(&start, FIELD_PID, 0);
     if (terminal) {
         message_add_number(&start, FIELD_ROWS, terminal->rows);
         message_add_number(&start, FIELD_COLUMNS, terminal->columns);
@@ -306,6 +320,15 @@ int attached_check(const struct attached *job, struct error *err)
     return job->wire.check(job->wire.fd, err);
 }
 
+int attached_await(struct attached *job, struct error *err)
+{
+    int ready = attached_has_news(job);
+    while (!ready && !(ready = fd_await(job->wire.fd, POLLIN, clock_now_ms() + ATTACHED_CHECK_MS,
+                                        job->wire.cancel_fd, err)))
+        ready = attached_check(job, err);
+    return MIN(ready, 0);
+}
+
 int attached_next(struct attached *job, struct attached_news *news, struct outcome *outcome,
                   struct error *err)
 {
@@ -319,6 +342,8 @@ int attached_next(struct attached *job, struct attached_news *news, struct outco
     } else if (message.type == JOB_INPUT_TAKEN) {
         job->unacknowledged -= MIN(job->unacknowledged, message_number(&message, FIELD_SIZE));
         flush_input(job);
+    } else if (message.type == JOB_STARTED) {
+        job->pid = (uint32_t)message_number(&message, FIELD_PID);
     } else if (message.type == JOB_OUTPUT) {
         bool is_out = message_number(&message, FIELD_STREAM) == STREAM_OUT;
         *news = (struct attached_news){ ATTACHED_OUTPUT, is_out ? STREAM_OUT : STREAM_ERR,

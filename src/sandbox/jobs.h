@@ -18,6 +18,7 @@ struct job_request {
     const char *interpreter;           /* For CODE_LIVE: jobs with the same name share one. */
     bool find_outputs;                 /* Its artifacts include the other files that it writes. */
     bool terminal;    /* For jobs_run(). `input` is then typed, and all output is stdout. */
+    bool tells_pid;   /* For attached_start(). */
     bool keeps_input; /* For jobs_input(). */
     const char *id;   /* For jobs_run(): one that no other job has, or NULL for a random one. */
 };
@@ -30,6 +31,9 @@ int jobs_check(struct sandbox *sandbox, const char *job_id, const struct output_
 /* SIGTERM to every process of the job, then SIGKILL. */
 int jobs_stop(struct sandbox *sandbox, const char *job_id, const struct output_view *view,
               struct outcome *outcome, struct error *err);
+
+/* SIGKILL at once, to its interpreter too. */
+int jobs_kill(struct sandbox *sandbox, const char *job_id, struct error *err);
 
 struct job_input {
     struct bytes text;
@@ -61,6 +65,7 @@ struct attached {
     size_t unacknowledged;
     bool input_ending, input_ended;
     uint64_t began_ms;
+    uint32_t pid; /* In the sandbox. With `tells_pid`, it comes as ATTACHED_NOTHING. */
 };
 
 #define ATTACHED_NONE ((struct attached){ .wire = WIRE_CLOSED })
@@ -82,6 +87,9 @@ bool attached_has_news(struct attached *job);
 /* For a caller that has waited ATTACHED_CHECK_MS in vain: fails if no news can come. */
 #define ATTACHED_CHECK_MS WIRE_CHECK_MS
 int attached_check(const struct attached *job, struct error *err);
+
+/* Or wait with this, until attached_next() has something to read. */
+int attached_await(struct attached *job, struct error *err);
 
 struct attached_news {
     enum { ATTACHED_NOTHING, ATTACHED_OUTPUT, ATTACHED_ENDED, ATTACHED_LOST } kind;

@@ -268,6 +268,27 @@ int network_change(struct sandbox *sandbox, const char *mode, const struct strin
     return network_replace(sandbox, &policy, err);
 }
 
+int network_is_listening(struct sandbox *sandbox, unsigned port, struct error *err)
+{
+    scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
+    struct message reply;
+    message_begin(&request, NET_IS_LISTENING);
+    message_add_number(&request, FIELD_PORT, port);
+    if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0 ||
+        wire_expect(&wire, MESSAGE_OK, &reply, err) < 0)
+        return error_result(err);
+    return message_number(&reply, FIELD_AWAITED) != 0;
+}
+
+int network_connect(struct sandbox *sandbox, unsigned port, struct wire *wire, struct error *err)
+{
+    scoped_buffer request = { 0 };
+    message_begin(&request, NET_INBOUND);
+    message_add_number(&request, FIELD_PORT, port);
+    return sandbox_ask_guest(sandbox, NULL, &request, wire, err);
+}
+
 static void notice_obstacles(struct sandbox *sandbox, unsigned port, const struct endpoint *at)
 {
     const struct caller *caller = sandbox->caller;
@@ -278,21 +299,14 @@ static void notice_obstacles(struct sandbox *sandbox, unsigned port, const struc
                       "cubby runs over SSH. To open the URL on another computer, add `-L %s:%s` to "
                       "ssh there.",
                       place.text, place.text);
-    scoped_buffer request = { 0 };
-    scoped_wire wire = WIRE_CLOSED;
-    struct message reply;
-    struct error ignored;
     scoped_free char *number = xformat("%u", port);
-    message_begin(&request, NET_IS_LISTENING);
-    message_add_number(&request, FIELD_PORT, port);
+
     if (policy->mode == NETWORK_WEB && strings_contain(&policy->web_ports, number))
         caller_notice(caller,
                       "With network web, no new server can listen on port %u. Use another, such "
                       "as 8000.",
                       port);
-    else if (sandbox_ask_guest(sandbox, NULL, &request, &wire, &ignored) == 0 &&
-             wire_expect(&wire, MESSAGE_OK, &reply, &ignored) == 0 &&
-             !message_number(&reply, FIELD_AWAITED))
+    else if (network_is_listening(sandbox, port, &(struct error){ 0 }) == 0)
         caller_notice(caller, "Nothing listens on port %u yet. The URL works once a server does.",
                       port);
 }

@@ -51,3 +51,8 @@ int network_grant(const struct sandbox *sandbox, const struct strings *hosts, st
 
 /* For the server's instructions: what the network can be here. */
 void network_describe(const struct settings *settings, struct buffer *text);
+
+/* 1 if something in the sandbox listens on that port. */
+int network_is_listening(struct sandbox *sandbox, unsigned port, struct error *err);
+/* Makes `wire` a connection to that port. It ends at once if nothing listens. */
+int network_connect(struct sandbox *sandbox, unsigned port, struct wire *wire, struct error *err);

@@ -400,6 +400,7 @@ int outcome_read(struct outcome *outcome, const struct sandbox *sandbox,
     outcome->status = (enum job_status)status;
     outcome->limit = (enum limit)limit;
     outcome->exit_code = (int)(message_number(message, FIELD_EXIT_CODE) & 0xff);
+    outcome->signal = (int)(message_number(message, FIELD_SIGNAL) & 0x7f);
     outcome->age_ms = MIN(message_number(message, FIELD_AGE_MS), INT64_MAX);
     outcome->duration_ms = MIN(message_number(message, FIELD_DURATION_MS), outcome->age_ms);
     outcome->leftovers = message_number(message, FIELD_LEFTOVERS);

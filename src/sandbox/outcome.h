@@ -35,6 +35,7 @@ struct outcome {
     char job_id[JOB_ID_MAX + 1];
     enum job_status status;
     int exit_code;
+    int signal; /* That ended it, or 0. */
     enum limit limit;
     uint64_t duration_ms;
     uint64_t age_ms; /* Since the job started. */

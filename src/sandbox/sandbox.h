@@ -71,10 +71,12 @@ struct sandbox {
     struct record record;
     const struct backend *backend; /* NULL only if the record is damaged. */
     struct box_report report;      /* Only if this handle started the box. */
-    bool locked;                   /* This handle holds the sandbox's lock. */
-    bool settling;                 /* It is giving a box that has just started its project. */
-    bool used_at_once;             /* As in its options. */
-    bool stopped_source;           /* Making this fork stopped the sandbox that it is from. */
+    const char
+        *acts_as;  /* Optional: one of user_names, for its jobs and its files by absolute path. */
+    bool locked;   /* This handle holds the sandbox's lock. */
+    bool settling; /* It is giving a box that has just started its project. */
+    bool used_at_once;   /* As in its options. */
+    bool stopped_source; /* Making this fork stopped the sandbox that it is from. */
 };
 
 #define SANDBOX_CLOSED ((struct sandbox){ .dir_fd = -1 })
@@ -108,6 +110,8 @@ struct sandbox_options {
     const char *id, *image;
     bool persistent;
     bool one_off, spare;
+    bool never_idle; /* Its maker ends it. */
+    const json_t *labels;
     bool used_at_once;   /* The first request may then be what learns that the guest failed. */
     const char *network; /* A mode's name. */
     const struct strings *allow_hosts; /* NULL for the operator's list. */

@@ -127,6 +127,24 @@ static void collect(struct wire *wire, uint64_t deadline_ms, json_t *entry)
     wire_fini(wire);
 }
 
+int status_usage(struct sandbox *sandbox, json_t *entry, struct error *err)
+{
+    scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
+    struct message reply;
+    message_begin(&request, KEEPER_FINDINGS);
+    message_add_number(&request, FIELD_SIZE, sandbox->record.limits.disk_bytes); /* So it counts. */
+    if (sandbox_ask_keeper(sandbox, &request, &wire, &reply, err) < 0)
+        return error_result(err);
+    put_number(entry, "disk_bytes", &reply, FIELD_DISK_BYTES);
+    message_begin(&request, GUEST_STATUS);
+    if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0 ||
+        wire_expect(&wire, MESSAGE_OK, &reply, err) < 0)
+        return error_result(err);
+    status_read_guest(&reply, entry);
+    return 0;
+}
+
 int status_survey(const struct caller *caller, const char *focus, json_t *result, struct error *err)
 {
     scoped(sandbox_listing_fini) struct sandbox_listing listing = { 0 };

@@ -8,6 +8,9 @@
 int status_survey(const struct caller *caller, const char *focus, json_t *result,
                   struct error *err);
 
+/* Adds one sandbox's `usage` and `disk_bytes`. */
+int status_usage(struct sandbox *sandbox, json_t *entry, struct error *err);
+
 /* Each adds to a sandbox's entry what a reply holds: to GUEST_STATUS, and to KEEPER_HOSTS. Neither
  * trusts it. */
 void status_read_guest(const struct message *reply, json_t *entry);

@@ -39,6 +39,7 @@ static const struct member {
     { "owner", MEMBER_OPTIONAL_TEXT, AT(creator) },
     { "tenant", MEMBER_OPTIONAL_TEXT, AT(tenant) },
     { "made_by_model", MEMBER_OPTIONAL_FLAG, AT(made_by_model) },
+    { "labels", MEMBER_OPTIONAL_OBJECT, AT(labels) },
     { "idle_ms", MEMBER_NUMBER, AT(idle_ms) },
     { "lifetime_ms", MEMBER_NUMBER, AT(lifetime_ms) },
     { "boot_timeout_ms", MEMBER_NUMBER, AT(boot_timeout_ms) },

@@ -63,6 +63,7 @@ struct record {
     struct wrapping wrap;
     char *screen; /* WIDTHxHEIGHT, if it was made with --gui. */
     char *audit_log;
+    json_t *labels;       /* An object that belongs to the front end that made it, or NULL. */
     json_t *box;          /* An object that belongs to the backend, or NULL. */
     char *upper;          /* The folder, beside the record, with what the sandbox has written. */
     bool files_in_memory; /* They do not survive a stop. */

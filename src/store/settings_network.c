@@ -149,7 +149,8 @@ int settings_complete_network(struct settings *settings, struct error *err)
     /* An operator who gives both --env and --network web has chosen where the values may go.
      * With every host allowed, a server's address would be a way round the rules for its name. */
     if (!listed)
-        strings_add(&given, sees_files || settings->allow_requests.count || (settings->env.count && settings->network == NETWORK_NONE)
+        strings_add(&given, sees_files || settings->allow_requests.count ||
+                                    (settings->env.count && settings->network == NETWORK_NONE)
                                 ? REGISTRIES_WORD
                                 : "*");
     return settings_settle_hosts(settings, &given, sees_files, err);

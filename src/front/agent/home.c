@@ -36,7 +36,8 @@ static bool remove_tokens(const struct furnishing *self, const char *path, struc
     const char *name = basename(path);
     if (memchr(buffer_text(text), 0, text->length)) {
         for (size_t i = 0; i < self->values.count; i++)
-            if (memmem(text->data, text->length, self->values.items[i], strlen(self->values.items[i])))
+            if (memmem(text->data, text->length, self->values.items[i],
+                       strlen(self->values.items[i])))
                 return false;
         return !tokens_find_issued(buffer_bytes(text));
     }

@@ -121,8 +121,8 @@ static bool is_bound(const struct strings *secrets, const char *name)
 }
 
 /* A key for which the user has `chosen` hosts goes to those alone. */
-static int bind_secret(const struct agent *agent, const char *usual, const struct strings *chosen, struct settings *settings,
-                       struct error *err)
+static int bind_secret(const struct agent *agent, const char *usual, const struct strings *chosen,
+                       struct settings *settings, struct error *err)
 {
     scoped_free char *name = secret_name(usual), *binding = xstrdup(usual);
     scoped_strings hosts = { 0 };

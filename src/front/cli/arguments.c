@@ -117,13 +117,13 @@ int invocation_refuse_creation_flags_but(const struct invocation *invocation, co
 extern const struct command commands_run[], commands_mcp[], commands_sandboxes[], commands_copy[],
     commands_checkpoints[], commands_review[], commands_image[], commands_doctor[],
     commands_audit[], commands_wrap[], commands_plugin[], commands_dashboard[], commands_install[],
-    commands_generate[], commands_network[], commands_agent[];
+    commands_generate[], commands_network[], commands_agent[], commands_e2b[];
 
 static const struct command *const groups[] = {
-    commands_run,     commands_agent, commands_mcp,         commands_sandboxes,
-    commands_network, commands_copy,  commands_checkpoints, commands_review,
-    commands_image,   commands_wrap,  commands_plugin,      commands_dashboard,
-    commands_doctor,  commands_audit, commands_install,     commands_generate,
+    commands_run,     commands_agent,    commands_mcp,         commands_e2b,    commands_sandboxes,
+    commands_network, commands_copy,     commands_checkpoints, commands_review, commands_image,
+    commands_wrap,    commands_plugin,   commands_dashboard,   commands_doctor, commands_audit,
+    commands_install, commands_generate,
 };
 
 const struct command *command_at(size_t index)

@@ -1,20 +1,15 @@
-/* What the image commands share. */
+/* Commands that add, list and remove images. */
 #include <stdio.h>
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/random.h"
 #include "base/units.h"
 #include "front/cli/command.h"
 #include "front/cli/run.h"
-#include "keeper/keeper.h"
+#include "sandbox/images.h"
 #include "storage/image/catalog.h"
 #include "storage/image/image.h"
 #include "storage/image/reference.h"
-
-/* image.c */
-
-/* Commands that add, list and remove images. */
 
 #define SCRIPT_MAX MIB
 #define SHORT_ID 12
@@ -82,10 +77,12 @@ static int run_command(struct sandbox *sandbox, const char *command, const struc
     return 0;
 }
 
-static int run_plan(struct sandbox *sandbox, const struct plan *plan, struct manifest *manifest,
+static int build_in(struct sandbox *sandbox, const struct plan *plan, const char *name,
                     struct error *err)
 {
     scoped_strings env = { 0 };
+    if (images_check_base(sandbox, err) < 0)
+        return error_result(err);
     for (size_t i = 0; i < plan->count; i++) {
         struct step *step = &plan->steps[i];
         const char *text = buffer_text(&step->text);
@@ -93,51 +90,10 @@ static int run_plan(struct sandbox *sandbox, const struct plan *plan, struct man
                      (int)MIN(strcspn(step->title, "\n"), 100), step->title);
         if (step->kind == STEP_VARIABLE)
             strings_assign(&env, text);
-        if ((step->kind == STEP_VARIABLE ? manifest_set_variable(manifest, text, err)
-                                         : run_command(sandbox, text, &env, err)) < 0)
+        else if (run_command(sandbox, text, &env, err) < 0)
             return fail_context(err, "step %zu failed", i + 1);
     }
-    return 0;
-}
-
-static int keep_files(const struct caller *caller, const char *id, const char *name,
-                      struct manifest *manifest, struct error *err)
-{
-    scoped_sandbox sandbox = SANDBOX_CLOSED;
-    scoped_layer_draft draft = { 0 };
-    scoped_fd hold = -1;
-    if (sandbox_open_locked(caller, id, &sandbox, err) < 0 ||
-        keeper_stop(sandbox.dir_fd, -1, err) < 0)
-        return error_result(err);
-    /* Nothing else has this content, so its name need not come from it. */
-    scoped_free char *content = random_name("built ", 32);
-    scoped_free char *key = layer_key(&manifest->chain, content);
-    scoped_free char *files = xformat("%s/root", sandbox.record.upper);
-    if ((hold = catalog_hold(sandbox.store, err)) < 0 ||
-        layer_draft_init(&draft, sandbox.store, &manifest->chain.ids, err) < 0 ||
-        layer_draft_adopt(&draft, sandbox.dir_fd, files, err) < 0 ||
-        layer_draft_publish(&draft, key, err) < 0)
-        return error_result(err);
-    strings_add(&manifest->chain.keys, key);
-    return catalog_add(sandbox.store, name, manifest, err);
-}
-
-static int build_in(struct sandbox *sandbox, const struct plan *plan, const char *name,
-                    struct error *err)
-{
-    scoped_manifest manifest = { 0 };
-    scoped_fd lease = catalog_open(sandbox->store, sandbox->record.image_id, &manifest, err);
-    if (lease < 0)
-        return lease;
-    if (sandbox->record.files_in_memory)
-        return fail(err, ENOTSUP,
-                    "the state directory is on an overlay, which cannot hold a build; put "
-                    "--state-dir on a volume");
-    if (manifest.chain.keys.count >= LAYERS_MAX)
-        return fail(err, E2BIG, "an image can have at most %d layers", LAYERS_MAX);
-    if (run_plan(sandbox, plan, &manifest, err) < 0)
-        return error_result(err);
-    return keep_files(sandbox->caller, sandbox->record.id, name, &manifest, err);
+    return images_adopt(sandbox->caller, sandbox->record.id, name, &env, err);
 }
 
 static int check_request(const struct invocation *invocation, const char *base, struct error *err)

@@ -113,7 +113,7 @@ static int parse_and_run(struct invocation *invocation, char **argv, int first, 
         help_command(invocation->command);
         return 0;
     }
-    if ((text_equal(invocation->command->name, "dashboard") ||
+    if ((text_index(WORDS("dashboard", "e2b"), invocation->command->name) >= 0 ||
          invocation_option(invocation, "http") ||
          (profile && profile->serves_http && profile->serves_http())) &&
         http_enter_program(argv, err) < 0)

@@ -2,6 +2,7 @@
 #include "front/http/server.h"
 
 #include "base/fd.h"
+#include "front/e2b/serve.h"
 
 int http_enter_program(char **argv, struct error *err)
 {
@@ -19,4 +20,10 @@ int http_serve(const struct http_plan *plan, struct error *err)
 {
     (void)plan;
     return fail(err, ENOTSUP, "only cubby-http can serve HTTP");
+}
+
+int e2b_serve(const struct e2b_plan *plan, struct error *err)
+{
+    (void)plan;
+    return http_serve(NULL, err);
 }

@@ -1,5 +1,6 @@
 #include "front/http/peers.h"
 
+#include <ctype.h>
 #include <gnutls/gnutls.h>
 #include <microhttpd.h>
 #include <poll.h>
@@ -35,7 +36,9 @@ struct peer {
         struct MHD_Response *response;
         unsigned status;
         bool keeps_body, too_large, stream_ended;
+        const struct peer_flow *flow;
         void (*lost)(void *user);
+
         void *user;
     } now;
 };
@@ -71,8 +74,9 @@ static void on_ready(void *user, unsigned events)
 
 static void suspend(struct peer *peer)
 {
+    if (!peer->suspended)
+        MHD_suspend_connection(peer->http);
     peer->suspended = true;
-    MHD_suspend_connection(peer->http);
 }
 
 /* The library does not wake a loop that is not its own. */
@@ -220,6 +224,8 @@ static void begin(struct peer *peer, const char *method, const char *target)
         peer_refuse(peer, 400, "send at most 32 KiB of headers");
     else if (is_ambiguous(peer))
         peer_refuse(peer, 400, "send each header once, and the body's length one way");
+    else if (peer->all->plan.adopt)
+        peer->all->plan.adopt(peer->all->plan.user, peer);
 }
 
 /* A body that is not wanted is still read, or its sender might never see the refusal. */
@@ -227,6 +233,13 @@ static void receive(struct peer *peer, const char *data, size_t size)
 {
     struct peers *all = peer->all;
     struct peer *each, *largest = peer;
+    if (peer->now.flow) {
+        if (!peer->now.flow->came(peer->now.user, (struct bytes){ data, size })) {
+            timer_stop(peer->deadline);
+            suspend(peer);
+        }
+        return;
+    }
     if (peer->now.body.length + size > MCP_MESSAGE_MAX) {
         peer->now.too_large = true;
         let_go(peer);
@@ -261,7 +274,9 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *http, const
         peer->now.stage = ANSWERING;
         stop_receiving(peer);
         timer_stop(peer->deadline);
-        if (peer->now.too_large)
+        if (peer->now.flow)
+            peer->now.flow->ended(peer->now.user);
+        else if (peer->now.too_large)
             peer_refuse(peer, 413, "send at most 32 MiB");
         else
             all->plan.handle(all->plan.user, peer);
@@ -508,4 +523,66 @@ void peer_stream_end(struct peer *peer)
     peer->now.lost = NULL;
     peer->now.stream_ended = true;
     resume(peer);
+}
+
+void peer_flow(struct peer *peer, const struct peer_flow *flow, void *user)
+{
+    peer->now.flow = flow;
+    peer_hold(peer, flow->lost, user);
+}
+
+static ssize_t read_flow(void *user, uint64_t position, char *out, size_t room)
+{
+    (void)position;
+    struct peer *peer = user;
+    ssize_t size = peer->closed ? FLOW_BROKEN : peer->now.flow->give(peer->now.user, out, room);
+    if (!size)
+        suspend(peer);
+    return size == FLOW_END      ? MHD_CONTENT_READER_END_OF_STREAM
+           : size == FLOW_BROKEN ? MHD_CONTENT_READER_END_WITH_ERROR
+                                 : size;
+}
+
+void peer_flow_answer(struct peer *peer, int status, const char *type, uint64_t size)
+{
+    peer->known |= status < 400;
+    answer(peer, status, type,
+           MHD_create_response_from_callback(size == FLOW_ANY_SIZE ? MHD_SIZE_UNKNOWN : size,
+                                             32 * KIB, read_flow, peer, NULL));
+}
+
+void peer_renew(struct peer *peer)
+{
+    if (peer->now.stage == RECEIVING)
+        timer_start(peer->deadline, peer->all->plan.settings->timeout_ms);
+}
+
+void peer_wake(struct peer *peer)
+{
+    if (peer->suspended)
+        peer_renew(peer);
+    resume(peer);
+}
+
+static enum MHD_Result add_value(void *list, enum MHD_ValueKind kind, const char *name,
+                                 const char *value)
+{
+    char *both = xformat("%s=%s", name, value ? value : "");
+    for (char *at = both; kind == MHD_HEADER_KIND && *at != '='; at++)
+        *at = (char)tolower((unsigned char)*at);
+    if (kind != MHD_HEADER_KIND && !strstr(both, "%00"))
+        MHD_http_unescape(both);
+    strings_adopt(list, both);
+    return MHD_YES;
+}
+
+void peer_list(const struct peer *peer, struct strings *headers, struct strings *query)
+{
+    MHD_get_connection_values(peer->http, MHD_HEADER_KIND, add_value, headers);
+    MHD_get_connection_values(peer->http, MHD_GET_ARGUMENT_KIND, add_value, query);
+}
+
+int peer_fd(const struct peer *peer)
+{
+    return peer->fd;
 }

@@ -17,6 +17,8 @@ struct peers_plan {
     /* A whole request has come. It must be answered, now or later. */
     void (*handle)(void *user, struct peer *peer);
     void *user;
+    /* Optional. A request's head has come. It may call peer_flow(), or refuse. */
+    void (*adopt)(void *user, struct peer *peer);
 };
 
 /* Takes the listening socket. NULL on failure. */
@@ -52,3 +54,23 @@ void peer_refuse(struct peer *peer, int status, const char *text);
 void peer_stream_begin(struct peer *peer);
 void peer_stream_send(struct peer *peer, const char *data);
 void peer_stream_end(struct peer *peer);
+
+/* A request whose body and answer pass through in pieces. Where one of these says to wait, the next
+ * call comes after peer_wake(). */
+struct peer_flow {
+    bool (*came)(void *user, struct bytes piece);        /* False to wait. */
+    void (*ended)(void *user);                           /* Only then may it be answered. */
+    ssize_t (*give)(void *user, char *out, size_t room); /* 0 to wait, or one of those below. */
+    void (*lost)(void *user);                            /* The last call, however it ends. */
+};
+enum { FLOW_END = -1, FLOW_BROKEN = -2 };
+#define FLOW_ANY_SIZE UINT64_MAX
+
+void peer_flow(struct peer *peer, const struct peer_flow *flow, void *user);
+void peer_flow_answer(struct peer *peer, int status, const char *type, uint64_t size);
+void peer_wake(struct peer *peer);
+/* Gives its body another --http-timeout to arrive. */
+void peer_renew(struct peer *peer);
+/* As NAME=VALUE. Headers' names are in lower case, and the query is decoded. */
+void peer_list(const struct peer *peer, struct strings *headers, struct strings *query);
+int peer_fd(const struct peer *peer);

@@ -11,6 +11,7 @@
 #include "base/fd.h"
 #include "base/utf8.h"
 #include "front/http/posts.h"
+#include "front/http/request.h"
 #include "front/mcp/stdio.h"
 
 #define BUSY_TICK_MS 100
@@ -85,9 +86,7 @@ static int listen_on(const struct addrinfo *where)
     return fd_move(&fd);
 }
 
-/* `address` is HOST:PORT, [IPV6]:PORT, or :PORT or PORT for loopback. Returns the socket, and the
- * host as a URL would have it, for the caller to free. */
-static int listener_open(const char *address, char **host, struct error *err)
+int listener_open(const char *address, char **host, struct error *err)
 {
     const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : address;
     scoped_free char *given = colon && colon > address
@@ -291,6 +290,22 @@ static void on_request(void *user, struct peer *peer)
         serve_route(server, peer, route);
 }
 
+static void on_head(void *user, struct peer *peer)
+{
+    struct server *server = user;
+    const struct http_api *api = server->plan.api;
+    const struct route *route = find_route(peer_path(peer));
+    if (route && (route->serve == serve_health || route->serve == serve_metrics))
+        return;
+    const char *objection = judge_source(server, peer),
+               *secret = peer_header(peer, api->token_header);
+    scoped_free char *authorization = secret ? xformat("Bearer %s", secret) : NULL;
+    if (objection)
+        peer_refuse(peer, 403, objection);
+    else
+        request_start(peer, server->loop, tokens_check(server->tokens, authorization), api);
+}
+
 static void on_tick(void *user)
 {
     struct server *server = user;
@@ -315,6 +330,11 @@ static void on_stop(void *user, unsigned events)
     (void)events;
     struct server *server = user;
     size_t calls = posts_count_calls(server->posts);
+    if (server->plan.api) {
+        loop_quit(server->loop);
+        return;
+    }
+
     watch_set(server->stop, 0);
     peers_drain(server->peers);
     if (calls)
@@ -367,20 +387,25 @@ int http_serve(const struct http_plan *plan, struct error *err)
     scoped_free char *host = NULL;
     if (!plan->only_tools)
         server.plan.only_tools = &every_tool;
-    plan->context->outlived = true;
-    process_allow_files(server.settings->max_connections + 2 * PROCESS_FILES_WANTED);
+    plan->context->outlived = !plan->api;
+    process_allow_files(server.settings->max_connections * (plan->api ? 8 : 1) +
+                        2 * PROCESS_FILES_WANTED);
     server.loop = loop_new();
     server.metrics = metrics_new(plan->toolset);
     scoped_fd listen_fd = listener_open(plan->address, &host, err);
-    int stop_fd = listen_fd < 0 ? listen_fd : process_catch_stop(err);
+    int stop_fd = listen_fd < 0 ? listen_fd
+                  : plan->api   ? plan->api->stop_fd
+                                : process_catch_stop(err);
     if (stop_fd < 0 || !(server.tokens = tokens_new(plan->context, plan->operator_token, err)) ||
         !(server.posts = posts_new(&server.plan, server.loop, server.metrics, err)))
         return error_result(err);
     strings_extend(&server.hosts, &server.settings->hosts);
     strings_add(&server.hosts, host);
     const struct socket_name own = socket_name(listen_fd);
-    const struct peers_plan peers = { server.loop,    server.settings, server.tokens,
-                                      server.metrics, on_request,      &server };
+    const struct peers_plan peers = {
+        server.loop, server.settings,           server.tokens, server.metrics, on_request,
+        &server,     plan->api ? on_head : NULL
+    };
     if (!(server.peers = peers_new(&peers, fd_move(&listen_fd), err)))
         return error_result(err);
     server.stop = watch_new(server.loop, stop_fd, WATCH_READ, on_stop, &server);

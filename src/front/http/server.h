@@ -7,6 +7,16 @@
 #include "base/strings.h"
 #include "front/tools/toolset.h"
 
+struct request;
+
+/* Another protocol, in place of MCP. */
+struct http_api {
+    const char *token_header;
+    void (*serve)(void *user, struct request *request); /* In a thread of its own. */
+    void *user;
+    int stop_fd; /* Once readable, the server ends at once. */
+};
+
 struct http_plan {
     struct context *context;
     const struct toolset *toolset;
@@ -19,6 +29,7 @@ struct http_plan {
     /* Called once it listens, with a URL that has no path. */
     void (*listening)(void *user, const char *url);
     void *user;
+    const struct http_api *api; /* Optional. Its threads may outlast http_serve(). */
 };
 
 /* libmicrohttpd and its TLS take milliseconds to load, so only cubby-http has them. It is cubby
@@ -46,6 +57,10 @@ bool guard_accepts(const char *accept, const char *type);
 bool guard_is_json(const char *content_type);
 
 /* The socket that the server listens on. */
+
+/* `address` is HOST:PORT, [IPV6]:PORT, or :PORT or PORT for loopback. Returns the socket, and the
+ * host as a URL would have it, for the caller to free. */
+int listener_open(const char *address, char **host, struct error *err);
 
 /* Our own end of a socket. */
 struct socket_name {

@@ -5,9 +5,9 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "front/thread.h"
 #include "sandbox/ticket.h"
 
-#define STACK_BYTES (2 * MIB)
 #define HEARTBEAT_MS (2 * SECOND_MS)
 #define NEWS_EVERY_MS 200
 
@@ -131,18 +131,6 @@ static void *run_call(void *user)
     return NULL;
 }
 
-static int start_thread(struct running_call *call)
-{
-    pthread_t thread;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    int failed = pthread_create(&thread, &attributes, run_call, call);
-    pthread_attr_destroy(&attributes);
-    return failed;
-}
-
 int calls_start(struct calls *calls, const struct call_plan *plan, struct error *err)
 {
     struct running_call *call = xalloc(sizeof *call);
@@ -167,7 +155,7 @@ int calls_start(struct calls *calls, const struct call_plan *plan, struct error 
     LIST_INSERT_HEAD(&calls->list, call, entry);
     bool too_many = ++calls->count > CALLS_MAX;
     pthread_mutex_unlock(&calls->lock);
-    if (!too_many && !failed && !(failed = start_thread(call)))
+    if (!too_many && !failed && !(failed = thread_start(run_call, call)))
         return 0;
     call_free(call);
     if (too_many)

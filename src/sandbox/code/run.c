@@ -36,16 +36,22 @@ static const struct registry cran = { "cran", "jsonlite", "cloud.r-project.org",
                                       "." };
 
 static const struct part python_parts[] = {
-    { "display", script_display_py }, { "installs", script_installs_py },
-    { "live", script_live_py },       { "magics", script_magics_py },
-    { "plots", script_plots_py },     { "pools", script_pools_py },
-    { "report", script_report_py },   { 0 },
+    { "display", script_display_py },
+    { "installs", script_installs_py },
+    { "live", script_live_py },
+    { "magics", script_magics_py },
+    { "plots", script_plots_py },
+    { "pools", script_pools_py },
+    { "report", script_report_py },
+    { "notebook", script_notebook_py },
+    { 0 },
 };
 static const struct part node_parts[] = {
     { "live", script_live_js },
     { "modules", script_modules_js },
     { "names", script_names_js },
     { "transform", script_transform_js },
+    { "notebook", script_notebook_js },
     { "typescript", script_typescript_js },
     { 0 },
 };
@@ -125,6 +131,17 @@ static char *find_version(const char *text)
     return NULL;
 }
 
+/* A live interpreter has its variables from its first call, so a cell's go on a line before it. */
+static void write_cell(const struct code_request *request, struct buffer *cell)
+{
+    scoped_json *env = json_array();
+    for (size_t i = 0; request->env && i < request->env->count; i++)
+        json_array_append_new(env, json_text(request->env->items[i]));
+    scoped_free char *line = json_dumps(env, JSON_COMPACT);
+    buffer_printf(cell, "%s\n", line);
+    buffer_append(cell, request->code.data, request->code.size);
+}
+
 static int start_code(struct sandbox *sandbox, const struct code_request *request,
                       const struct output_view *view, struct outcome *outcome, struct error *err)
 {
@@ -136,13 +153,20 @@ static int start_code(struct sandbox *sandbox, const struct code_request *reques
                                .id = request->job_id,
                                .interpreter = interpreter,
                                .env = &env,
+                               .directory = request->notebook,
                                .input = request->code,
                                .timeout_ms = request->timeout_ms,
                                .requires = language->program,
                                .find_outputs = request->find_outputs,
                                .code_mode = CODE_ON_STDIN };
-    if (request->env)
+    scoped_buffer cell = { 0 };
+    if (request->notebook && language->bootstrap) {
+        strings_adopt(&env, xformat("CUBBY_NOTEBOOK=%s", request->notebook));
+        write_cell(request, &cell);
+        job.input = buffer_bytes(&cell);
+    } else if (request->env) {
         strings_extend(&env, request->env);
+    }
     if (language->runner)
         strings_adopt(&env, xformat("CUBBY_RUNNER=%s", language->runner));
     for (const struct part *part = language->parts; part && part->name; part++)
@@ -150,7 +174,7 @@ static int start_code(struct sandbox *sandbox, const struct code_request *reques
     if (language->bootstrap) {
         /* Node's test runner reports once in a process, as that ends. */
         bool alone =
-            language->runner == script_runner_js &&
+            language->runner == script_runner_js && !request->notebook &&
             memmem(request->code.data, request->code.size, "node:test", strlen("node:test"));
         job.code_mode = request->live && !alone ? CODE_LIVE : CODE_ONCE;
         strings_add(&args, language->program);

@@ -48,6 +48,8 @@ int language_explain_missing(const struct language *language, const struct sandb
 int language_probe(const struct language *language, struct sandbox *sandbox, char **version,
                    struct error *err);
 
+#define NOTEBOOK_RESULTS "/tmp/artifacts/%s/results.jsonl" /* By the job's id. */
+
 struct code_request {
     const struct language *language;
     struct bytes code;
@@ -57,6 +59,10 @@ struct code_request {
     uint64_t timeout_ms;
     const struct strings *env; /* Optional: more NAME=VALUE. */
     const char *job_id;        /* As `id` in a job_request. */
+    /* Optional: the code is a cell of a notebook in this folder. Where it is `live`, `env` is for
+     * this cell alone, and its values, figures and error go to NOTEBOOK_RESULTS, as lines of JSON.
+     */
+    const char *notebook;
 };
 
 /* As jobs_run(). */

@@ -116,6 +116,7 @@ module.exports = (runner) => {
     }
     releaseHandles();
     restoreStreams();
+    runner.afterCall();
     runner.socket.ref().write(`done ${Number(process.exitCode) & 0xff}\n`);
     process.exitCode = undefined;
     runner.unsettled = false;

@@ -23,8 +23,9 @@ const { hrtime } = process;
 /** @type {Record<string, any>} */
 const parts = {};
 const settings = Object.fromEntries(Object.entries(process.env).filter(([name]) =>
-  name.startsWith(PART) || ['CUBBY_RUNNER', 'CUBBY_LIVE', 'CUBBY_TYPESCRIPT'].includes(name)));
+  name.startsWith(PART) || ['CUBBY_RUNNER', 'CUBBY_LIVE', 'CUBBY_TYPESCRIPT', 'CUBBY_NOTEBOOK'].includes(name)));
 let calls = 0;
+if (settings.CUBBY_NOTEBOOK) process.chdir(settings.CUBBY_NOTEBOOK);
 
 const runner = {
   socket,
@@ -33,6 +34,8 @@ const runner = {
   workspace: process.cwd(),
   /** Whether the call still waits at a top-level await. */
   unsettled: false,
+  /** For a part that has something to undo when a live call ends. */
+  afterCall() {},
   /** @param {string} name */
   part(name) {
     if (!parts[name]) {
@@ -51,7 +54,8 @@ const runner = {
       const stack = error.stack.split('\n').filter((/** @type {string} */ line) => !ours.test(line)).join('\n');
       Reflect.set(error, 'stack', runner.typescript ? runner.part('typescript').restoreLines(stack) : stack);
     }
-    fs.writeSync(2, `Uncaught ${util.inspect(error)}\n`);
+    if (parts.notebook) parts.notebook.showError(error);
+    else fs.writeSync(2, `Uncaught ${util.inspect(error)}\n`);
   },
 };
 
@@ -59,6 +63,7 @@ const runner = {
 function sendValue(value) {
   // What `setTimeout()` or `server.listen()` yields on the last line is for nobody to read.
   if (value === undefined || value instanceof EventEmitter || typeof value?.hasRef === 'function') return;
+  if (parts.notebook) return parts.notebook.show(value);
   const text = Buffer.from(util.inspect(value, { depth: 4 })).subarray(0, VALUE_MAX);
   socket.write(Buffer.concat([Buffer.from(`value ${text.length}\n`), text]));
 }
@@ -144,7 +149,8 @@ socket.on('data', (data) => {
   const start = received.indexOf('\n') + 1;
   const [size, folder] = received.toString('utf8', 0, start).trim().split(' ');
   if (!start || received.length < start + Number(size)) return;
-  const source = received.toString('utf8', start).replace(/^\uFEFF/, '');
+  const text = received.toString('utf8', start);
+  const source = (settings.CUBBY_NOTEBOOK ? runner.part('notebook').begin(text, folder) : text).replace(/^\uFEFF/, '');
   received = Buffer.alloc(0);
   process.env.CUBBY_ARTIFACTS = folder;
   socket.unref();

@@ -65,20 +65,19 @@ def is_a(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def rich_form(value: Any) -> tuple[str, Any]:
+def rich_forms(value: Any, forms: dict[str, str]) -> Iterator[tuple[str, Any]]:
     bundle = getattr(type(value), "_repr_mimebundle_", lambda *_: None)(value, None, None) or {}
-    for kind, mime_type in FORMS.items():
+    for kind, mime_type in forms.items():
         data = (bundle[0] if isinstance(bundle, tuple) else bundle).get(mime_type)
         data = data or getattr(type(value), f"_repr_{kind}_", lambda _: None)(value)
         data = data[0] if isinstance(data, tuple) else data
-        if isinstance(data, (str, bytes)):
-            return kind, data
-    return "", None
+        if isinstance(data, (dict, list) if kind == "json" else (str, bytes)):
+            yield kind, data
 
 
 def show_rich_form(value: Any) -> str | None:
     """Returns it instead if it is text that can be read as it is."""
-    kind, data = rich_form(value)
+    kind, data = next(rich_forms(value, FORMS), ("", b""))
     if kind in ("markdown", "latex"):
         return str(data)
     if isinstance(data, str):

@@ -24,6 +24,10 @@ def write_error(text: str) -> None:
     os.write(2, text.encode(errors="backslashreplace"))
 
 
+def show_error(_error: BaseException, trace: str) -> None:
+    write_error(trace)
+
+
 def print_error(error: BaseException) -> None:
     """Prints a traceback that starts at the user's code and has no frame of the runner's."""
     linecache.cache.update(runner.sources)
@@ -39,7 +43,7 @@ def print_error(error: BaseException) -> None:
     while link:
         link.stack[:] = [frame for frame in link.stack if frame.filename != "<cubby>"]
         link = link.__cause__ or link.__context__
-    write_error("".join(trace.format()))
+    show_error(error, "".join(trace.format()))
 
 
 def report(error: BaseException) -> int:

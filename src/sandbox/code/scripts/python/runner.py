@@ -32,7 +32,11 @@ class Runner:
         self.parts: "dict[str, Any]" = {}
         self.sources: "dict[str, Any]" = {}  # As linecache keeps them, oldest first.
         self.trees: "list[Any]" = []
+        self.notebook = os.environ.pop("CUBBY_NOTEBOOK", None)
+        if self.notebook:
+            os.chdir(self.notebook)
         self.workspace = os.getcwd()
+
         self.folder = ""
         self.names = vars(sys.modules["__main__"])
         del self.names["os"]
@@ -138,7 +142,7 @@ class Runner:
         sys.meta_path.insert(0, self)
         sys.path.insert(0, self.workspace)
         vars(builtins)["display"] = lambda *values, **_: self.part("display").display(*values)
-        live = self.part("live") if self.live else None
+        live = self.part("notebook" if self.notebook else "live") if self.live else None
         requests = open(3, "rb", closefd=False)
         os.write(3, b"ready %d\n" % self.pid)
         for header in requests:

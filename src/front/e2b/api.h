@@ -1,0 +1,39 @@
+/* What the whole server shares. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "sandbox/sandbox.h"
+
+#define E2B_VERSION "0.6.4" /* The SDKs read from it which features there are. */
+#define E2B_TIMEOUT_MS (5 * MINUTE_MS)
+#define E2B_KEEPALIVE_MS (5 * SECOND_MS)
+#define E2B_LOOK_MS 200 /* How often a wait for a condition looks whether its client has gone. */
+
+struct api {
+    struct context *context;
+    int stopped_fd;          /* Readable once the server is ending. */
+    char *domain;            /* What follows PORT-ID. in the name of a sandbox's port. */
+    pthread_mutex_t parking; /* Held while a sandbox moves to the store, or back. */
+
+    pthread_mutex_t lock; /* For the rest. Nothing slow is done under it. */
+    pthread_cond_t changed;
+    size_t threads;
+    LIST_HEAD(, lease) leases;
+    LIST_HEAD(, build) builds;
+};
+
+/* A thread that the server's end waits for. */
+int api_spawn(struct api *api, void (*run)(void *user), void *user, struct error *err);
+
+static inline void lock_drop(pthread_mutex_t **lock)
+{
+    pthread_mutex_unlock(*lock);
+}
+
+/* Holds `mutex` to the end of the block. */
+#define LOCKED(mutex)                                                                              \
+    __attribute__((unused)) scoped(lock_drop) pthread_mutex_t *held =                              \
+        (pthread_mutex_lock(mutex), mutex)
+
+void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t at_most_ms);

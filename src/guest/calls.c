@@ -60,6 +60,22 @@ static void hear_chown(struct rules *rules, const struct account *own, int call,
     add(rules, code, COUNT_OF(code));
 }
 
+static void hear_chown_to(struct rules *rules, const struct account *user, int call, unsigned first)
+{
+    struct sock_filter code[] = {
+        IF_EQUAL((uint32_t)call, 0, 6),
+        LOAD(args),
+        IF_EQUAL(user->uid, 2, 0),
+        LOAD(args),
+        IF_EQUAL(user->gid, 0, 1),
+        RETURN(USER_NOTIF),
+        RETURN(ALLOW),
+    };
+    code[1].k += first * (unsigned)sizeof(uint64_t);
+    code[3].k += (first + 1) * (unsigned)sizeof(uint64_t);
+    add(rules, code, COUNT_OF(code));
+}
+
 static void hear_folder_removal(struct rules *rules)
 {
     const struct sock_filter code[] = { IF_EQUAL(SYS_unlinkat, 0, 4), LOAD(args[2]),
@@ -85,11 +101,13 @@ void calls_listen(struct calls *calls)
     hear(&rules, asks_fd() >= 0, SYS_sysinfo);
     hear(&rules, asks_fd() >= 0, SYS_statfs);
     hear(&rules, config->one_id && !calls->account->uid, SYS_setgroups);
-    if (config->one_id) {
-        hear_chown(&rules, calls->account, SYS_chown, 1);
-        hear_chown(&rules, calls->account, SYS_lchown, 1);
-        hear_chown(&rules, calls->account, SYS_fchown, 1);
-        hear_chown(&rules, calls->account, SYS_fchownat, 2);
+    static const int chowns[] = { SYS_chown, SYS_lchown, SYS_fchown, SYS_fchownat };
+    for (size_t i = 0; i < COUNT_OF(chowns); i++) {
+        unsigned first = chowns[i] == SYS_fchownat ? 2 : 1;
+        if (config->one_id)
+            hear_chown(&rules, calls->account, chowns[i], first);
+        else if (asks_fd() >= 0 && config->user.uid && !calls->account->uid)
+            hear_chown_to(&rules, &config->user, chowns[i], first);
     }
     if (rules.count == opening)
         return;
@@ -97,7 +115,27 @@ void calls_listen(struct calls *calls)
     calls->listener = notify_listen(&(struct sock_fprog){ rules.count, rules.code });
 }
 
-/* The new owner does not exist. For root that is passed over, so that tar and dpkg work. */
+/* In a native box the usual user's files are root's, and it could not write to one with its number.
+ */
+static int give_to_user(const struct calls *calls, const struct seccomp_notif *call,
+                        const char *file, bool follows)
+{
+    const __u64 *ids = call->data.args + (call->data.nr == SYS_fchownat ? 2 : 1);
+    const struct account *user = &calls->config->user;
+    scoped_free char *path = xformat("/proc/%u/status", call->pid);
+    scoped_buffer status = { 0 };
+    file_read(AT_FDCWD, path, 64 * KIB, &status);
+    const char *rights = strstr(buffer_text(&status), "\nCapEff:");
+    if (!rights || !(strtoull(rights + strlen("\nCapEff:"), NULL, 16) & CAP_BIT(CHOWN)))
+        return 0;
+    return (follows ? chown : lchown)(file, (uid_t)ids[0] == user->uid ? 0 : (uid_t)ids[0],
+                                      (gid_t)ids[1] == user->gid ? 0 : (gid_t)ids[1]) < 0
+               ? errno
+               : NOTIFY_DONE;
+}
+
+/* Where the box has one id, the new owner does not exist. For root that is passed over, so that tar
+ * and dpkg work. */
 static int pass_over_chown(const struct calls *calls, const struct seccomp_notif *call)
 {
     const __u64 *args = call->data.args;
@@ -118,6 +156,8 @@ static int pass_over_chown(const struct calls *calls, const struct seccomp_notif
     bool follows = !named || (number != SYS_lchown && !(flags & AT_SYMLINK_NOFOLLOW));
     if ((follows ? stat : lstat)(file, &found) < 0)
         return errno;
+    if (!calls->config->one_id)
+        return give_to_user(calls, call, file, follows);
     return calls->account->uid ? EPERM : NOTIFY_DONE;
 }
 

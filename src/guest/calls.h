@@ -1,5 +1,5 @@
 /* The system calls of a job that its reaper sees first: renames of folders in lower layers,
- * fallocate(), changes of owner where the box has one id, and questions about the machine's size.
+ * fallocate(), some changes of owner, and questions about the machine's size.
  * There is one filter for all, since a process can have only one listener. */
 #pragma once
 

@@ -124,10 +124,10 @@ static void scale_runs(char **argv)
 int LLVMFuzzerInitialize(const int *argc, char ***argv)
 {
     static const struct target *const groups[] = {
-        targets_link,    targets_guest,     targets_network, targets_intercept, targets_tunnel,
-        targets_rpc,     targets_documents, targets_images,  targets_wrapped,   targets_front,
-        targets_engines, targets_layers,    targets_login,   targets_workloads, targets_texts,
-        targets_streams, targets_processes, targets_stored
+        targets_link,   targets_guest,   targets_network,   targets_intercept, targets_e2b,
+        targets_tunnel, targets_rpc,     targets_documents, targets_images,    targets_wrapped,
+        targets_front,  targets_engines, targets_layers,    targets_login,     targets_workloads,
+        targets_texts,  targets_streams, targets_processes, targets_stored
     };
     const char *name = getenv("FUZZ_TARGET");
     signal(SIGPIPE, SIG_IGN);

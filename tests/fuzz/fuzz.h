@@ -24,7 +24,7 @@ struct target {
 extern const struct target targets_link[], targets_guest[], targets_network[], targets_intercept[],
     targets_tunnel[], targets_rpc[], targets_documents[], targets_images[], targets_wrapped[],
     targets_front[], targets_engines[], targets_layers[], targets_login[], targets_workloads[],
-    targets_texts[], targets_streams[], targets_processes[], targets_stored[];
+    targets_texts[], targets_streams[], targets_processes[], targets_stored[], targets_e2b[];
 
 extern const char *const fuzz_http_words[];
 

@@ -1,5 +1,5 @@
 # One libFuzzer program for every target, which FUZZ_TARGET picks. It needs clang; see run.sh.
-fuzz_sources = files('fuzz.c', 'mutate.c', 'documents.c', 'engines.c', 'front_ends.c',
+fuzz_sources = files('fuzz.c', 'mutate.c', 'documents.c', 'e2b.c', 'engines.c', 'front_ends.c',
   'guest_bytes.c', 'images.c', 'intercept.c', 'layers.c', 'link_frames.c', 'login.c', 'network_bytes.c',
   'processes.c', 'rpc.c', 'stored.c', 'streams.c', 'texts.c', 'tunnel.c', 'workloads.c', 'wrapped.c')
 foreach name : ['census', 'desktop/calm', 'desktop/keymap', 'desktop/x11', 'interpreter_record', 'net/dns',

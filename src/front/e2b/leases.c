@@ -4,11 +4,11 @@
 
 #include "base/random.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "front/e2b/steps.h"
 #include "front/e2b/stored.h"
 #include "sandbox/pause.h"
 #include "store/audit.h"
-#include "base/utf8.h"
 
 #define STORE_AHEAD_MS MINUTE_MS /* Of the end of a paused sandbox's lifetime. */
 

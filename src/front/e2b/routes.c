@@ -3,9 +3,9 @@
 #include <microhttpd.h>
 
 #include "base/base64.h"
+#include "base/utf8.h"
 #include "front/e2b/formats.h"
 #include "store/audit.h"
-#include "base/utf8.h"
 
 enum style {
     REST,   /* With a key. */

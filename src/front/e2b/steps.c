@@ -17,6 +17,11 @@ static const char *user_of(const json_t *facts, const char *key)
     return name && text_equal(name, "root") ? "root" : "user";
 }
 
+static char *owner_of(const char *name)
+{
+    return strchr(name, ':') ? xstrdup(name) : xformat("%s:%s", name, name);
+}
+
 static char *path_of(const json_t *facts, const char *path)
 {
     const char *home = user_home(user_of(facts, "user")),
@@ -85,7 +90,7 @@ static int copy(struct steps *steps, const struct strings *args, int archive_fd,
     scoped_free char *path = path_of(steps->facts, given);
     scoped_free char *to =
         xformat("%s%s", path, *given && given[strlen(given) - 1] == '/' ? "/" : "");
-    scoped_free char *both = strchr(owner, ':') ? xstrdup(owner) : xformat("%s:%s", owner, owner);
+    scoped_free char *both = owner_of(owner);
     if (upload_start(&upload, steps->sandbox, ARCHIVE, NULL, err) < 0)
         return error_result(err);
     for (ssize_t got; (got = buffer_read(&block, archive_fd, MIB)); block.length = 0)
@@ -120,9 +125,10 @@ static int set_variable(struct steps *steps, const char *name, const char *value
 
 static int set_directory(struct steps *steps, const char *given, struct error *err)
 {
-    scoped_free char *path = path_of(steps->facts, given);
-    if (run_script(steps, "[ -d \"$1\" ] || { mkdir -p \"$1\" && chown \"$2:$2\" \"$1\"; }",
-                   WORDS(path, user_of(steps->facts, "user")), NULL, err) < 0)
+    scoped_free char *path = path_of(steps->facts, given),
+                     *owner = owner_of(user_of(steps->facts, "user"));
+    if (run_script(steps, "[ -d \"$1\" ] || { mkdir -p \"$1\" && chown \"$2\" \"$1\"; }",
+                   WORDS(path, owner), NULL, err) < 0)
         return error_result(err);
     json_put(steps->facts, "directory", json_text(path));
     return 0;
@@ -137,6 +143,10 @@ int steps_run(struct steps *steps, const json_t *step, int archive_fd, struct er
         strings_add(&args, json_is_string(json_array_get(list, i))
                                ? json_string_value(json_array_get(list, i))
                                : "");
+    if (!steps->has_user &&
+        run(steps, (struct job_request){ "true", .directory = "/" }, NULL, err) < 0)
+        return error_result(err);
+    steps->has_user = true;
     scoped_free char *title = xformat("%.20s %.200s", type ? type : "", args.items[0]);
     steps->log(steps->user, title);
     enum { RUN, COPY, ENV, WORKDIR, USER };

@@ -9,6 +9,7 @@ struct steps {
     struct strings env; /* What they have set. */
     void (*log)(void *user, const char *line);
     void *user;
+    bool has_user; /* `user` gets its account and its home from its first command. */
 };
 
 /* `archive_fd` is a COPY's upload, or -1. */

@@ -79,9 +79,32 @@ def show_error(error: BaseException, trace: str) -> None:
     record(type="error", name=type(error).__name__, value=str(error), traceback=trace)
 
 
+def unindent(source: str) -> str:
+    """As IPython does, by as much as the first line has."""
+    lines = source.split("\n")
+    first = next((line for line in lines if line.strip()), "")
+    indent = first[:len(first) - len(first.lstrip(" \t"))]
+    return "\n".join(line[len(indent):] if line.startswith(indent) else line for line in lines)
+
+
+def adapt(module: Any) -> None:
+    """A picture that the code saves to a file is a result too."""
+    adapt_as_usual(module)
+    if module.__name__ == "PIL.Image":
+        save = module.Image.save
+
+        def save_and_show(image: Any, file: Any, *args: Any, **options: Any) -> None:
+            save(image, file, *args, **options)
+            if isinstance(file, (str, os.PathLike)) and live.is_called_by_code():
+                show(image)
+
+        module.Image.save = save_and_show
+
+
 def call(cell: str) -> tuple[int, bytes]:
     global is_quiet
     line, _, source = cell.partition("\n")
+    source = unindent(source)
     variables = dict(item.split("=", 1) for item in json.loads(line))
     before = {name: os.environ.get(name) for name in variables}
     is_quiet = source.rstrip().endswith(";")
@@ -96,5 +119,6 @@ def call(cell: str) -> tuple[int, bytes]:
 
 
 runner.describe = show_last
+adapt_as_usual, display.adapt = display.adapt, adapt
 display.display, display.save = show_all, show_figure
 report.show_error = show_error

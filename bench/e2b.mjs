@@ -1,18 +1,16 @@
 // Run by bench_e2b.py, under `cubby e2b`. Prints its figures as JSON.
-import { execFileSync } from 'node:child_process';
 import { createRequire } from 'node:module';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 const { Sandbox } = createRequire(new URL('../tests/', import.meta.url))('e2b');
-const [bubblewrap, ...flags] = process.argv.slice(2);
 const ROUNDS = 60, CROWD = 100;
 
 /** @param {() => unknown} work */
-async function seconds(work) {
+async function milliseconds(work) {
   await sleep(30);
   const began = performance.now();
   await work();
-  return (performance.now() - began) / 1000;
+  return performance.now() - began;
 }
 
 /** @type {any[]} */
@@ -24,14 +22,12 @@ async function start() {
 }
 const clear = () => Promise.all(boxes.splice(0).map((box) => box.kill()));
 
-const ours = [], theirs = [];
+const times = [];
 for (let round = 0; round < ROUNDS; round++) {
-  ours.push(await seconds(start));
+  times.push(await milliseconds(start));
   await clear();
-  theirs.push(await seconds(() => execFileSync(bubblewrap, flags, { stdio: 'ignore' })));
 }
 let errors = 0;
-const crowd = await seconds(() => Promise.all(Array.from({ length: CROWD }, () => start().catch(() => errors++))));
+const crowd = await milliseconds(() => Promise.all(Array.from({ length: CROWD }, () => start().catch(() => errors++))));
 await clear();
-const median = (/** @type {number[]} */ times) => times.sort((a, b) => a - b)[times.length >> 1];
-console.log(JSON.stringify({ ours: median(ours), theirs: median(theirs), crowd, errors }));
+console.log(JSON.stringify({ alone: times.sort((a, b) => a - b)[ROUNDS / 2], crowd, errors }));

@@ -4,7 +4,7 @@ import { agree, ask } from './dialog.js';
 import { h } from './dom.js';
 import { visible } from './format.js';
 import { icon } from './icons.js';
-import { bound, button, emptyState, field } from './widgets.js';
+import { bound, button, checkbox, emptyState, field } from './widgets.js';
 
 export class CheckpointsPane {
   /** @param {string} id */
@@ -12,15 +12,19 @@ export class CheckpointsPane {
     this.id = id;
   }
 
-  #askToSave() {
-    const form = { name: '' };
+  /** @param {string[]} existing */
+  #askToSave(existing) {
+    const form = { name: '' }, taken = () => existing.includes(form.name.trim());
+    let replace = false;
     ask({
       title: 'Save a checkpoint', verb: 'Save',
       body: () => [
         field('Name', h('input', { ...bound(form, 'name', agree), placeholder: 'before-upgrade', maxlength: 63 })),
-        h('p.hint', {}, 'This saves the files. Every process in the sandbox ends, and is not saved.'),
+        taken() && checkbox('Replace the checkpoint that has this name', replace, (on) => (replace = on)),
+        h('p.hint', {}, 'This saves the files, not the processes. On some backends those end.'),
       ],
-      run: () => perform('sandbox_checkpoint', { sandbox_id: this.id, name: form.name.trim() }, `Saved ${form.name}`),
+      ready: () => replace || !taken(),
+      run: () => perform('sandbox_checkpoint', { sandbox_id: this.id, name: form.name.trim(), replace: replace && taken() }, `Saved ${form.name}`),
     });
   }
 
@@ -44,7 +48,7 @@ export class CheckpointsPane {
 
   /** @param {import('./state.js').Box} box */
   view({ checkpoints = [] }) {
-    const save = button('Save a checkpoint', () => this.#askToSave(), { icon: 'plus', look: checkpoints.length ? 'small' : '' });
+    const save = button('Save a checkpoint', () => this.#askToSave(checkpoints), { icon: 'plus', look: checkpoints.length ? 'small' : '' });
     if (!checkpoints.length) {
       return emptyState('flag', 'No checkpoints', 'Save the files as they are now, to go back to or to fork from.', save);
     }

@@ -22,16 +22,19 @@ export const COMPUTER_TOOLS = {
   sandbox_restart: (args) => ['computer_restart', { computer_id: args.sandbox_id }],
   sandbox_reset: (args) => ['computer_factory_reset', { computer_id: args.sandbox_id }],
   sandbox_destroy: (args) => ['computer_delete', { computer_id: args.sandbox_id }],
-  sandbox_run: ({ sandbox_id, ...rest }) => ['sandbox_exec', { computer_id: sandbox_id, ...rest }],
 };
 
-/** @param {import('./transport.js').Caller} send @returns {import('./transport.js').Caller} */
+/** Its own tools cannot discard changes. @param {import('./transport.js').Caller} send @returns {import('./transport.js').Caller} */
 export function throughComputers(send) {
-  return async (name, args) => {
+  return async (name, /** @type {any} */ args) => {
+    if (name === 'sandbox_page') return send(name, args);
+    if (args.discard) {
+      await send('sandbox_page', { action: 'discard', sandbox_id: args.sandbox_id });
+      return name === 'sandbox_reset' ? send(...COMPUTER_TOOLS.sandbox_create(args)) : {};
+    }
     const result = await send(...COMPUTER_TOOLS[name](args)).catch((error) => {
       throw error.message.startsWith('{') ? new ToolError('internal', JSON.parse(error.message).error) : error;
     });
-    if (result.computers) return computersAsListing(result.computers);
-    return { ...result, sandbox_id: result.computer_id, status: 'exited', duration_ms: result.exec_duration_ms };
+    return result.computers ? computersAsListing(result.computers) : { sandbox_id: result.computer_id };
   };
 }

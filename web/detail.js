@@ -1,5 +1,6 @@
 // One sandbox: its heading, its figures and its tabs.
-import { NETWORK_NAMES, askToDelete, askToReset, askToRestart, start } from './actions.js';
+import { NETWORK_NAMES, askToDelete, askToReset, askToRestart, reachOf, start } from './actions.js';
+import { go } from './address.js';
 import { ChangesPane } from './changes.js';
 import { CheckpointsPane } from './checkpoints.js';
 import { focusOn, h } from './dom.js';
@@ -7,7 +8,7 @@ import { FilesPane } from './files.js';
 import { formatAge, formatBytes, plural, visible } from './format.js';
 import { icon } from './icons.js';
 import { JobsPane } from './jobs.js';
-import { NetworkPane, reachOf } from './network.js';
+import { NetworkPane } from './network.js';
 import { ScreenPane } from './screen.js';
 import { SAMPLES_MAX, memoryOf, offers, state } from './state.js';
 import { TerminalPane } from './terminal.js';
@@ -30,7 +31,7 @@ const TABS = [
   { name: 'Files', picture: 'folder', Pane: FilesPane, shown: () => offers('sandbox_list_files') },
   { name: 'Changes', picture: 'diff', Pane: ChangesPane, shown: (box) => box.project },
   { name: 'Checkpoints', picture: 'flag', Pane: CheckpointsPane, shown: (box) => box.checkpoints, count: (box) => box.checkpoints?.length },
-  { name: 'Network', picture: 'globe', Pane: NetworkPane, shown: (box) => box.network, count: (box) => box.hosts?.length },
+  { name: 'Network', picture: 'globe', Pane: NetworkPane, shown: (box) => box.network, count: (box) => box.awaiting?.length },
   { name: 'Screen', picture: 'screen', Pane: ScreenPane, shown: (box) => box.screen },
 ];
 
@@ -68,7 +69,7 @@ function figuresView(box) {
       figureView('Memory', usage ? formatBytes(usage.memory_bytes) : '\u2013', `of ${formatBytes(limit)}`, sparkline(samples.bytes, limit / 16)),
       figureView('CPU', cpuText(box), processes + (millis ? `, ${plural(millis / 1000, 'core')}` : ''), sparkline(samples.cpu, 100)),
     ] : null,
-    box.network && figureView('Network', NETWORK_NAMES[box.network], reachOf(box)),
+    box.network && figureView('Network', NETWORK_NAMES[box.network], `reaches ${reachOf(box.network, box.allow_hosts ?? [])}`),
     figureView('Age', formatAge(box.age_seconds * 1000), lifetime));
 }
 
@@ -93,7 +94,7 @@ function headingView(box) {
           : button('Start', () => start(box), { icon: 'play', look: 'compact' }),
         button('Reset', () => askToReset(box), { icon: 'erase', look: 'compact' }),
       ],
-      button('Delete', () => askToDelete(box), { icon: 'trash', look: 'compact danger' })));
+      button('Delete', () => askToDelete([box.sandbox_id]), { icon: 'trash', look: 'compact danger' })));
 }
 
 /** @param {Box} box @param {Tab} tab */
@@ -109,11 +110,12 @@ function paneOf(box, tab) {
 /** @param {Box} box */
 function tabsView(box) {
   const tabs = TABS.filter((tab) => tab.shown(box)), current = tabs.find((tab) => tab.name === state.tab) ?? tabs[0];
+  state.tab = current.name;
   const onkeydown = (/** @type {KeyboardEvent} */ event) => rove(event, '[role=tab]', ['ArrowLeft', 'ArrowRight'], true);
   return h('div.workbench', {},
     h('div.tabs', { role: 'tablist', onkeydown }, tabs.map((tab) => h('button', {
       key: tab.name, role: 'tab', 'aria-label': tab.name, title: tab.name, 'aria-selected': tab === current,
-      tabindex: tab === current ? 0 : -1, onclick: () => (state.tab = tab.name),
+      tabindex: tab === current ? 0 : -1, onclick: () => go(box.sandbox_id, tab.name),
     }, icon(tab.picture), h('span.label', {}, tab.name), !!tab.count?.(box) && h('span.count', {}, `${tab.count(box)}`)))),
     h('div.pane', { key: current.name, role: 'tabpanel', 'aria-label': current.name }, paneOf(box, current).view(box)));
 }
@@ -122,4 +124,10 @@ function tabsView(box) {
 export function detailView(box) {
   return h('main', { key: box.sandbox_id }, headingView(box),
     box.problem ? emptyState('alert', 'This sandbox cannot be used here', visible(box.problem)) : [figuresView(box), tabsView(box)]);
+}
+
+/** @param {string} id */
+export function goneView(id) {
+  return h('main', { key: 'gone' }, emptyState('box', `${visible(id)} is gone`, 'It was deleted, or it was temporary and has ended.',
+    button('Show the others', () => go(''))));
 }

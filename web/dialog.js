@@ -1,5 +1,5 @@
 // The one modal dialog, and passing notices. Hosts forbid confirm() and alert().
-import { drawNow, focusOn, h, redraw } from './dom.js';
+import { drawNow, focusOn, h, keepingFocus, redraw } from './dom.js';
 import { explain } from './format.js';
 import { button, problem } from './widgets.js';
 
@@ -9,6 +9,7 @@ import { button, problem } from './widgets.js';
  * @property {() => import('./dom.js').Content} body
  * @property {string} verb The label of the button that agrees.
  * @property {boolean} [danger]
+ * @property {() => boolean} [ready] Until this is true, that button does nothing.
  * @property {() => Promise<unknown>} run The dialog stays, with the reason, if this fails.
  */
 
@@ -23,8 +24,13 @@ let toastTimer = 0;
 export function toast(text) {
   toastText = text;
   clearTimeout(toastTimer);
-  if (text) toastTimer = setTimeout(toast, TOAST_MS, '');
+  if (text) toastTimer = setTimeout(toast, TOAST_MS + 40 * text.length, '');
   redraw();
+}
+
+/** Shows why something failed that had no dialog. @param {unknown} error */
+export function complain(error) {
+  toast(explain(error));
 }
 
 /** @param {Question} next */
@@ -33,18 +39,18 @@ export function ask(next) {
   drawNow();
   const element = document.querySelector('dialog');
   if (!element?.open) element?.showModal();
-  focusOn('dialog input, dialog footer button');
+  focusOn('dialog :is(input:not([type=checkbox]), select), dialog footer button');
 }
 
 export function dismiss() {
   question = null;
-  document.querySelector('dialog')?.close();
+  keepingFocus(() => document.querySelector('dialog')?.close());
   redraw();
 }
 
 export async function agree() {
   const asked = question;
-  if (!asked || asked.busy) return;
+  if (!asked || asked.busy || asked.ready?.() === false) return;
   Object.assign(asked, { busy: true, error: '' });
   try {
     await asked.run();
@@ -64,7 +70,7 @@ export function overlaysView() {
       h('div.body', {}, question.body(), problem(question.error)),
       h('footer', {},
         button(question.busy ? 'Hide' : 'Cancel', dismiss),
-        button(question.verb, agree, { look: `solid ${question.danger ? 'danger' : ''}`, busy: question.busy })),
+        button(question.verb, agree, { look: `solid ${question.danger ? 'danger' : ''}`, busy: question.busy || question.ready?.() === false })),
     ]),
     h('div.toasts', { role: 'status' }, toastText && h('div.toast', { key: toastText }, toastText)),
   ];

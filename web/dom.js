@@ -50,6 +50,7 @@ function update(element, shape) {
   reconcile(element, shape.children);
   const input = /** @type {HTMLInputElement} */ (element);
   if ('value' in shape.props && input.value !== shape.props.value) input.value = `${shape.props.value}`;
+  if ('checked' in shape.props) input.checked = !!shape.props.checked;
 }
 
 /** Elements with the same tag, key and first class stand for each other. @param {Shape} shape */
@@ -97,9 +98,21 @@ export function render(parent, ...content) {
   reconcile(parent, h('div', {}, ...content).children);
 }
 
+/** If what had the focus is gone, the nearest part of the page that is left gets it. @param {() => void} change */
+export function keepingFocus(change) {
+  const around = [];
+  for (let at = document.activeElement; at && at !== document.body; at = at.parentElement) around.push(at);
+  change();
+  if (!around.length || document.activeElement !== document.body) return;
+  const heir = around.find((element) => element.isConnected && element.checkVisibility()) ?? document.querySelector('main, .app');
+  if (!(heir instanceof HTMLElement)) return;
+  if (heir.tabIndex < 0) heir.tabIndex = -1;
+  heir.focus({ preventScroll: true });
+}
+
 export function drawNow() {
   drawQueued = false;
-  if (rootView) render(document.body, rootView());
+  keepingFocus(() => render(document.body, rootView?.()));
 }
 
 export function redraw() {

@@ -1,39 +1,29 @@
-// A sandbox's folders, and the start of any file.
+// A sandbox's folders, with downloads and uploads.
 import { start } from './actions.js';
-import { focusOn, h } from './dom.js';
-import { explain, formatBytes, visible, visibleLines } from './format.js';
+import { ask, toast } from './dialog.js';
+import { focusOn, h, redraw } from './dom.js';
+import { explain, formatBytes, plural, visible } from './format.js';
 import { icon } from './icons.js';
-import { call } from './state.js';
-import { WORKSPACE } from './terminal.js';
-import { button, emptyState, imageSource, loading, problem, rove } from './widgets.js';
-
-const PREVIEW_BYTES = 128 * 1024;
-/** @type {Record<string, import('./icons.js').IconName>} */
-const FILE_ICONS = { directory: 'folder', symlink: 'link' };
+import { act } from './state.js';
+import { download, droppedFiles, upload } from './transfers.js';
+import { ToolError } from './transport.js';
+import { Viewer } from './viewer.js';
+import { STEPPER, button, emptyState, loading, problem, rove } from './widgets.js';
 
 /**
- * @typedef {{ path: string, type: string, size: number }} Listed
- * @typedef {{ files?: Listed[], content?: string, encoding?: string, size?: number, truncated: boolean,
- *   images: import('./transport.js').Block[] }} Found
+ * @typedef {{ name: string, size: number, link: boolean }} Listed
+ * @typedef {{ folders: Listed[], files: Listed[], total: number }} Listing
  */
 
-/** @param {Found} file */
-function previewView({ content, encoding, size = 0, truncated, images }) {
-  if (images.length) return h('div.picture', {}, h('img', { src: imageSource(images[0]), alt: 'The picture in this file' }));
-  if (encoding !== 'utf-8') return emptyState('file', 'No preview', `This is a binary file of ${formatBytes(size)}.`);
-  if (!content) return emptyState('file', 'Empty file', 'There is nothing in it.');
-  return [
-    h('pre.preview', { tabindex: 0 }, visibleLines(content)),
-    truncated && h('p.footnote', {}, `This is the first ${formatBytes(PREVIEW_BYTES)} of ${formatBytes(size)}.`),
-  ];
-}
-
 export class FilesPane {
-  #path = WORKSPACE;
-  #type = 'directory';
-  /** @type {Found | null} */
-  #found = null;
+  #path = '/workspace';
+  /** @type {Listing | null} */
+  #listing = null;
+  /** For a file. @type {Viewer | null} */
+  #viewer = null;
   #error = '';
+  /** What a transfer is doing. */
+  #busy = '';
   #serial = 0;
 
   /** @param {string} id */
@@ -46,58 +36,116 @@ export class FilesPane {
     if (box.status === 'running') this.#load();
   }
 
-  async #load() {
-    const serial = ++this.#serial, args = { sandbox_id: this.id, path: this.#path };
-    const list = () => call('sandbox_list_files', { ...args, path: `${args.path}/`, max_depth: 1, max_entries: 1000 });
-    const read = () => call('sandbox_read_file', { ...args, max_bytes: PREVIEW_BYTES });
-    let found = null, error = '';
-    try {
-      found = await (this.#type === 'directory' ? list() : this.#type === 'symlink' ? list().catch(read) : read());
-    } catch (failure) {
-      error = explain(failure);
-    }
-    if (serial === this.#serial) [this.#found, this.#error] = [found, error];
+  forget() {
+    this.#viewer?.forget();
   }
 
-  /** @param {string} path @param {string} type */
-  #go(path, type) {
-    [this.#path, this.#type, this.#found, this.#error] = [path, type, null, ''];
+  /** @param {Listing | null} [sofar] To go on from. */
+  async #load(sofar) {
+    const serial = ++this.#serial, { folders = [], files = [] } = sofar ?? {};
+    this.#error = '';
+    if (this.#viewer) return this.#viewer.load();
+    try {
+      const page = await act('list', this.id, { path: `${this.#path}/`, folders: folders.length, files: files.length });
+      if (serial === this.#serial) this.#listing = { folders: [...folders, ...page.folders], files: [...files, ...page.files], total: page.total };
+    } catch (error) {
+      if (serial === this.#serial) this.#error = explain(error);
+    }
+    return redraw();
+  }
+
+  /** @param {string} path @param {boolean} isFolder */
+  #go(path, isFolder) {
+    this.forget();
+    [this.#path, this.#listing, this.#viewer] = [path, null, isFolder ? null : new Viewer(this.id, path)];
     this.#load();
     focusOn('.crumbs button:last-child');
+  }
+
+  /** @param {string} verb @param {(progress: (text: string) => void) => Promise<unknown>} work */
+  async #transfer(verb, work) {
+    if (this.#busy) return toast('Wait for the other transfer to end');
+    [this.#busy, this.#error] = [`${verb}\u2026`, ''];
+    await work((text) => (this.#busy = `${verb} ${text}`)).catch((error) => (this.#error = explain(error)));
+    this.#busy = '';
+    return redraw();
+  }
+
+  /** @param {string} folder @param {[string, File][]} files */
+  #send(folder, files) {
+    this.#transfer('Uploading', async (progress) => {
+      for (const [name, file] of files) {
+        progress(visible(name));
+        await upload(this.id, `${folder}/${name.replaceAll('\\x', '\\x5cx')}`, file, (text) => progress(`${visible(name)}: ${text}`));
+      }
+      toast(`Uploaded ${plural(files.length, 'file')}`);
+      await this.#load();
+    });
+  }
+
+  /** Nothing is replaced without a question. @param {[string, File][]} files */
+  async #upload(files) {
+    const folder = this.#path, there = /** @type {string[]} */ ([]);
+    for (const name of new Set(files.map(([path]) => path.split('/')[0]))) {
+      const absent = await act('read', this.id, { path: `${folder}/${name}` }).catch((error) => error instanceof ToolError && error.code === 'not_found');
+      if (absent !== true) there.push(name);
+    }
+    if (!there.length) return this.#send(folder, files);
+    return ask({
+      title: `Replace ${there.length === 1 ? visible(there[0]) : plural(there.length, 'item')}?`, verb: 'Replace', danger: true,
+      body: () => h('p', {}, `The folder already has ${visible(there.slice(0, 10).join(', '))}. Files of the same name are overwritten.`),
+      run: async () => this.#send(folder, files),
+    });
+  }
+
+  #pickFiles() {
+    const input = Object.assign(document.createElement('input'), { type: 'file', multiple: true });
+    input.onchange = () => this.#upload([...input.files ?? []].map((file) => [file.name, file]));
+    input.click();
+  }
+
+  /** @param {DragEvent} event */
+  #onDrop(event) {
+    event.preventDefault();
+    if (event.dataTransfer) droppedFiles(event.dataTransfer).then((files) => this.#upload(files)).catch((error) => toast(explain(error)));
   }
 
   #crumbs() {
     const names = this.#path.split('/');
     return h('nav.crumbs', { 'aria-label': 'Path' }, names.map((name, index) => h('button', {
-      key: index, onclick: () => this.#go(names.slice(0, index + 1).join('/'), index === names.length - 1 ? this.#type : 'directory'),
+      key: index, onclick: () => this.#go(names.slice(0, index + 1).join('/'), index < names.length - 1 || !this.#viewer),
     }, visible(name) || '/')));
   }
 
-  /** @param {Listed[]} files */
-  #listing(files) {
-    if (!files.length) return emptyState('folder', 'Empty folder', 'Files that are made here appear when you refresh.');
-    const ordered = [...files].sort((a, b) => Number(b.type === 'directory') - Number(a.type === 'directory'));
+  /** @param {Listing} listing */
+  #listingView(listing) {
+    const { folders, files, total } = listing, shown = folders.length + files.length;
     const onkeydown = (/** @type {KeyboardEvent} */ event) => rove(event, '.row', ['ArrowUp', 'ArrowDown'], false);
+    const row = (/** @type {Listed} */ { name, size, link }, /** @type {number} */ at) => h('li', { key: name },
+      h('button.row', { class: at < folders.length && 'directory', tabindex: at ? -1 : 0, onclick: () => this.#go(`${this.#path}/${name}`, at < folders.length) },
+        icon(link ? 'link' : at < folders.length ? 'folder' : 'file'), h('span.name', {}, visible(name)), at >= folders.length && h('span.figure', {}, formatBytes(size))));
     return [
-      h('ul.rows', { 'aria-label': 'Files', onkeydown }, ordered.map(({ path, type, size }) => {
-        const name = path.slice(path.lastIndexOf('/') + 1);
-        return h('li', { key: name }, h('button.row', { class: type, onclick: () => this.#go(`${this.#path}/${name}`, type) },
-          icon(FILE_ICONS[type] ?? 'file'), h('span.name', {}, visible(name)), type === 'file' && h('span.figure', {}, formatBytes(size))));
-      })),
-      this.#found?.truncated && h('p.footnote', {}, `Only ${files.length} entries are shown. The terminal can list the rest.`),
+      h('div.dropzone', { ondragover: (/** @type {Event} */ event) => event.preventDefault(), ondrop: this.#onDrop.bind(this) },
+        total ? h('ul.rows', { 'aria-label': 'Files', onkeydown }, [...folders, ...files].map(row)) : emptyState('folder', 'Empty folder', 'Drop files here to upload them.')),
+      shown < total && h('div.toolbar.under', {}, h('span.grow.muted', {}, `${shown} of ${total} entries`), button('Show more', () => this.#load(listing), { look: STEPPER })),
     ];
   }
 
   /** @param {import('./state.js').Box} box */
   view(box) {
-    const found = this.#found;
     if (box.status !== 'running') {
       return emptyState('folder', 'This sandbox is stopped', 'Its files are kept. Start it to look through them.',
         button('Start and browse', () => start(box), { icon: 'play' }));
     }
+    const save = () => this.#transfer('Downloading', (progress) => download(this.id, this.#path, !this.#viewer, progress));
     return [
-      h('div.toolbar', {}, this.#crumbs(), button('Refresh', () => this.#load(), { icon: 'restart', look: 'small quiet' })),
-      ...[problem(this.#error) ?? (!found ? loading() : found.files ? this.#listing(found.files) : previewView(found))].flat(),
+      h('div.toolbar', {}, this.#crumbs(),
+        !this.#viewer && button('Upload', () => this.#pickFiles(), { icon: 'upload', look: 'small quiet compact' }),
+        this.#path && button('Download', save, { icon: 'download', look: 'small quiet compact' }),
+        button('Refresh', () => this.#load(), { icon: 'restart', look: 'small quiet compact' })),
+      problem(this.#error),
+      ...(this.#viewer?.view(button('Download it', save, { icon: 'download' })) ?? (this.#listing ? this.#listingView(this.#listing) : [!this.#error && loading()])).flat(),
+      this.#busy ? h('p.footnote', { role: 'status' }, this.#busy) : null,
     ];
   }
 }

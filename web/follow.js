@@ -1,4 +1,4 @@
-// Following a job's output as it comes, for the terminal and for the list of jobs.
+// Following a job's output as it comes.
 import { h, sleep } from './dom.js';
 import { explain, formatDuration, visible } from './format.js';
 import { isClosed, isWatched, watch } from './state.js';
@@ -29,14 +29,11 @@ export class Follower {
   outcome = null;
   error = '';
   abandoned = false;
-  /** Sees each piece of stderr, and returns what to show of it. @param {string} text */
-  filter = (text) => text;
 
   /** @param {any} outcome */
-  show(outcome) {
+  #show(outcome) {
     this.transcript.write(outcome.stdout);
-    const errors = this.filter(outcome.stderr);
-    if (errors) this.transcript.write(errors, 'stderr');
+    if (outcome.stderr) this.transcript.write(outcome.stderr, 'stderr');
     this.outcome = outcome;
   }
 
@@ -53,7 +50,7 @@ export class Follower {
         this.error = explain(error);
         return;
       }
-      this.show(page);
+      this.#show(page);
       if (page.stdout || page.stderr) pause = 0;
       else if (page.status !== 'running') return;
       const behind = STREAMS.map((name) => this.#advance(offsets, name, page));

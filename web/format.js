@@ -52,6 +52,11 @@ export function explain(error) {
   return text.charAt(0).toUpperCase() + text.slice(1) + (/[.\n`]$/.test(text) ? '' : '.');
 }
 
+/** A word as a shell needs it. @param {string} word */
+export function quoted(word) {
+  return /^[\w/.@:-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}
+
 /** @param {string} text */
 export function splitWords(text) {
   return text.split(/[\s,]+/).filter(Boolean);

@@ -24,6 +24,10 @@ const ICONS = {
   screen: 'M3 5h18v11H3zM8 20h8M12 16v4',
   alert: `${RING}M12 7.5v5.5M12 16.4v.1`,
   theme: `${RING}M12 3v18M12 9l5-4M12 14l8-6M12 19l9-7`,
+  download: 'M12 4v11M7 11l5 5l5-5M5 20h14',
+  upload: 'M12 16V5M7 9l5-5l5 5M5 20h14',
+  check: 'M5 13l4 4L19 7',
+  forward: 'M10 6l6 6l-6 6',
   expand: 'M14 4h6v6M20 4l-6 6M10 20H4v-6M4 20l6-6',
 };
 

@@ -3,14 +3,14 @@ import { perform } from './actions.js';
 import { focusOn, h } from './dom.js';
 import { Follower, verdictOf } from './follow.js';
 import { explain, formatAge, formatDuration, visible, visibleLines } from './format.js';
-import { PRELUDE } from './terminal.js';
+import { act } from './state.js';
 import { badge, button, emptyState, loading, problem } from './widgets.js';
 
 /** @typedef {import('./state.js').Job} Job */
 
 /** @param {Job} job */
-function commandOf({ command }) {
-  return command.startsWith(PRELUDE) ? command.slice(PRELUDE.length) : command;
+function commandOf({ job_id, command, command_truncated }) {
+  return job_id.startsWith('terminal-') ? "The dashboard's terminal" : command + (command_truncated ? '\u2026' : '');
 }
 
 export class JobsPane {
@@ -23,15 +23,20 @@ export class JobsPane {
     this.id = id;
   }
 
+  forget() {
+    if (this.#open) this.#open.follower.abandoned = true;
+  }
+
   /** @param {Job | null} job */
   #show(job) {
     if (this.#open) this.#open.follower.abandoned = true;
-    this.#open = job && { job, follower: new Follower() };
-    this.#open?.follower.follow(this.id, this.#open.job.job_id);
+    const open = this.#open = job && { job, follower: new Follower() };
+    open?.follower.follow(this.id, open.job.job_id);
+    if (open?.job.command_truncated) act('job', this.id, { job_id: open.job.job_id }).then((whole) => (open.job = whole.job ?? open.job), () => {});
     focusOn('[role=tabpanel] button');
   }
 
-  /** @param {Job} job */
+  /** It is not in the list, whose rows move as jobs start and end. @param {Job} job */
   #stopButton({ job_id, status }) {
     const stop = () => {
       this.#error = '';
@@ -48,8 +53,7 @@ export class JobsPane {
         h('span.verdict', {}, badge(...verdictOf(job))),
         h('span.name.mono', {}, visible(commandOf(job).replace(/\s+/g, ' '))),
         h('span.figure', {}, formatDuration(job.duration_ms)),
-        h('span.figure.optional', {}, `${formatAge(job.age_ms)} ago`)),
-      this.#stopButton(job));
+        h('span.figure.optional', {}, `${formatAge(job.age_ms)} ago`)));
   }
 
   /** @param {import('./state.js').Box} box */

@@ -1,9 +1,9 @@
 // The frame of the page, and its start.
 import { askToCreate } from './actions.js';
-import { detailView } from './detail.js';
-import { overlaysView, toast } from './dialog.js';
+import { followAddress } from './address.js';
+import { detailView, goneView } from './detail.js';
+import { complain, overlaysView } from './dialog.js';
 import { h, mount } from './dom.js';
-import { explain } from './format.js';
 import { icon } from './icons.js';
 import { listView } from './list.js';
 import { findBox, keepPolling, refresh, state, transport } from './state.js';
@@ -20,7 +20,7 @@ function toggleTheme() {
 function displayButton() {
   if (!(transport instanceof AppTransport)) return button('Switch theme', toggleTheme, { icon: 'theme', look: 'quiet bare' });
   const app = transport, { availableDisplayModes = [], displayMode } = app.context;
-  const full = displayMode === 'fullscreen', toggle = () => app.toggleFullscreen().catch((error) => toast(explain(error)));
+  const full = displayMode === 'fullscreen', toggle = () => app.toggleFullscreen().catch(complain);
   return availableDisplayModes.includes('fullscreen') &&
     button(full ? 'Leave full screen' : 'Full screen', toggle, { icon: full ? 'close' : 'expand', look: 'quiet bare' });
 }
@@ -34,8 +34,8 @@ function contentView() {
   if (!boxes) return trouble ? emptyState('alert', 'Cannot list the sandboxes', trouble, button('Try again', refresh)) : loading();
   return [
     problem(trouble && `${trouble} What you see may be out of date.`, button('Try again', refresh, { look: 'small' })),
-    box
-      ? h('div.columns', { class: `on-${state.page}` }, listView(boxes), detailView(box))
+    state.selected
+      ? h('div.columns', { class: `on-${box ? state.page : 'detail'}` }, boxes.length > 0 && listView(boxes), box ? detailView(box) : goneView(state.selected))
       : emptyState('box', 'No sandboxes yet', 'A sandbox is a disposable Linux computer. Those that an agent makes appear here as it works.',
         button('Create a sandbox', () => askToCreate(), { icon: 'plus', look: 'solid' })),
   ];
@@ -55,5 +55,8 @@ function pageView() {
   ];
 }
 
+// A file that is dropped beside a folder must not replace the page.
+for (const name of ['dragover', 'drop']) addEventListener(name, (event) => event.preventDefault());
+followAddress();
 mount(pageView);
 keepPolling();

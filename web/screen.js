@@ -1,14 +1,19 @@
 // A sandbox's screen, fetched again and again, and a person's mouse and keyboard on it.
 import { start } from './actions.js';
-import { h, sleep } from './dom.js';
+import { complain } from './dialog.js';
+import { focusOn, h, sleep } from './dom.js';
 import { explain } from './format.js';
-import { call, findBox, isClosed, isWatched, state, watch } from './state.js';
-import { bound, button, emptyState, imageSource, loading, problem } from './widgets.js';
+import { call, findBox, isShown, isWatched, state, transport, watch } from './state.js';
+import { AppTransport } from './transport.js';
+import { button, checkbox, emptyState, imageSource, loading, problem } from './widgets.js';
 
 const FRAME_PAUSE_MS = { changing: 100, still: 500 };
 const DOUBLE_CLICK_MS = 250;
 const DRAG_MIN_PIXELS = 5;
 const QUEUE_MAX = 200;
+const TEXT_MAX = 10_000;
+/** What makes one notch of a wheel, by the event's unit: pixels, lines or pages. */
+const NOTCH = [100, 3, 1];
 const MOUSE_BUTTONS = ['left', 'middle', 'right'];
 /** @type {Record<string, string>} */
 const KEY_NAMES = {
@@ -18,6 +23,16 @@ const KEY_NAMES = {
 };
 
 /** @typedef {{ x: number, y: number }} Point */
+
+/** @param {MouseEvent | KeyboardEvent} event */
+function modifiersOf({ ctrlKey, altKey, shiftKey, metaKey }) {
+  return [ctrlKey && 'ctrl', altKey && 'alt', shiftKey && 'shift', metaKey && 'super'].filter(Boolean);
+}
+
+function toggleFullscreen() {
+  if (transport instanceof AppTransport) return transport.toggleFullscreen();
+  return document.fullscreenElement ? document.exitFullscreen() : document.querySelector('.screen')?.requestFullscreen();
+}
 
 export class ScreenPane {
   /** @type {{ source: string, width: number, height: number } | null} */
@@ -29,9 +44,11 @@ export class ScreenPane {
   #queue = [];
   /** @type {Point | null} */
   #pressed = null;
-  /** A click that is held back, in case a second follows. @type {{ args: Point & { button: string }, timer: number } | null} */
+  /** A click that is held back, in case a second follows. @type {{ args: Point & { button: string, keys: string }, timer: number } | null} */
   #click = null;
-  text = '';
+  #fullSize = false;
+  /** Scrolling that has not yet made a notch. */
+  #scrolled = { x: 0, y: 0 };
 
   /** @param {string} id */
   constructor(id) {
@@ -39,7 +56,7 @@ export class ScreenPane {
   }
 
   #isShown() {
-    return state.selected === this.id && state.tab === 'Screen' && findBox(this.id)?.status === 'running' && !isClosed();
+    return isShown(this.id, 'Screen') && findBox(this.id)?.status === 'running';
   }
 
   async opened() {
@@ -66,8 +83,8 @@ export class ScreenPane {
   async #send(tool, args) {
     this.#flushClick();
     const waiting = this.#queue.length > 1 ? this.#queue.at(-1) : null;
-    if (waiting?.tool === tool && tool === 'sandbox_type') waiting.args.text += args.text;
-    else if (waiting?.tool === tool && args.direction && waiting.args.direction === args.direction) waiting.args.amount = Math.min(waiting.args.amount + 1, 10);
+    if (waiting?.tool === tool && tool === 'sandbox_type' && waiting.args.text.length + args.text.length <= TEXT_MAX) waiting.args.text += args.text;
+    else if (waiting?.tool === tool && args.direction && waiting.args.direction === args.direction) waiting.args.amount = Math.min(waiting.args.amount + args.amount, 50);
     else if (this.#queue.length < QUEUE_MAX && this.#queue.push({ tool, args }) === 1) await this.#drain();
   }
 
@@ -103,6 +120,8 @@ export class ScreenPane {
   #onPress(event) {
     const { point, inside } = this.#pointOf(event);
     this.#pressed = inside ? point : null;
+    event.preventDefault();
+    focusOn('.keyboard');
     /** @type {Element} */ (event.currentTarget).setPointerCapture(event.pointerId);
   }
 
@@ -110,55 +129,63 @@ export class ScreenPane {
   #onRelease(event) {
     const from = this.#pressed, { point } = this.#pointOf(event), mouseButton = MOUSE_BUTTONS[event.button];
     const near = (/** @type {Point} */ other) => Math.hypot(other.x - point.x, other.y - point.y) < DRAG_MIN_PIXELS;
+    const keys = modifiersOf(event).join('+');
     this.#pressed = null;
     if (!from || !mouseButton) return;
     if (!near(from)) {
-      this.#send('sandbox_drag', { from_x: from.x, from_y: from.y, to_x: point.x, to_y: point.y, button: mouseButton });
+      this.#send('sandbox_drag', { from_x: from.x, from_y: from.y, to_x: point.x, to_y: point.y, button: mouseButton, keys });
     } else if (this.#click?.args.button === mouseButton && near(this.#click.args)) {
       this.#flushClick(true);
     } else {
       this.#flushClick();
-      this.#click = { args: { ...point, button: mouseButton }, timer: setTimeout(() => this.#flushClick(), DOUBLE_CLICK_MS) };
+      this.#click = { args: { ...point, button: mouseButton, keys }, timer: setTimeout(() => this.#flushClick(), DOUBLE_CLICK_MS) };
     }
   }
 
   /** @param {WheelEvent} event */
   #onWheel(event) {
-    const { deltaX, deltaY } = event;
-    if (document.activeElement !== event.currentTarget) return;
+    if (!document.activeElement?.matches('.keyboard')) return;
     event.preventDefault();
-    const direction = Math.abs(deltaX) > Math.abs(deltaY) ? (deltaX < 0 ? 'left' : 'right') : deltaY < 0 ? 'up' : 'down';
-    this.#send('sandbox_scroll', { ...this.#pointOf(event).point, direction, amount: 1 });
+    const axis = Math.abs(event.deltaX) > Math.abs(event.deltaY) ? 'x' : 'y';
+    this.#scrolled[axis] += (axis === 'x' ? event.deltaX : event.deltaY) / NOTCH[event.deltaMode];
+    const notches = Math.trunc(this.#scrolled[axis]), direction = { x: ['left', 'right'], y: ['up', 'down'] }[axis][Number(notches > 0)];
+    this.#scrolled[axis] -= notches;
+    if (notches) this.#send('sandbox_scroll', { ...this.#pointOf(event).point, direction, amount: Math.min(Math.abs(notches), 50) });
   }
 
-  /** @param {KeyboardEvent} event */
+  /** Text, composed or pasted, arrives as input instead. @param {KeyboardEvent} event */
   #onKey(event) {
     const { key, ctrlKey, altKey, metaKey, shiftKey } = event, single = [...key].length === 1;
     const name = KEY_NAMES[key] ?? (single || /^F\d+$/.test(key) ? key.toLowerCase() : '');
-    if (!name) return;
+    const isText = single && (event.getModifierState('AltGraph') || !(ctrlKey || metaKey || (altKey && key <= '~')));
+    const pastes = name === 'v' && (metaKey || (ctrlKey && shiftKey));
+    if (!name || event.isComposing || isText || pastes) return;
     event.preventDefault();
-    if (key === 'Escape' && shiftKey) {
-      /** @type {HTMLElement | null} */ (document.querySelector('.typing input'))?.focus();
-    } else if (single && (event.getModifierState('AltGraph') || !(ctrlKey || altKey || metaKey))) {
-      this.#send('sandbox_type', { text: key });
-    } else {
-      const keys = [ctrlKey && 'ctrl', altKey && 'alt', shiftKey && 'shift', metaKey && 'super', name];
-      this.#send('sandbox_key', { keys: keys.filter(Boolean).join('+') });
-    }
+    if (key === 'Escape' && shiftKey) focusOn('.screen .toolbar input');
+    else this.#send('sandbox_key', { keys: [...modifiersOf(event), name].join('+') });
   }
 
-  #typeText() {
-    if (this.text) this.#send('sandbox_type', { text: this.text });
-    this.text = '';
+  /** @param {Event} event */
+  #onText(event) {
+    const area = /** @type {HTMLTextAreaElement} */ (event.target), characters = [...area.value];
+    if (/** @type {InputEvent} */ (event).isComposing) return;
+    area.value = '';
+    for (let at = 0; at < characters.length; at += TEXT_MAX) this.#send('sandbox_type', { text: characters.slice(at, at + TEXT_MAX).join('') });
   }
 
   #controls() {
     return {
-      tabindex: 0, role: 'application', 'aria-label': 'Screen. Shift+Escape leaves it.',
-      onpointerdown: this.#onPress.bind(this), onpointerup: this.#onRelease.bind(this),
-      onwheel: this.#onWheel.bind(this), onkeydown: this.#onKey.bind(this),
+      role: 'application', 'aria-label': 'Screen',
+      onpointerdown: this.#onPress.bind(this), onpointerup: this.#onRelease.bind(this), onwheel: this.#onWheel.bind(this),
       oncontextmenu: (/** @type {Event} */ event) => event.preventDefault(),
     };
+  }
+
+  #keyboard() {
+    return h('textarea.keyboard', {
+      'aria-label': 'Keyboard of the screen. Shift+Escape leaves it.', spellcheck: 'false', autocapitalize: 'off',
+      onkeydown: this.#onKey.bind(this), oninput: this.#onText.bind(this), oncompositionend: this.#onText.bind(this),
+    });
   }
 
   /** @param {import('./state.js').Box} box */
@@ -170,15 +197,15 @@ export class ScreenPane {
     }
     if (this.#error) return emptyState('screen', 'No picture', this.#error, button('Try again', () => this.opened(), { icon: 'restart' }));
     if (!this.#frame) return loading();
-    return [
+    const { source, width, height } = this.#frame;
+    return h('div.screen', {},
       problem(this.#inputError),
-      h('div.display', control ? this.#controls() : {}, h('img', { src: this.#frame.source, alt: `The screen of ${this.id}`, draggable: 'false' })),
-      control
-        ? h('div.toolbar.typing', {},
-          h('input.grow', { ...bound(this, 'text', () => this.#typeText()), 'aria-label': 'Text to type', placeholder: 'Paste text to type it' }),
-          button('Type', () => this.#typeText(), { look: 'small' }),
-          h('span.muted.optional', {}, 'Click the screen to use it. Shift+Esc leaves it.'))
-        : h('p.footnote', {}, 'View only. To click and type, the server needs ', h('code', {}, '--gui control'), '.'),
-    ];
+      control && this.#keyboard(),
+      h('div.viewport', {}, h('div.display', { ...(control && this.#controls()), style: this.#fullSize && `width: ${width}px; height: ${height}px` },
+        h('img', { src: source, alt: `The screen of ${this.id}`, draggable: 'false' }))),
+      h('div.toolbar.under', {},
+        h('span.grow.muted', {}, control ? 'Ctrl+Shift+V pastes. Shift+Esc leaves the screen.' : ['View only. To click and type, the server needs ', h('code', {}, '--gui control'), '.']),
+        checkbox('Full size', this.#fullSize, (on) => (this.#fullSize = on)),
+        button('Fill the screen', () => toggleFullscreen()?.catch(complain), { icon: 'expand', look: 'small quiet bare' })));
   }
 }

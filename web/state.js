@@ -1,13 +1,13 @@
 // What the page knows of the sandboxes, and the polling that keeps it current.
 import { COMPUTER_TOOLS, computersAsListing, throughComputers } from './computers.js';
 import { redraw, sleep } from './dom.js';
-import { explain } from './format.js';
+import { explain, quoted } from './format.js';
 import { AppTransport, HttpTransport, ToolError, unwrap } from './transport.js';
 
 /**
  * @typedef {{ clock_ms: number, cpu_ms: number, memory_bytes: number, processes: number, jobs_running: number }} Usage
  * @typedef {{ status: string, exit_code?: number, limit?: string, duration_ms: number }} Ending
- * @typedef {Ending & { job_id: string, command: string, age_ms: number }} Job
+ * @typedef {Ending & { job_id: string, command: string, command_truncated?: boolean, age_ms: number }} Job
  * @typedef {{ host: string, port: number, outcome: string, reason: string, count: number, age_ms: number }} Host
  * @typedef {object} Box An entry of sandbox_watch.
  * @property {string} sandbox_id
@@ -21,7 +21,6 @@ import { AppTransport, HttpTransport, ToolError, unwrap } from './transport.js';
  * @property {string[]} [checkpoints]
  * @property {string} [owner]
  * @property {string} [project]
- * @property {string} [apply]
  * @property {string} [kept_until]
  * @property {string} [problem]
  * @property {string} [screen]
@@ -32,8 +31,12 @@ import { AppTransport, HttpTransport, ToolError, unwrap } from './transport.js';
  * @property {Job[]} [jobs]
  * @property {Host[]} [hosts]
  * @property {boolean} [hosts_truncated]
- * @typedef {{ network: string, max_network: string, image: string, images: string[], projects: string[], view: boolean, control: boolean }} Server
- * @typedef {{ view(box: Box): import('./dom.js').Content, opened?(box: Box): unknown }} Pane
+ * @property {{ hosts: string[], private: string[], secrets: string[], requests: string[], downloads_only: boolean }} [policy]
+ * @property {string[]} [awaiting]
+ * @property {{ port: number, url: string }[]} [published]
+ * @typedef {{ network: string, max_network: string, image: string, images: string[], projects: string[], view: boolean, control: boolean,
+ *   hosts: string[], memory_mb: number[], state_dir?: string, operator: boolean }} Server
+ * @typedef {{ view(box: Box): import('./dom.js').Content, opened?(box: Box): unknown, forget?(): void }} Pane
  * @typedef {object} Memory What the page remembers of one sandbox.
  * @property {Usage} [last]
  * @property {number[]} cpu In percent of one core, oldest first.
@@ -44,6 +47,7 @@ import { AppTransport, HttpTransport, ToolError, unwrap } from './transport.js';
 export const SAMPLES_MAX = 40;
 const SAMPLE_MIN_MS = 700;
 const WATCH_ATTEMPTS = 4;
+const WORK_POLL_MS = 6000;
 const PAGE_KIND = document.documentElement.dataset.kind;
 const POLL_MS = PAGE_KIND === 'computers' ? 5000 : 1500;
 
@@ -60,6 +64,10 @@ export const state = {
   /** At a narrow width, either the list or one sandbox is shown. */
   page: 'list',
   filter: '',
+  /** @type {Set<string> | null} Those that are ticked, while several are being chosen. */
+  ticked: null,
+  /** @type {Record<string, string>} What each sandbox holds that its project lacks. */
+  work: {},
   /** Why the last poll failed. */
   trouble: '',
   locked: false,
@@ -79,6 +87,22 @@ export function offers(tool) {
 export function call(name, args) {
   redraw();
   return sendCall(name, args).finally(() => setTimeout(redraw));
+}
+
+/** One of the page's own actions. @param {string} action @param {string | undefined} sandbox_id @param {object} [args] */
+export function act(action, sandbox_id, args = {}) {
+  return call('sandbox_page', { action, sandbox_id, arguments: JSON.stringify(args) });
+}
+
+/** A command line of cubby's that works as it is shown. @param {string} command @param {string[]} words */
+export function commandLine(command, ...words) {
+  const folder = state.server?.state_dir;
+  return ['cubby', command, ...(folder ? ['--state-dir', folder] : []), ...words].map(quoted).join(' ');
+}
+
+/** Whether that tab of that sandbox is the one on the page. @param {string} id @param {string} tab */
+export function isShown(id, tab) {
+  return state.selected === id && state.tab === tab && !!findBox(id) && !isClosed();
 }
 
 /** A look at a job or a screen, which outlasts a moment's trouble. @param {object} args */
@@ -123,17 +147,23 @@ function takeSample({ sandbox_id, status, usage }) {
   Object.assign(memory, { last: usage, cpu: memory.cpu.slice(-SAMPLES_MAX), bytes: memory.bytes.slice(-SAMPLES_MAX) });
 }
 
+/** @param {string} id */
+function forget(id) {
+  for (const pane of memoryOf(id).panes.values()) pane.forget?.();
+  memories.delete(id);
+}
+
 /** @param {{ sandboxes: Box[], server?: Server }} listing */
 function adopt({ sandboxes, server }) {
   for (const { sandbox_id, age_seconds } of state.boxes ?? []) {
     // One that has become younger is another sandbox with the same name.
     const successor = sandboxes.find((box) => box.sandbox_id === sandbox_id);
-    if (!successor || successor.age_seconds < age_seconds - 2) memories.delete(sandbox_id);
+    if (!successor || successor.age_seconds < age_seconds - 2) forget(sandbox_id);
   }
   state.boxes = sandboxes;
   state.server = server ?? state.server;
   sandboxes.forEach(takeSample);
-  if (!findBox(state.selected)) Object.assign(state, { selected: sandboxes[0]?.sandbox_id ?? '', page: 'list' });
+  state.selected ||= sandboxes[0]?.sandbox_id ?? '';
   redraw();
 }
 
@@ -153,6 +183,19 @@ export async function refresh() {
   }
 }
 
+export async function refreshWork() {
+  if (state.boxes?.some((box) => box.project)) ({ work: state.work } = await act('work', undefined).catch(() => state));
+}
+
+/** Looking for unapplied work reads every project, so it takes at most a tenth of the time. */
+async function keepPollingWork() {
+  while (!isClosed()) {
+    const began = performance.now();
+    if (isWatched()) await refreshWork();
+    await sleep(Math.max(WORK_POLL_MS, 10 * (performance.now() - began)));
+  }
+}
+
 export async function keepPolling() {
   new IntersectionObserver((entries) => (state.inView = entries.some((entry) => entry.isIntersecting))).observe(document.body);
   if (transport instanceof AppTransport) {
@@ -162,6 +205,7 @@ export async function keepPolling() {
     };
   }
   await refresh();
+  keepPollingWork();
   while (!isClosed()) {
     await sleep(POLL_MS);
     if (isWatched()) await refresh();

@@ -1,32 +1,40 @@
-// The terminal: each line is a job, whose output is followed until it ends.
-import { focusOn, h, redraw } from './dom.js';
-import { Follower } from './follow.js';
-import { explain, visible } from './format.js';
-import { call, offers, refresh } from './state.js';
-import { bound, button } from './widgets.js';
+// A shell in the sandbox, shown by xterm.js. The shell is a job, so it outlasts the page.
+import { FitAddon } from '@xterm/addon-fit';
+import { Terminal } from '@xterm/xterm';
+import { fromBase64, toBase64 } from './bytes.js';
+import { drawNow, h, redraw, sleep } from './dom.js';
+import { explain } from './format.js';
+import { act, isShown, isWatched } from './state.js';
+import { ToolError } from './transport.js';
+import { button, emptyState, loading, problem } from './widgets.js';
 
-export const WORKSPACE = '/workspace';
-const FOLDER_MARK = '\x1e';
-/** Joins the streams, to keep their order, and uses the real stderr to say where the shell ended. */
-export const PRELUDE = 'exec 9>&2 2>&1; trap \'printf "\\036%s" "$PWD" >&9\' EXIT; ';
-const ENTRIES_MAX = 50;
-const HISTORY_MAX = 500;
+const REPLAY_BYTES = 512 * 1024;
+const INPUT_BLOCK = 64 * 1024;
+const RETRY_MS = 1000;
+const THEME = {
+  background: '#131419', foreground: '#dcdde4', red: '#ff9c9c', green: '#5fd394', yellow: '#f0c674', blue: '#82aaff', magenta: '#d7a1f9', cyan: '#6fd6e0',
+};
 
-/** @typedef {{ serial: number, command: string, folder: string, follower: Follower, job: Promise<string> | null }} Entry */
+/** The sandboxes whose terminal is to open by itself. @type {Set<string>} */
+export const wantsShell = new Set();
 
 export class TerminalPane {
-  /** @type {Entry[]} */
-  #entries = [];
-  /** @type {Entry | null} */
-  #running = null;
-  /** @type {string[]} */
-  #history = [];
-  /** How far back in the history the line is, and what was being typed before that. */
-  #recalled = 0;
-  #draft = '';
-  #serial = 0;
-  #folder = WORKSPACE;
-  line = '';
+  #element = Object.assign(document.createElement('div'), { className: 'emulator' });
+  /** @type {Terminal | null} */
+  #terminal = null;
+  #fit = new FitAddon();
+  #job = '';
+  #offset = 0;
+  /** Until this offset the output is old, and its questions to the terminal have been answered. */
+  #replayEnd = 0;
+  /** @type {number[]} */
+  #input = [];
+  #resized = false;
+  #looked = false;
+  #starting = false;
+  #reading = false;
+  #writing = false;
+  #error = '';
 
   /** @param {string} id */
   constructor(id) {
@@ -34,114 +42,139 @@ export class TerminalPane {
   }
 
   /** @param {import('./state.js').Box} box */
-  async #submit(box) {
-    const command = this.line.trim();
-    if (!command || this.#running) return;
-    this.#history = [...this.#history.filter((old) => old !== command), command].slice(-HISTORY_MAX);
-    this.line = '';
-    this.#recalled = 0;
-    if (command === 'clear') return this.#clear();
-    /** @type {Entry} */
-    const entry = { serial: ++this.#serial, command, folder: this.#folder, follower: new Follower(), job: null };
-    this.#entries = [...this.#entries, entry].slice(-ENTRIES_MAX);
-    this.#running = entry;
-    document.querySelector('.console')?.scrollTo(0, 0);
-    try {
-      await this.#execute(entry, box);
-    } catch (error) {
-      entry.follower.error = explain(error);
-      if (entry.follower.error.includes('working directory')) this.#folder = WORKSPACE;
-    }
-    if (this.#running === entry) this.#running = null;
+  async opened(box) {
+    if (wantsShell.delete(this.id)) return this.#start();
+    const found = !this.#job && box.status === 'running' && await act('find_terminal', this.id).catch(() => null);
+    this.#looked = true;
+    if (found?.job_id && !this.#job) await this.#attach(found.job_id).catch((error) => (this.#error = explain(error)));
     redraw();
-    await refresh();
+    return this.#keepReading();
   }
 
-  /** @param {Entry} entry @param {import('./state.js').Box} box */
-  async #execute(entry, box) {
-    const { follower } = entry;
-    const args = { sandbox_id: this.id, command: PRELUDE + entry.command, working_directory: entry.folder };
-    follower.filter = (text) => {
-      const [shown, folder] = text.split(FOLDER_MARK);
-      if (folder?.startsWith('/') && !follower.abandoned) this.#folder = folder.slice(0, 4096);
-      return shown;
-    };
-    if (!offers('sandbox_start')) return follower.show(await call('sandbox_run', { ...args, temporary: box.temporary }));
-    entry.job = call('sandbox_start', args).then((result) => result.job_id);
-    await follower.follow(this.id, await entry.job);
+  forget() {
+    this.#job = '';
+    this.#terminal?.dispose();
   }
 
-  async #interrupt() {
-    const entry = this.#running;
-    if (!entry?.job) return;
-    focusOn('.prompt input');
+  /** It can be measured only once it is on the page. */
+  #makeTerminal() {
+    const fontFamily = getComputedStyle(document.body).getPropertyValue('--mono');
+    const terminal = this.#terminal = new Terminal({ fontFamily, fontSize: 13, scrollback: 5000, theme: THEME, linkHandler: { activate() {} } });
+    drawNow();
+    terminal.loadAddon(this.#fit);
+    terminal.open(this.#element);
+    terminal.onData((text) => this.#send(new TextEncoder().encode(text)));
+    terminal.onBinary((text) => this.#send(Uint8Array.from(text, (character) => character.charCodeAt(0))));
+    terminal.onResize(() => this.#sendSize());
+    terminal.attachCustomKeyEventHandler((event) => this.#takesKey(event));
+    new ResizeObserver(() => this.#element.clientWidth && this.#fit.fit()).observe(this.#element);
+    this.#fit.fit();
+    return terminal;
+  }
+
+  /** Ctrl-V, and Ctrl-C over a selection, are left to the browser. @param {KeyboardEvent} event */
+  #takesKey({ key, ctrlKey, shiftKey }) {
+    if (key !== 'Escape' || !shiftKey) return !(ctrlKey && (key === 'v' || (key === 'c' && this.#terminal?.hasSelection())));
+    /** @type {HTMLElement | null} */ (document.querySelector('[role=tab][aria-selected=true]'))?.focus();
+    return false;
+  }
+
+  /** @param {string} job_id */
+  async #attach(job_id) {
+    const { total } = await act('read_terminal', this.id, { job_id, offset: Number.MAX_SAFE_INTEGER });
+    (this.#terminal ?? this.#makeTerminal()).reset();
+    [this.#job, this.#offset, this.#replayEnd, this.#input] = [job_id, Math.max(0, total - REPLAY_BYTES), total, []];
+    this.#sendSize();
+  }
+
+  async #start() {
+    [this.#starting, this.#error] = [true, ''];
+    const terminal = this.#terminal ?? this.#makeTerminal();
     try {
-      await call('sandbox_stop', { sandbox_id: this.id, job_id: await entry.job, max_output_bytes: 16 });
+      const { job_id } = await act('open_terminal', this.id, { rows: terminal.rows, columns: terminal.cols });
+      await this.#attach(job_id);
+      this.#replayEnd = 0;
+      terminal.focus();
     } catch (error) {
-      entry.follower.error = explain(error);
+      this.#error = explain(error);
+    }
+    this.#starting = false;
+    return this.#keepReading();
+  }
+
+  async #keepReading() {
+    if (this.#reading) return;
+    this.#reading = true;
+    while (this.#job && isShown(this.id, 'Terminal')) await (isWatched() ? this.#read() : sleep(RETRY_MS));
+    this.#reading = false;
+    redraw();
+  }
+
+  async #read() {
+    const job_id = this.#job;
+    try {
+      const { data, next_offset, total, ended } = await act('read_terminal', this.id, { job_id, offset: this.#offset, wait: true });
+      if (job_id !== this.#job) return;
+      await new Promise((resolve) => this.#terminal?.write(fromBase64(data), () => resolve(null)));
+      [this.#offset, this.#error] = [total - next_offset > 8 * REPLAY_BYTES ? total - REPLAY_BYTES : next_offset, ''];
+      if (ended && next_offset >= total) this.#job = '';
+    } catch (error) {
+      const passing = error instanceof ToolError && error.code === 'unavailable' && !error.message.includes('is not running');
+      if (!passing && job_id === this.#job) this.#job = '';
+      this.#error = passing ? 'The connection is lost. The shell goes on, and this tries again.' : '';
+      await sleep(passing ? RETRY_MS : 0);
     }
   }
 
-  #detach() {
-    if (this.#running) this.#running.follower.abandoned = true;
-    this.#running = null;
-    focusOn('.prompt input');
+  #sendSize() {
+    this.#resized = true;
+    this.#flush();
   }
 
-  #clear() {
-    this.#entries = this.#running ? [this.#running] : [];
+  /** @param {Uint8Array} bytes */
+  #send(bytes) {
+    if (this.#offset < this.#replayEnd) return;
+    for (const byte of bytes) this.#input.push(byte);
+    this.#flush();
   }
 
-  /** @param {number} step */
-  #recall(step) {
-    if (!this.#recalled) this.#draft = this.line;
-    this.#recalled = Math.max(0, Math.min(this.#recalled + step, this.#history.length));
-    this.line = this.#recalled ? this.#history[this.#history.length - this.#recalled] : this.#draft;
+  /** One call at a time keeps the order. Input that may have arrived is not sent again. */
+  async #flush() {
+    if (this.#writing) return;
+    this.#writing = true;
+    while (this.#job && (this.#input.length || this.#resized)) {
+      const block = this.#input.splice(0, INPUT_BLOCK), size = { rows: this.#terminal?.rows, columns: this.#terminal?.cols };
+      this.#resized = false;
+      try {
+        await act('write_terminal', this.id, { job_id: this.#job, data: toBase64(Uint8Array.from(block)), ...size });
+      } catch (error) {
+        const full = error instanceof ToolError && error.code === 'limit_exceeded';
+        this.#input = full ? [...block, ...this.#input] : [];
+        if (full) await sleep(RETRY_MS);
+        else if (block.length) this.#error = `What you typed may be lost. ${explain(error)}`;
+      }
+    }
+    this.#writing = false;
   }
 
-  /** @param {KeyboardEvent} event @param {import('./state.js').Box} box */
-  #onKey(event, box) {
-    const input = /** @type {HTMLInputElement} */ (event.target);
-    const copying = input.selectionStart !== input.selectionEnd || `${getSelection()}`;
-    /** @type {Record<string, (() => unknown) | null>} */
-    const keys = {
-      Enter: () => this.#submit(box),
-      ArrowUp: () => this.#recall(1),
-      ArrowDown: () => this.#recall(-1),
-      'Control+l': () => this.#clear(),
-      'Control+c': copying ? null : () => (this.#running ? this.#interrupt() : (this.line = '')),
-    };
-    const action = event.isComposing ? null : keys[(event.ctrlKey ? 'Control+' : '') + event.key];
-    if (!action) return;
-    event.preventDefault();
-    action();
-  }
-
-  /** @param {Entry} entry */
-  #entryView({ serial, folder, command, follower }) {
-    return h('div.entry', { key: serial },
-      h('div.command', {}, h('span.folder', {}, visible(folder)), h('span.sigil', {}, ' $ '), visible(command)),
-      follower.view(),
-      follower.abandoned && h('div.ending', {}, 'in the background, under Jobs'));
+  #close() {
+    act('close_terminal', this.id, { job_id: this.#job }).catch((error) => (this.#error = explain(error)));
   }
 
   /** @param {import('./state.js').Box} box */
   view(box) {
-    const welcome = `Run a command in ${this.id}${box.status === 'running' ? '' : ', which will start it'}. ` +
-      'The folder carries over to the next one, and \u2191 brings back earlier ones.';
-    return h('div.terminal', {},
-      h('div.console', { tabindex: 0, role: 'log', 'aria-label': 'Output' },
-        h('div.scroll', {}, this.#entries.length ? this.#entries.map((entry) => this.#entryView(entry)) : h('div.ending', {}, welcome))),
-      h('div.prompt', {},
-        this.#running ? h('span.spinner') : h('span.folder', {}, visible(this.#folder)),
-        h('span.sigil', {}, '$'),
-        h('input', {
-          ...bound(this, 'line'), 'aria-label': 'Command', placeholder: this.#running ? 'Running\u2026' : 'Type a command',
-          onkeydown: (/** @type {KeyboardEvent} */ event) => this.#onKey(event, box),
-        }),
-        this.#running?.job && [
-          button('Background', () => this.#detach(), { look: 'small' }),
-          button('Stop', () => this.#interrupt(), { icon: 'stop', look: 'small' }),
-        ]));
+    const open = (/** @type {string} */ look) => button('Open a terminal', () => this.#start(), { icon: 'terminal', look });
+    if (!this.#terminal) {
+      const starts = box.status === 'running' ? '' : ' This starts the sandbox.';
+      return this.#looked ? emptyState('terminal', 'No terminal is open', `Its shell goes on when you leave the page.${starts}`, open('solid')) : loading();
+    }
+    return [
+      problem(this.#error),
+      h('div.terminal', {}, this.#element),
+      h('div.toolbar.under', {},
+        !this.#job && !this.#starting && open('small'),
+        h('span.grow.muted', {}, this.#job || this.#starting ? 'Shift+Esc leaves the terminal.' : 'No shell is running.'),
+        this.#job && button('End the shell', () => this.#close(), { look: 'small quiet' })),
+    ];
   }
 }

@@ -1,4 +1,5 @@
 // The two ways to a tool: through the MCP Apps host that frames the page, or straight to /mcp.
+import { toBase64 } from './bytes.js';
 import { redraw } from './dom.js';
 
 /**
@@ -16,6 +17,7 @@ import { redraw } from './dom.js';
 const REVISION = '2026-07-28';
 const APPS_REVISION = '2026-01-26';
 const INLINE_HEIGHT = 620;
+const MIB = 1024 * 1024;
 const CALL_TIMEOUT_MS = 600_000;
 const WATCH_TIMEOUT_MS = 45_000;
 const HOST_VARIABLES = ['--font-sans', '--font-mono'];
@@ -37,9 +39,9 @@ export function unwrap(result) {
   throw new ToolError(code, message);
 }
 
-/** @param {string} tool */
-function timeoutFor(tool) {
-  return tool === 'sandbox_watch' ? WATCH_TIMEOUT_MS : CALL_TIMEOUT_MS;
+/** @param {string} tool @param {any} args */
+function timeoutFor(tool, args) {
+  return tool === 'sandbox_watch' || args.action === 'read_terminal' ? WATCH_TIMEOUT_MS : CALL_TIMEOUT_MS;
 }
 
 /** Moves the token from the address bar to this tab's storage, where a reload finds it. */
@@ -55,6 +57,7 @@ function takeToken() {
 }
 
 export class HttpTransport {
+  downloadMax = 2048 * MIB;
   #token = takeToken();
   #serial = 0;
 
@@ -81,7 +84,7 @@ export class HttpTransport {
         'Mcp-Name': name,
       },
       body: JSON.stringify({ jsonrpc: '2.0', id: ++this.#serial, method: 'tools/call', params: { name, arguments: args, _meta } }),
-      signal: AbortSignal.timeout(timeoutFor(name)),
+      signal: AbortSignal.timeout(timeoutFor(name, args)),
     }).catch(() => {
       throw new ToolError('unavailable', 'cubby does not answer. Is `cubby dashboard` still running?');
     });
@@ -90,6 +93,18 @@ export class HttpTransport {
     if (reply?.result) return unwrap(reply.result);
     throw new ToolError('unavailable', reply?.error?.message ?? `cubby answered with HTTP ${response.status}`);
   };
+
+  /** As plain bytes, so that no browser would run it. @param {string} name @param {BlobPart[]} parts */
+  async save(name, parts) {
+    const href = URL.createObjectURL(new Blob(parts, { type: 'application/octet-stream' }));
+    Object.assign(document.createElement('a'), { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), CALL_TIMEOUT_MS);
+  }
+
+  /** @param {string} url */
+  async openLink(url) {
+    open(url, '_blank', 'noopener,noreferrer');
+  }
 
   /** In a stream of events, the response is the last. @param {Response} response */
   async #read(response) {
@@ -103,6 +118,7 @@ export class AppTransport {
   /** @type {HostContext} */
   context = {};
   closed = false;
+  downloadMax = 64 * MIB;
   /** The result of the tool that opened the page. @type {(result: ToolResult) => void} */
   onresult = () => {};
   /** @type {Map<number, (reply: any) => void>} */
@@ -119,8 +135,26 @@ export class AppTransport {
   /** @type {Caller} */
   call = async (name, args) => {
     await this.#ready;
-    return unwrap(await this.#request('tools/call', { name, arguments: args }, timeoutFor(name)));
+    return unwrap(await this.#request('tools/call', { name, arguments: args }, timeoutFor(name, args)));
   };
+
+  /** @param {string} name @param {BlobPart[]} parts */
+  async save(name, parts) {
+    const blob = toBase64(new Uint8Array(await new Blob(parts).arrayBuffer()));
+    const resource = { uri: `file:///${encodeURIComponent(name)}`, mimeType: 'application/octet-stream', blob };
+    await this.#ask('ui/download-file', { contents: [{ type: 'resource', resource }] }, 'this client did not save the file; use `cubby dashboard` or `cubby cp`');
+  }
+
+  /** @param {string} url */
+  openLink(url) {
+    return this.#ask('ui/open-link', { url }, 'this client did not open the link; copy it');
+  }
+
+  /** @param {string} method @param {object} params @param {string} refusal */
+  async #ask(method, params, refusal) {
+    const { isError } = await this.#request(method, params, CALL_TIMEOUT_MS).catch(() => ({ isError: true }));
+    if (isError) throw new ToolError('denied', refusal);
+  }
 
   async toggleFullscreen() {
     const wanted = this.context.displayMode === 'fullscreen' ? 'inline' : 'fullscreen';

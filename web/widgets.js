@@ -8,8 +8,12 @@ import { icon } from './icons.js';
  * @typedef {import('./icons.js').IconName} IconName
  */
 
+/** The look of a harmless button that people press in quick succession. */
+export const STEPPER = 'small stepper';
+
 /**
- * One that is `busy` does nothing but, unlike a disabled one, keeps the focus.
+ * One that is `busy` does nothing but, unlike a disabled one, keeps the focus. The second half of a
+ * double click does nothing either, since the first may have put another button under the pointer.
  * @param {string} label
  * @param {() => unknown} action
  * @param {{ icon?: IconName, look?: string, busy?: boolean, name?: string }} [options]
@@ -17,7 +21,7 @@ import { icon } from './icons.js';
 export function button(label, action, { icon: picture, look, busy = false, name = label } = {}) {
   return h('button.button', {
     key: name, type: 'button', class: look, 'aria-label': name, 'aria-disabled': busy,
-    title: /bare|compact/.test(look ?? '') && name, onclick: () => busy || action(),
+    title: /bare|compact/.test(look ?? '') && name, onclick: (/** @type {MouseEvent} */ event) => busy || (event.detail > 1 && look !== STEPPER) || action(),
   }, picture && icon(picture), h('span', {}, label));
 }
 
@@ -61,6 +65,17 @@ export function bound(values, name, submit) {
 /** @param {string} label @param {Content} control */
 export function field(label, control) {
   return h('label.field', { key: label }, h('span', {}, label), control);
+}
+
+/** @param {Content} label @param {boolean} checked @param {(checked: boolean) => unknown} change @param {string} [key] */
+export function checkbox(label, checked, change, key) {
+  const onchange = (/** @type {Event} */ event) => change(/** @type {HTMLInputElement} */ (event.target).checked);
+  return h('label.choice', { key }, h('input', { type: 'checkbox', checked, onchange }), h('span', {}, label));
+}
+
+/** @param {string} title @param {Content[]} content */
+export function section(title, ...content) {
+  return h('section.group', { key: title, 'aria-label': title }, h('h3', {}, title), ...content);
 }
 
 /** @param {Props} props @param {string[][]} choices Each is a value and its label. */

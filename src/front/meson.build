@@ -5,7 +5,7 @@ host_sources += files(
  'cli/help.c', 'cli/image.c', 'cli/install.c',
   'cli/network.c', 'cli/plugin.c', 'cli/print.c', 'cli/review.c', 'cli/run.c', 'cli/sandboxes.c', 'cli/serve.c',
   'cli/wrap.c',
-  'dashboard/page.c',
+  'dashboard/actions.c', 'dashboard/changes.c', 'dashboard/page.c',
   'install/clients.c', 'install/edit.c', 'install/secrets.c', 'install/variables.c',
   'mcp/calls.c', 'mcp/elicitation.c', 'mcp/revision.c', 'mcp/session.c', 'mcp/stdio.c',
   'plugin/inputs.c', 'plugin/launcher.c', 'plugin/limits.c', 'plugin/listing.c', 'plugin/output.c', 'plugin/skills.c', 'plugin/wiring.c',
@@ -38,13 +38,7 @@ host_sources += custom_target('recipe',
   input: files('../../packaging/recipes/debian-sandbox.sh'),
   output: 'recipe.c', command: [embed, '@INPUT@'], capture: true)
 
-web = []
-foreach name : ['theme.css', 'layout.css', 'panes.css',
-                'dom.js', 'format.js', 'icons.js', 'widgets.js', 'transport.js', 'computers.js',
-                'state.js', 'dialog.js', 'transcript.js', 'follow.js', 'actions.js', 'terminal.js',
-                'jobs.js', 'files.js', 'changes.js', 'checkpoints.js', 'network.js', 'screen.js',
-                'detail.js', 'list.js', 'main.js']
-  web += files('../../web' / name)
-endforeach
-host_sources += custom_target('web', input: web, output: 'web.c',
-  command: [find_program('dashboard/embed.sh'), '@INPUT@'], capture: true)
+# The page is bundled with xterm.js, which npm fetches into web/node_modules if it is not there.
+host_sources += custom_target('web', input: files('../../web/main.js', '../../web/package-lock.json'),
+  output: 'web.c', depfile: 'web.d',
+  command: [find_program('dashboard/embed.sh'), '@INPUT0@', '@OUTPUT@', '@DEPFILE@'])

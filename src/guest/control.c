@@ -127,13 +127,16 @@ static void add_usage(struct buffer *reply)
     message_add_number(reply, FIELD_PROCESSES, processes);
 }
 
-static void add_job(const struct job *job, struct buffer *reply)
+static void add_job(const struct job *job, size_t command_max, struct buffer *reply)
 {
     scoped_buffer row = { 0 };
     uint64_t now_ms = clock_now_ms();
     message_begin(&row, WATCH_ROW);
     message_add_text(&row, FIELD_JOB, job->id);
-    message_add_text(&row, FIELD_TEXT, job->command);
+    scoped_free char *command = xformat("%.*s", (int)command_max, job->command ? job->command : "");
+    message_add_text(&row, FIELD_TEXT, command);
+    message_add_number(&row, FIELD_TRUNCATED,
+                       strlen(command) >= MIN(command_max, WATCH_WHOLE_COMMAND_MAX));
     message_add_number(&row, FIELD_STATUS, job->status);
     message_add_number(&row, FIELD_EXIT_CODE, (uint64_t)job->exit_code);
     message_add_number(&row, FIELD_LIMIT, job->limit);
@@ -153,7 +156,7 @@ static void add_jobs(const struct guest *guest, struct buffer *reply)
         if (count > WATCH_JOBS_MAX && job->status != JOB_RUNNING)
             count--;
         else
-            add_job(job, reply);
+            add_job(job, WATCH_COMMAND_MAX, reply);
     }
 }
 
@@ -168,6 +171,10 @@ int status_report(struct guest *guest, struct channel *channel, const struct mes
     add_usage(&reply);
     if (message_number(request, FIELD_ROW))
         add_jobs(guest, &reply);
+    const struct job *job = job_find(guest, message_text(request, FIELD_JOB));
+    if (job)
+        add_job(job, WATCH_WHOLE_COMMAND_MAX, &reply);
+
     channel_send(channel, &reply);
     channel_close(channel);
     return 0;

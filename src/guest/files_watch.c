@@ -80,6 +80,10 @@ static int handle(struct watcher *self, const struct inotify_event *event, struc
                                                                       : FILE_MODE_CHANGED;
     if (tell(self, name, change, err) < 0)
         return error_result(err);
+    for (size_t i = 0; change == FILE_RENAMED && event->mask & IN_ISDIR && i < self->folders.count;
+         i++)
+        if (*self->folders.items[i] && path_beneath(self->folders.items[i], name))
+            inotify_rm_watch(self->fd, (int)i);
     if (event->cookie && event->cookie == self->draft_cookie)
         return tell(self, name, FILE_WRITTEN, err);
     return change == FILE_CREATED && event->mask & IN_ISDIR &&

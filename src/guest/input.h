@@ -8,6 +8,7 @@
 struct input {
     int fd; /* -1 once it is closed. */
     bool terminal, ending;
+    bool raw;              /* As FIELD_RAW. */
     bool application_keys; /* The program asked for the other form of the cursor keys. */
     struct buffer waiting;
     struct watch *watch;

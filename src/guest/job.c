@@ -108,7 +108,7 @@ static void deliver(struct job_stream *stream, const char *data, size_t size)
         job_attach(job, job->attached);
         return;
     }
-    if (job->input.terminal)
+    if (job->input.terminal && !job->input.raw)
         input_hear(&job->input, (struct bytes){ data, size });
     job->spoke_ms = clock_now_ms();
     uint64_t before = output_disk_bytes(&stream->output);
@@ -249,6 +249,15 @@ void job_signal(const struct job *job, int signal)
         census_signal(&census, job->reaper, signal);
 }
 
+void job_resize(const struct job *job, const struct message *message)
+{
+    const struct winsize size = { .ws_row = (unsigned short)message_number(message, FIELD_ROWS),
+                                  .ws_col =
+                                      (unsigned short)message_number(message, FIELD_COLUMNS) };
+    if (job->input.terminal)
+        ioctl(job->streams[STREAM_OUT].fd, TIOCSWINSZ, &size);
+}
+
 static void on_deadline(void *user)
 {
     struct job *job = user;
@@ -371,6 +380,7 @@ static void job_free(struct job *job)
     input_close(&job->input);
     artifacts_fini(&job->artifacts);
     buffer_fini(&job->value);
+    free(job->command);
     timer_free(job->deadline);
     timer_free(job->killer);
     timer_free(job->drain);

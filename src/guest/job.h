@@ -31,7 +31,7 @@ struct job {
     TAILQ_ENTRY(job) entry;
     struct guest *guest;
     char id[JOB_ID_MAX + 1];
-    char command[WATCH_COMMAND_MAX + 1]; /* How it begins, to show to a person. */
+    char *command; /* To show to a person, or NULL. */
     enum job_status status;
     int exit_code;
     int signal; /* That ended its command, or 0. */
@@ -100,6 +100,9 @@ void job_kill(struct job *job, enum limit limit, uint64_t grace_ms);
 
 /* To every process of the job. */
 void job_signal(const struct job *job, int signal);
+
+/* Gives its terminal, if it has one, the message's FIELD_ROWS and FIELD_COLUMNS. */
+void job_resize(const struct job *job, const struct message *message);
 
 /* Attaches a channel or NULL. Call it again when the channel's room has changed. */
 void job_attach(struct job *job, struct channel *channel);

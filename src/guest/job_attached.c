@@ -1,5 +1,4 @@
 /* A job whose input and output stream over its channel, for the command line. */
-#include <sys/ioctl.h>
 
 #include "guest/job.h"
 
@@ -37,10 +36,8 @@ static void handle_message(struct job *job, const struct message *message)
         input_end(&job->input);
     } else if (message->type == JOB_SIGNAL) {
         job_signal(job, (int)message_number(message, FIELD_SIGNAL));
-    } else if (message->type == JOB_RESIZE && job->input.terminal) {
-        struct winsize size = { .ws_row = (unsigned short)message_number(message, FIELD_ROWS),
-                                .ws_col = (unsigned short)message_number(message, FIELD_COLUMNS) };
-        ioctl(job->streams[STREAM_OUT].fd, TIOCSWINSZ, &size);
+    } else if (message->type == JOB_RESIZE) {
+        job_resize(job, message);
     }
 }
 

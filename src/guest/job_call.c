@@ -120,10 +120,11 @@ static void label_job(struct job *job, struct start *start, const struct strings
     scoped_free char *words = start->plan.spawn.shell ? NULL : strings_join(argv, " ");
     const char *text = start->script.length ? buffer_text(&start->script) : words;
     if (message_number(&start->request, FIELD_CODE_MODE) == CODE_NONE)
-        snprintf(job->command, sizeof job->command, "%s", text ? text : "sh");
+        job->command = xformat("%.*s", (int)WATCH_WHOLE_COMMAND_MAX, text ? text : "sh");
     else
-        snprintf(job->command, sizeof job->command, "[%.20s] %s", program ? program : "code",
-                 for_interpreter(&start->request) ? buffer_text(&start->script) : "...");
+        job->command =
+            xformat("[%.20s] %.*s", program ? program : "code", (int)WATCH_WHOLE_COMMAND_MAX,
+                    for_interpreter(&start->request) ? buffer_text(&start->script) : "...");
 }
 
 static int call_interpreter(struct start *start, struct strings *argv, struct strings *env,
@@ -155,6 +156,7 @@ static int follow(struct start *start, struct job *job, bool attached, struct er
     if (start->feed_fd >= 0)
         input_open(&job->input, job->guest->loop, fd_move(&start->feed_fd),
                    start->plan.spawn.terminal);
+    job->input.raw = message_number(&start->request, FIELD_RAW);
     if (attached) {
         job_serve_attached(job, start->channel);
         return 0;

@@ -27,6 +27,8 @@ struct waiter {
     struct timer *timer, *looker;
     struct job_view view;
     enum wait_kind kind;
+    bool eager; /* Any new output ends the wait. */
+
     /* Either replaces what `kind` waits for. */
     char *until;
     unsigned port;
@@ -128,7 +130,8 @@ static bool satisfied(struct waiter *waiter)
                job->interpreter;
     for (int i = 0; i < STREAM_COUNT && !waiter->view.awaits; i++)
         if (waiter->view.paged[i] &&
-            job->streams[i].output.total >= waiter->view.offset[i] + waiter->view.max_bytes)
+            job->streams[i].output.total >=
+                waiter->view.offset[i] + (waiter->eager ? 1 : waiter->view.max_bytes))
             return true;
     return false;
 }
@@ -172,6 +175,7 @@ static void job_wait(struct job *job, struct channel *channel, const struct mess
                                .looker = timer_new(job->guest->loop, look, waiter),
                                .view = job_view_from(request),
                                .kind = kind,
+                               .eager = message_number(request, FIELD_RAW),
                                .until = text_copy(message_text(request, FIELD_UNTIL)),
                                .port = (uint16_t)message_number(request, FIELD_PORT) };
     waiter->view.awaits = waiter->until || waiter->port;
@@ -246,7 +250,8 @@ static void press_without_terminal(struct job *job, char key)
         input_end(&job->input);
 }
 
-static int give_input(struct job *job, struct bytes text, struct bytes keys, struct error *err)
+static int give_input(struct job *job, struct bytes text, struct bytes keys, bool raw,
+                      struct error *err)
 {
     if (job->input.fd < 0 || job->input.ending || job->attached)
         return fail(err, EINVAL, "job '%s' %s", job->id,
@@ -258,7 +263,9 @@ static int give_input(struct job *job, struct bytes text, struct bytes keys, str
             return fail(err, EINVAL,
                         "job '%s' has no terminal, so its only keys are Enter, ctrl+c and ctrl+d",
                         job->id);
-    if (input_type(&job->input, text, err) < 0)
+    if (raw && job->input.waiting.length + text.size <= JOB_TYPED_MAX)
+        input_write(&job->input, text);
+    else if (input_type(&job->input, text, err) < 0)
         return error_result(err);
     if (job->input.terminal)
         input_press(&job->input, keys);
@@ -274,8 +281,11 @@ int job_call_input(struct guest *guest, struct channel *channel, const struct me
     struct bytes text = message_bytes(request, FIELD_DATA),
                  keys = message_bytes(request, FIELD_KEYS);
     struct job *job = requested_job(guest, request, err);
-    if (!job || ((text.size || keys.size) && give_input(job, text, keys, err) < 0))
+    if (!job || ((text.size || keys.size) &&
+                 give_input(job, text, keys, message_number(request, FIELD_RAW), err) < 0))
         return error_result(err);
+    if (message_has(request, FIELD_ROWS))
+        job_resize(job, request);
     if (message_number(request, FIELD_CLOSE) && !job->attached)
         input_end(&job->input);
     job_wait(job, channel, request, WAIT_ANSWERED);

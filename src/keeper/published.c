@@ -11,6 +11,7 @@
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
+#include <sys/queue.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"
@@ -72,12 +73,19 @@ struct port_listener {
     bool as_is;
 };
 
+struct visit {
+    LIST_ENTRY(visit) entry;
+    struct port_listener *listener;
+    struct relay *relay;
+};
+
 struct published {
     struct link *link;
     void (*visited)(void *user);
     void *user;
     struct port_listener port_listeners[NET_PUBLISHED_MAX];
-    size_t port_listener_count, visitors;
+    size_t port_listener_count, visitors; /* A closed listener keeps its place, with port 0. */
+    LIST_HEAD(, visit) visits;
     bool wsl;
     struct in_addr address;
     char *host;
@@ -121,13 +129,18 @@ static void count_visitors(struct published *published, size_t visitors)
 {
     published->visitors = visitors;
     for (size_t i = 0; i < published->port_listener_count; i++)
-        watch_set(published->port_listeners[i].watch, visitors < NET_INBOUND_MAX ? WATCH_READ : 0);
+        if (published->port_listeners[i].watch)
+            watch_set(published->port_listeners[i].watch,
+                      visitors < NET_INBOUND_MAX ? WATCH_READ : 0);
 }
 
 static void on_relay_done(void *user, struct relay_totals totals)
 {
     (void)totals;
-    struct published *published = user;
+    struct visit *visit = user;
+    struct published *published = visit->listener->published;
+    LIST_REMOVE(visit, entry);
+    free(visit);
     count_visitors(published, published->visitors - 1);
 }
 
@@ -150,7 +163,7 @@ bool published_admits(int fd, bool wsl)
  * What does not start like HTTP has no cookies, and passes. */
 static bool names_own_host(void *user, int fd)
 {
-    const struct published *published = user;
+    const struct published *published = ((struct visit *)user)->listener->published;
     char head[HEAD_PEEK_MAX + 1] = "";
     if (recv(fd, head, HEAD_PEEK_MAX, MSG_PEEK) < 0)
         return false;
@@ -171,7 +184,7 @@ static bool names_own_host(void *user, int fd)
 static void on_visitor(void *user, unsigned events)
 {
     (void)events;
-    const struct port_listener *listener = user;
+    struct port_listener *listener = user;
     struct published *published = listener->published;
     scoped_fd fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0)
@@ -189,20 +202,60 @@ static void on_visitor(void *user, unsigned events)
     message_add_number(&request, FIELD_PORT, listener->port);
     channel_send(channel, &request);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    relay_new(channel, fd_move(&fd),
-              (struct relay_options){ true, on_relay_done, published,
-                                      .admit = published->wsl && !listener->as_is ? names_own_host
-                                                                                  : NULL });
+    struct visit *visit = xalloc(sizeof *visit);
+    visit->listener = listener;
+    LIST_INSERT_HEAD(&published->visits, visit, entry);
+    visit->relay =
+        relay_new(channel, fd_move(&fd),
+                  (struct relay_options){
+                      true, on_relay_done, visit,
+                      .admit = published->wsl && !listener->as_is ? names_own_host : NULL });
     count_visitors(published, published->visitors + 1);
     published->visited(published->user);
 }
 
-int published_add(struct published *published, uint16_t port, bool as_is, struct error *err)
+static struct port_listener *find(struct published *published, uint16_t port)
 {
     for (size_t i = 0; i < published->port_listener_count; i++)
         if (published->port_listeners[i].port == port)
-            return ntohs(published->port_listeners[i].address.sin_port);
-    if (published->port_listener_count == NET_PUBLISHED_MAX)
+            return &published->port_listeners[i];
+    return NULL;
+}
+
+void published_remove(struct published *published, uint16_t port)
+{
+    struct port_listener *listener = published && port ? find(published, port) : NULL;
+    if (!listener)
+        return;
+    watch_free(take(listener->watch));
+    fd_drop(&listener->fd);
+    listener->port = 0;
+    for (struct visit *next, *visit = LIST_FIRST(&published->visits); visit; visit = next) {
+        next = LIST_NEXT(visit, entry);
+        if (visit->listener == listener)
+            on_relay_done(visit, relay_cut(visit->relay));
+    }
+}
+
+void published_report(const struct published *published, struct buffer *message)
+{
+    for (size_t i = 0; published && i < published->port_listener_count; i++) {
+        const struct port_listener *listener = &published->port_listeners[i];
+        scoped_free char *text =
+            xformat("%u=%s:%u", listener->port, listener->as_is ? "127.0.0.1" : published->host,
+                    ntohs(listener->address.sin_port));
+        if (listener->port)
+            message_add_text(message, FIELD_OPEN_PORT, text);
+    }
+}
+
+int published_add(struct published *published, uint16_t port, bool as_is, struct error *err)
+{
+    struct port_listener *listener = find(published, port);
+    if (listener)
+        return ntohs(listener->address.sin_port);
+    listener = find(published, 0);
+    if (!listener && published->port_listener_count == NET_PUBLISHED_MAX)
         return fail(err, EAGAIN, "%d ports are already published; a restart withdraws them all",
                     NET_PUBLISHED_MAX);
     struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr = published->address };
@@ -222,7 +275,7 @@ int published_add(struct published *published, uint16_t port, bool as_is, struct
                     "the host's kernel does not tell who connects to a port (%s), so other users "
                     "could not be kept out; the operator can try `modprobe tcp_diag`",
                     strerror(-result));
-    struct port_listener *listener = &published->port_listeners[published->port_listener_count++];
+    listener = listener ? listener : &published->port_listeners[published->port_listener_count++];
     *listener = (struct port_listener){ published, fd_move(&fd), NULL, port, address, as_is };
     listener->watch = watch_new(link_loop(published->link), listener->fd, 0, on_visitor, listener);
     count_visitors(published, published->visitors);

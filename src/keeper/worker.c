@@ -225,6 +225,7 @@ static void report_hosts(struct client *client)
 {
     scoped_buffer reply = { 0 };
     host_tally_report(client->worker->hosts, &reply);
+    published_report(client->worker->published, &reply);
     client_reply(client, &reply);
 }
 
@@ -289,6 +290,10 @@ static int handle_request(struct client *client, const struct message *request, 
         return worker_net_switch(client, err);
     case KEEPER_PUBLISH:
         return worker_net_publish(client, err);
+    case KEEPER_UNPUBLISH:
+        published_remove(client->worker->published, (uint16_t)message_number(request, FIELD_PORT));
+        report_hosts(client);
+        return 0;
     case KEEPER_STOP_IF_UNUSED:
         return stop_if_unused(client, err);
     case KEEPER_FINDINGS:

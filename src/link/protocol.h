@@ -174,6 +174,8 @@ enum field_tag {
     FIELD_ATTRIBUTE = 94, /* Repeated: an extended one, as user.NAME=VALUE. */
     FIELD_CHANGE = 95,    /* enum file_change */
 
+    FIELD_RAW = 96, /* An emulator is at the job's terminal: bytes pass as they are, and at once. */
+
     /* 100 to 139 are the network's. */
 };
 
@@ -251,6 +253,7 @@ enum net_message_type {
     /* A front end's first message to the keeper. */
     KEEPER_NETWORK = 115,
     KEEPER_PUBLISH = 117, /* 116 opened the port to every user, on 127.0.0.1. */
+    KEEPER_UNPUBLISH = 118,
 
     /* Between the keeper's two processes. */
     NET_AUDIT = 120,
@@ -311,11 +314,13 @@ enum watch_field_tag {
     FIELD_MEMORY_BYTES = 182,
     FIELD_CPU_MS = 183,
     FIELD_PROCESSES = 184,
+    FIELD_OPEN_PORT = 185, /* Repeated: one that is published, as PORT=HOST:PORT. */
 };
 
 #define WATCH_JOBS_MAX 200    /* Every running one, and the latest of the rest. */
 #define WATCH_HOSTS_MAX 100   /* Of those reached, and again of those refused. */
-#define WATCH_COMMAND_MAX 240 /* Bytes that are kept of a job's command. */
+#define WATCH_COMMAND_MAX 240 /* Bytes of a job's command in a list. */
+#define WATCH_WHOLE_COMMAND_MAX (128 * KIB)
 
 /* What the guest, the keeper and front ends say of watched limits, and of the disk that holds a
  * sandbox. Numbers from 200 to 219 belong here. */

@@ -333,9 +333,9 @@ static bool is_hidden(const struct sandbox *draft)
            !gate_shows(draft->caller, &holder);
 }
 
-static int publish(struct sandbox *sandbox, const char *draft, struct error *err)
+static int publish(struct sandbox *sandbox, const char *draft, bool replaces, struct error *err)
 {
-    uint64_t max = sandbox->caller->context->settings->max_sandboxes;
+    uint64_t max = replaces ? UINT64_MAX : sandbox->caller->context->settings->max_sandboxes;
     int result = store_publish(sandbox->store, draft, &sandbox->record, max, err);
     if (result == 0 || !err->reason)
         return result;
@@ -409,7 +409,7 @@ int sandbox_create(const struct caller *caller, const struct sandbox_options *op
 
     bool saved = filled && (!options->spare || store_mark_spare(sandbox->dir_fd, err) >= 0) &&
                  discover_save(sandbox, err) >= 0;
-    if (!saved || publish(sandbox, draft, err) < 0) {
+    if (!saved || publish(sandbox, draft, options->replaces, err) < 0) {
         abandon_draft(sandbox, draft, saved);
         if (err->reason == REASON_ID_TAKEN && is_hidden(sandbox))
             return store_deny_id(sandbox->record.id, err);

@@ -74,7 +74,8 @@ static int describe_job(const struct sandbox *sandbox, const struct job_request 
 {
     scoped_strings env = { 0 };
     if (request->terminal) /* A pager would hold the rest of the output back. */
-        strings_split(&env, "TERM=xterm PAGER=cat", " ");
+        strings_split(&env, request->emulator ? "TERM=xterm-256color" : "TERM=xterm PAGER=cat",
+                      " ");
     const char *name = request->user ? request->user : sandbox->acts_as;
     scoped_free char *user = name ? environment_account(&sandbox->record, name) : NULL;
     add_variables(sandbox, user, &env);
@@ -160,8 +161,11 @@ int jobs_run(struct sandbox *sandbox, const struct job_request *request,
     scoped_wire wire = WIRE_CLOSED;
     begin_start(sandbox, &start, request);
     if (request->terminal) {
-        message_add_number(&start, FIELD_ROWS, TERMINAL_ROWS);
-        message_add_number(&start, FIELD_COLUMNS, TERMINAL_COLUMNS);
+        message_add_number(&start, FIELD_ROWS,
+                           request->emulator ? request->emulator->rows : TERMINAL_ROWS);
+        message_add_number(&start, FIELD_COLUMNS,
+                           request->emulator ? request->emulator->columns : TERMINAL_COLUMNS);
+        message_add_number(&start, FIELD_RAW, request->emulator != NULL);
     }
     if (request->keeps_input)
         message_add_number(&start, FIELD_KEEP_INPUT, true);

@@ -4,6 +4,10 @@
 
 #include "sandbox/outcome.h"
 
+struct terminal_size {
+    unsigned short rows, columns;
+};
+
 struct job_request {
     const char *command;        /* Shell text, or */
     const struct strings *args; /* a program and its arguments. With neither, a shell. */
@@ -17,10 +21,11 @@ struct job_request {
     enum code_mode code_mode;          /* For `input` that is code. */
     const char *interpreter;           /* For CODE_LIVE: jobs with the same name share one. */
     bool find_outputs;                 /* Its artifacts include the other files that it writes. */
-    bool terminal;    /* For jobs_run(). `input` is then typed, and all output is stdout. */
-    bool tells_pid;   /* For attached_start(). */
-    bool keeps_input; /* For jobs_input(). */
-    const char *id;   /* For jobs_run(): one that no other job has, or NULL for a random one. */
+    bool terminal; /* For jobs_run(). `input` is then typed, and all output is stdout. */
+    const struct terminal_size *emulator; /* With `terminal`, for terminal.h. */
+    bool tells_pid;                       /* For attached_start(). */
+    bool keeps_input;                     /* For jobs_input(). */
+    const char *id; /* For jobs_run(): one that no other job has, or NULL for a random one. */
 };
 
 /* Each fills a zeroed outcome. Cancelling jobs_run() kills the job. */
@@ -45,10 +50,6 @@ struct job_input {
 /* Returns the output since the last look, once the job seems to want more input. */
 int jobs_input(struct sandbox *sandbox, const char *job_id, const struct job_input *input,
                const struct output_view *view, struct outcome *outcome, struct error *err);
-
-struct terminal_size {
-    unsigned short rows, columns;
-};
 
 /* `path`, with a leading ~ as the home folder that commands have. The caller frees it. */
 char *jobs_expand_home(const struct sandbox *sandbox, const char *path);

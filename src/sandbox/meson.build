@@ -4,7 +4,7 @@ host_sources += files(
   'network.c', 'one_off.c', 'outcome.c', 'pause.c',
   'project.c', 'project/fetch.c', 'project/review.c', 'project/shared.c', 'project/sync.c',
   'sandbox.c', 'screen.c', 'secrets.c', 'status.c',
-  'terminal_keys.c', 'ticket.c', 'trace.c',
+  'terminal.c', 'terminal_keys.c', 'ticket.c', 'trace.c',
   'code/install.c', 'code/run.c',
   'desktop/input.c', 'desktop/keys.c', 'desktop/viewer.c',
 )

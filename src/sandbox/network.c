@@ -156,6 +156,31 @@ void network_host_ceiling(const struct settings *settings, const struct record *
     strings_extend(ceiling, &record->network.granted_hosts);
 }
 
+/* A person changes only what they name. A host that they add to a model's sandbox is their grant,
+ * or the model's server would refuse the sandbox for having it. */
+static void keep_to_persons_choice(const struct sandbox *sandbox, const struct strings *named,
+                                   struct network_policy *policy)
+{
+    const struct network_policy *now = &sandbox->record.network;
+    const struct strings *limited = &sandbox->caller->context->settings->download_hosts;
+    strings_fini(&policy->allow_private);
+    strings_fini(&policy->web_ports);
+    strings_extend(&policy->allow_private, &now->allow_private);
+    strings_extend(&policy->web_ports, &now->web_ports);
+    for (size_t i = 0; named && i < now->download_hosts.count; i++) {
+        const char *host = now->download_hosts.items[i];
+        if (patterns_cover(named, host) && !strings_contain(limited, host) &&
+            !(strings_contain(named, host) && strings_contain(&now->allow_hosts, host)))
+            strings_remove(&policy->download_hosts, host);
+    }
+    for (size_t i = 0; named && i < now->granted_hosts.count; i++)
+        if (!patterns_cover(&policy->allow_hosts, now->granted_hosts.items[i]))
+            strings_remove(&policy->granted_hosts, now->granted_hosts.items[i]);
+    for (size_t i = 0; sandbox->record.made_by_model && i < policy->allow_hosts.count; i++)
+        if (!patterns_cover(&now->allow_hosts, policy->allow_hosts.items[i]))
+            strings_add_once(&policy->granted_hosts, policy->allow_hosts.items[i]);
+}
+
 static int choose_again(const struct sandbox *sandbox, const char *mode,
                         const struct strings *allow_hosts, struct network_policy *policy,
                         struct error *err)
@@ -175,15 +200,8 @@ static int choose_again(const struct sandbox *sandbox, const char *mode,
         policy->allow_hosts = (struct strings){ 0 };
         strings_extend(&policy->allow_hosts, &sandbox->record.network.allow_hosts);
     }
-    if (!sandbox->caller->context->from_tool) { /* A person changes only what they name. */
-        strings_fini(&policy->allow_private);
-        strings_fini(&policy->web_ports);
-        strings_extend(&policy->allow_private, &sandbox->record.network.allow_private);
-        strings_extend(&policy->web_ports, &sandbox->record.network.web_ports);
-        for (size_t i = 0; allow_hosts && i < now->download_hosts.count; i++)
-            if (patterns_cover(allow_hosts, now->download_hosts.items[i]) &&
-                !strings_contain(&settings->download_hosts, now->download_hosts.items[i]))
-                strings_remove(&policy->download_hosts, now->download_hosts.items[i]);
+    if (!sandbox->caller->context->from_tool) {
+        keep_to_persons_choice(sandbox, allow_hosts, policy);
         return 0;
     }
     return policy->mode == NETWORK_WEB || allow_hosts
@@ -337,6 +355,17 @@ int network_publish_as_is(struct sandbox *sandbox, unsigned port, struct error *
     message_add_number(&request, FIELD_PORT, port);
     message_add_number(&request, FIELD_AS_IS, true);
     return sandbox_ask_keeper(sandbox, &request, &wire, &reply, err);
+}
+
+int network_unpublish(struct sandbox *sandbox, unsigned port, struct error *err)
+{
+    scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
+    struct message reply;
+    message_begin(&request, KEEPER_UNPUBLISH);
+    message_add_number(&request, FIELD_PORT, port);
+    int result = sandbox_ask_running_keeper(sandbox, &request, &wire, &reply, err);
+    return failed_as(result, err, REASON_DISCONNECTED) ? 0 : result;
 }
 
 /* Grants */

@@ -56,3 +56,4 @@ void network_describe(const struct settings *settings, struct buffer *text);
 int network_is_listening(struct sandbox *sandbox, unsigned port, struct error *err);
 /* Makes `wire` a connection to that port. It ends at once if nothing listens. */
 int network_connect(struct sandbox *sandbox, unsigned port, struct wire *wire, struct error *err);
+int network_unpublish(struct sandbox *sandbox, unsigned port, struct error *err);

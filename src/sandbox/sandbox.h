@@ -110,6 +110,7 @@ struct sandbox_options {
     const char *id, *image;
     bool persistent;
     bool one_off, spare;
+    bool replaces;   /* Its source is about to be deleted, so --max-sandboxes does not stop it. */
     bool never_idle; /* Its maker ends it. */
     const json_t *labels;
     bool used_at_once;   /* The first request may then be what learns that the guest failed. */

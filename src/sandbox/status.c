@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "link/protocol.h"
 #include "policy/policy.h"
+#include "policy/registries.h"
+#include "sandbox/asking.h"
 #include "sandbox/outcome.h"
 
 #define SURVEY_MS (4 * SECOND_MS)     /* For all of them together. */
@@ -41,7 +43,8 @@ static json_t *describe_job(const struct message *row)
     uint64_t limit = message_number(row, FIELD_LIMIT);
     json_t *job = json_pack("{s:s}", "status", job_status_names[status]);
     put_text(job, "job_id", row, FIELD_JOB, JOB_ID_MAX);
-    put_text(job, "command", row, FIELD_TEXT, WATCH_COMMAND_MAX);
+    put_text(job, "command", row, FIELD_TEXT, WATCH_WHOLE_COMMAND_MAX);
+    json_put(job, "command_truncated", message_number(row, FIELD_TRUNCATED) ? json_true() : NULL);
     if (status != JOB_RUNNING)
         json_put_number(job, "exit_code", message_number(row, FIELD_EXIT_CODE) & 0xff);
     if (limit <= LIMIT_DISK)
@@ -81,6 +84,18 @@ void status_read_hosts(const struct message *reply, json_t *entry)
 {
     json_put(entry, "hosts", read_rows(reply, 2 * (size_t)WATCH_HOSTS_MAX, describe_host));
     json_put(entry, "hosts_truncated", json_boolean(message_number(reply, FIELD_TRUNCATED)));
+    scoped_strings open = { 0 };
+    json_t *ports = json_array();
+    message_list(reply, FIELD_OPEN_PORT, &open);
+    for (size_t i = 0; i < MIN(open.count, NET_PUBLISHED_MAX); i++) {
+        char *place = open.items[i], *port = strsep(&place, "=");
+        struct endpoint at;
+        if (place && endpoint_parse(bytes_of(place), 0, &at))
+            json_array_append_new(ports,
+                                  json_pack("{s:i, s:o}", "port", port_parse(bytes_of(port)), "url",
+                                            json_format("http://%s", endpoint_text(&at, 0).text)));
+    }
+    json_put(entry, "published", ports);
 }
 
 static void describe_record(const struct record *record, json_t *entry)
@@ -89,6 +104,20 @@ static void describe_record(const struct record *record, json_t *entry)
     json_put_number(entry, "cpu_limit_millis", record->limits.cpu_millis);
     json_put_number(entry, "idle_timeout_seconds", record->idle_ms / SECOND_MS);
     json_put(entry, "screen", json_text(record->screen));
+}
+
+static void describe_network(const struct sandbox *sandbox, json_t *entry)
+{
+    const struct network_policy *policy = &sandbox->record.network;
+    scoped_strings listed = { 0 }, awaiting = { 0 };
+    registries_abbreviate(&policy->allow_hosts, &listed);
+    asking_list(sandbox, &awaiting);
+    json_put(entry, "policy",
+             json_pack("{s:o, s:o, s:o, s:o, s:b}", "hosts", json_names(&listed), "private",
+                       json_names(&policy->allow_private), "secrets", json_names(&policy->secrets),
+                       "requests", json_names(&policy->requests), "downloads_only",
+                       policy->download_hosts.count > 0));
+    json_put(entry, "awaiting", json_names(&awaiting));
 }
 
 /* Sends the guest its question on `wire`, which stays closed if that fails. */
@@ -104,6 +133,8 @@ static void ask(const struct caller *caller, const char *id, bool focused, json_
             json_put(entry, "problem", json_text(err.text));
         return;
     }
+    if (focused)
+        describe_network(&sandbox, entry);
     if (!store_is_running(sandbox.dir_fd))
         return;
     message_begin(&request, KEEPER_HOSTS);
@@ -125,6 +156,20 @@ static void collect(struct wire *wire, uint64_t deadline_ms, json_t *entry)
     if (wire->fd >= 0 && wire_expect(wire, MESSAGE_OK, &reply, &ignored) == 0)
         status_read_guest(&reply, entry);
     wire_fini(wire);
+}
+
+json_t *status_jobs(struct sandbox *sandbox, const char *job_id, struct error *err)
+{
+    scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
+    struct message reply;
+    message_begin(&request, GUEST_STATUS);
+    message_add_number(&request, FIELD_ROW, !job_id);
+    message_add_text(&request, FIELD_JOB, job_id);
+    if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0 ||
+        wire_expect(&wire, MESSAGE_OK, &reply, err) < 0)
+        return NULL;
+    return read_rows(&reply, WATCH_JOBS_MAX, describe_job);
 }
 
 int status_usage(struct sandbox *sandbox, json_t *entry, struct error *err)

@@ -8,6 +8,9 @@
 int status_survey(const struct caller *caller, const char *focus, json_t *result,
                   struct error *err);
 
+/* Its jobs, or the one named with its whole command. NULL on failure. */
+json_t *status_jobs(struct sandbox *sandbox, const char *job_id, struct error *err);
+
 /* Adds one sandbox's `usage` and `disk_bytes`. */
 int status_usage(struct sandbox *sandbox, json_t *entry, struct error *err);
 

@@ -46,9 +46,10 @@ test('sandbox_dashboard lists, and names a page with no outside parts', async (w
   assert.deepEqual((await server.call('sandbox_dashboard')).sandboxes.map((one) => one.sandbox_id), [box.id]);
   const { tools } = await server.client.listTools(), ui = (name) => tools.find((tool) => tool.name === name)._meta.ui;
   assert.deepEqual(ui('sandbox_watch').visibility, ['app']);
+  assert.ok(!tools.some((tool) => tool.name === 'sandbox_page'), 'a client with no Apps is spared the tool of the page');
   const { contents: [{ text }] } = await server.client.readResource({ uri: ui('sandbox_dashboard').resourceUri });
   assert.match(text, /content="default-src 'none';[^"]*script-src 'sha256-/);
-  assert.doesNotMatch(text, /unsafe-|connect-src| src=|^import |@import|<!--/m);
+  assert.doesNotMatch(text, /unsafe-eval|script-src[^;"]*unsafe|connect-src| src=|^import |@import|<!--/m);
   assert.equal(text.match(/<\/?script/g).length, 2);
 });
 

@@ -6,9 +6,9 @@ import { assert, test } from '../lib/world.js';
 
 test('a build copies, runs and sets things, and its sandboxes start ready', async (world) => {
   const { create, options } = await serveE2b(world);
-  for (const name of ['app/main.sh', 'app/.hidden', 'a.txt', 'b.txt']) world.write(`context/${name}`, name);
+  for (const name of ['app/main.sh', 'app/.hidden', 'a.txt', 'b.txt', 'lib/top.js', 'lib/n/mid.js', 'lib/n/m/deep.js']) world.write(`context/${name}`, name);
   const template = Template({ fileContextPath: world.path('context') }).fromBaseImage().setWorkdir('/srv/app')
-    .copy('app', '.').copy('*.txt', 'texts/').copy('a.txt', '/opt/deep/renamed', { mode: 0o600 })
+    .copy('lib/**/*.js', '/opt/js').copy('app', '.').copy('*.txt', 'texts/').copy('a.txt', '/opt/deep/renamed', { mode: 0o600 })
     .setEnvs({ PATH: '/srv/app:$PATH', ODD: '"`x`" $(y) $USER' }).runCmd('echo built by $(whoami) | tee log')
     .setStartCmd('sleep 0.3; touch /tmp/up; sleep 600', 'test -f /tmp/up');
   const log = [];
@@ -19,7 +19,9 @@ test('a build copies, runs and sets things, and its sandboxes start ready', asyn
   const box = await create({}, 'mine');
   assert.equal(await sh(box, 'echo $PWD $ODD; find . -type f | sort | xargs; stat -c "%a %U" /opt/deep/renamed; ls /tmp/up'),
     '/srv/app "`x`" $(y) user\n./.hidden ./log ./main.sh ./texts/a.txt ./texts/b.txt\n600 user\n/tmp/up\n');
+  assert.equal(await sh(box, 'cd /opt/js; find * -type f | sort | xargs'), 'n/m/deep.js n/mid.js top.js\n');
   assert.equal((await box.getInfo()).memoryMB, 512);
+  await assert.rejects(Template.build(Template().fromBaseImage().setStartCmd('echo broken >&2; exit 2', 'false'), 'mine', options), { message: /status 2. broken/ });
 
   await assert.rejects(Template.build(Template().fromTemplate('mine').runCmd('cat log; exit 4'), 'mine', options), { name: 'BuildError', message: /step 1 failed: exit status 4/ });
   await Template.build(Template().fromTemplate('mine').setUser('root').runCmd('echo again >> log'), 'mine', options);

@@ -59,7 +59,7 @@ contract('forks and snapshots have the files, and paused sandboxes and snapshots
   const { pid } = await box.commands.run('sleep 600', { background: true, timeoutMs: 0 });
   const [fork] = await box.fork();
   assert.deepEqual([await sh(fork, 'cat note; echo $E2B_SANDBOX_ID'), await fork.commands.list()], [`one${fork.sandboxId}\n`, []]);
-  await box.createSnapshot({ name: 'saved' });
+  const older = await box.createSnapshot({ name: 'saved' });
   await box.files.write('note', 'two');
   const { snapshotId } = await box.createSnapshot({ name: 'saved' });
   assert.equal(await sh(box, `cat /proc/${pid}/comm`), 'sleep\n');
@@ -72,11 +72,23 @@ contract('forks and snapshots have the files, and paused sandboxes and snapshots
 
   const { create, options } = await serveE2b(world);
   assert.deepEqual((await Sandbox.list(options).nextItems()).map((one) => [one.sandboxId, one.state, one.metadata]), [[box.sandboxId, 'paused', { a: 'b' }]]);
-  assert.deepEqual(await Sandbox.listSnapshots(options).nextItems(), [{ snapshotId, names: ['saved'] }]);
+  assert.deepEqual(await Sandbox.listSnapshots(options).nextItems(), [{ snapshotId, names: ['saved'] }, older]);
   assert.equal(await (await Sandbox.connect(box.sandboxId, options)).files.read('note'), 'three');
   const copy = await create({}, 'saved');
   assert.deepEqual([await Sandbox.deleteSnapshot(snapshotId, options), await Sandbox.deleteSnapshot(snapshotId, options)], [true, false]);
   assert.equal(await copy.files.read('note'), 'two');
+});
+
+test('at the limit on sandboxes, a paused one is still stored, resumed and killed', async (world) => {
+  const flags = ['--network', 'none', '--max-sandboxes', '1'], first = await serveE2b(world, flags);
+  const box = await first.create();
+  await box.files.write('note', 'kept');
+  await box.pause();
+  await first.stop();
+  const again = await Sandbox.connect(box.sandboxId, (await serveE2b(world, flags)).options);
+  assert.equal(await again.files.read('note'), 'kept');
+  const [, killed] = await Promise.allSettled([again.pause({ keepMemory: false }), again.kill()]);
+  assert.deepEqual([killed.value, world.stored('sandboxes')], [true, []]);
 });
 
 contract('a port has a name, which can ask for a token', async (world) => {

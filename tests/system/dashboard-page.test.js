@@ -2,6 +2,7 @@
 import { once } from 'node:events';
 import http from 'node:http';
 import { newPage, openApp, openStandalone } from '../lib/dashboard.js';
+import { Project } from '../lib/project.js';
 import { assert, eventually, sleep, test } from '../lib/world.js';
 
 /* global document, getComputedStyle */
@@ -53,7 +54,7 @@ test('hosts and jobs stay text, even with names that the keeper would never pass
   const ui = await openStandalone(world), hostile = '"><img src=x onerror=alert(1)>\u202e';
   await ui.page.route('**/mcp', async (route) => {
     const json = await (await route.fetch()).json(), listing = JSON.parse(json.result.content[0].text);
-    Object.assign(listing.sandboxes[0], {
+    Object.assign(listing.sandboxes?.[0] ?? {}, {
       hosts: [{ host: hostile, port: 1, outcome: 'refused', reason: hostile, count: 1, age_ms: 1 }],
       jobs: [{ job_id: hostile, command: hostile, status: 'running', age_ms: 1, duration_ms: 1 }],
     });
@@ -81,9 +82,10 @@ test('it works by keyboard alone, at the width of a phone, in both themes', asyn
   await reach(/^New sandbox$/);
   await keyboard.press('Enter');
   await keyboard.type('typed\n');
-  await ui.prompt.waitFor();
+  await ui.sees(/[#$]\s*$/, ui.screen);
   await keyboard.type('expr 6 \\* 7\n');
-  await ui.sees('\n42\n', ui.pane);
+  await ui.sees(/^42\s*$/m, ui.screen);
+  await keyboard.press('Shift+Escape');
   await reach(/^Terminal$/);
   for (const name of ['Jobs', 'Files', 'Checkpoints', 'Network']) {
     await keyboard.press('ArrowRight');
@@ -125,22 +127,30 @@ test("as an app it follows the host's theme and size, keeps to the server's gran
   assert.deepEqual([ui.calls.length, page.complaints], [count, []]);
 });
 
-test('the computer profile gets the same page, through its own tools', async (world) => {
-  const ui = await openApp(world, ['--profile', 'computer'], { opener: 'computer_dashboard' });
+test('the computer profile gets the same page and terminal, and can discard', async (world) => {
+  const project = new Project(world, { file: 'old\n' });
+  const ui = await openApp(world, ['--profile', 'computer', '--project', project.dir], { opener: 'computer_dashboard' });
   await ui.press('Create a sandbox');
   await ui.dialog.getByLabel('Name').fill('desk');
   await ui.dialog.getByLabel('Lifetime').selectOption('Persistent');
   await ui.agree('Create');
-  await ui.run('mkdir sub; cd sub; touch file');
-  await ui.press('Restart');
-  await ui.agree('Restart');
-  assert.match(await ui.run('ls'), /sub \$ ls\nfile\nexit 0/);
-  await ui.run('cd ..');
-  await ui.press('Reset');
-  await ui.agree('Reset');
-  assert.match(await ui.run('ls sub'), /No such file[^]*exit 2/);
+  await ui.shell();
+  await ui.enter('echo asleep$((1)); sleep 600');
+  await ui.sees('asleep1', ui.screen);
+  await ui.page.keyboard.press('Control+c');
+  for (const [action, after] of [['Restart', 'new'], ['Reset', 'old']]) {
+    await ui.run('echo new > file');
+    await ui.press(action);
+    await ui.agree(action);
+    await ui.sees('No shell is running');
+    assert.equal(await ui.run('cat file'), after);
+  }
+  await ui.run('echo new > file');
   await ui.press('Delete');
+  await ui.press('Delete', ui.dialog);
+  await ui.dialog.getByRole('checkbox').check();
   await ui.agree('Delete');
   await ui.sees('No sandboxes yet');
-  assert.deepEqual(ui.page.complaints, []);
+  await ui.server.refuse('sandbox_page', { action: 'open_terminal', sandbox_id: 'desk' }, /^not_found/);
+  assert.deepEqual([world.stored('sandboxes').includes('desk'), ui.page.complaints], [false, []]);
 });

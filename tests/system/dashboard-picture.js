@@ -21,11 +21,13 @@ const LOAD = 'import random, time\nfor i in range(600):\n    data = bytearray(90
 async function shootEverything(ui, folder) {
   const shoot = (name) => sleep(700).then(() => ui.page.screenshot({ path: path.join(folder, `${name}.png`) }));
   await ui.enter('xterm -fa Monospace -fs 14');
-  for (const [colorScheme, width, height] of [['light', 1200, 720], ['dark', 1200, 720], ['light', 380, 620]]) {
+  for (const [colorScheme, width, height] of [['light', 1200, 720], ['dark', 1200, 720], ['light', 380, 620], ['dark', 380, 620]]) {
+    if (!await ui.pane.isVisible()) await ui.choose('fix-tax-rounding');
     await ui.page.emulateMedia({ colorScheme });
     await ui.page.setViewportSize({ width, height });
     for (const tab of ['Terminal', 'Jobs', 'Files', 'Changes', 'Checkpoints', 'Network', 'Screen']) {
       await ui.tab(tab);
+      if (tab === 'Changes' && !await ui.pane.locator('.patch').count()) await ui.pane.getByText('src/prices.py').click();
       await shoot(`${colorScheme}-${width}-${tab}`);
     }
     if (width < 900) await ui.press('All sandboxes');
@@ -50,9 +52,9 @@ test('the picture', async (world) => {
   exec('docs-preview', 'python3', '-m', 'http.server');
   await exec('fix-tax-rounding', 'curl', '-s', 'pypi.org', 'telemetry.example.com').done;
   await ui.choose('fix-tax-rounding');
-  await ui.run("sed -i 's/net + tax/round(net * (1 + tax), 2)/' src/prices.py && git diff --color -U1 | tail -3");
-  await ui.run('python3 -B -m unittest -v 2>&1 | grep .');
-  await ui.run('curl -sS https://telemetry.example.com');
+  await ui.shell();
+  for (const command of ["sed -i 's/net + tax/round(net * (1 + tax), 2)/' src/prices.py && git diff --color -U1 | tail -3",
+    'python3 -B -m unittest -v 2>&1 | grep .', 'curl -sS https://telemetry.example.com']) await ui.enter(command).then(() => sleep(1000));
   await sleep(55_000); // For the charts to fill.
   const file = path.join(process.argv[2] ?? path.join(ROOT, 'docs'), 'dashboard.png');
   await ui.page.mouse.move(0, 0);

@@ -1,23 +1,26 @@
 #!/bin/sh
-# Prints C that defines the page's style and script, each joined from the files in the order given.
-# The modules become one by losing their imports and exports, so a top-level name must be unique
-# among them, and an import must fit on a line. Indentation and comments on their own lines go too.
+# embed.sh MAIN.JS OUTPUT DEPFILE: writes C that defines the page's style and script.
 set -eu
+web=$(cd "$(dirname "$1")" && pwd)
+stamp=$web/node_modules/.installed
+if ! cmp -s "$web/package-lock.json" "$stamp"; then
+    (cd "$web" && npm ci --no-audit --no-fund --ignore-scripts >&2)
+    cp "$web/package-lock.json" "$stamp"
+fi
+echo "$2: $(printf '%s\n' "$web"/*.js "$web"/*.css | sed 's/ /\\ /g' | tr '\n' ' ')" >"$3"
 
-# define NAME EXTENSION FILE...
+# define NAME FILE OPTION...
 define() {
-    echo "const char $1[] ="
-    extension=$2
+    name=$1 file=$2
     shift 2
-    for file; do
-        case $file in
-        *."$extension") sed -e 's/^ *//' -e '/^import /d' -e 's/^export //' -e '/^\/\//d' \
-            -e '/^\/\*.*\*\/$/d' -e '/^\/\*\*$/,/^\*\/$/d' -e '/^$/d' "$file" ;;
-        esac
-    done | od -An -v -tx1 | sed 's/ /\\x/g; s/.*/"&"/'
+    text=$("$web/node_modules/.bin/esbuild" "$web/$file" --bundle --minify --log-level=warning "$@")
+    echo "const char ${name}[] ="
+    printf '%s' "$text" | od -An -v -tx1 | sed 's/ /\\x/g; s/.*/"&"/'
     echo ';'
 }
 
+exec >"$2"
 echo '#include "front/dashboard/page.h"'
-define page_style css "$@"
-define page_script js "$@"
+define page_style main.css
+define page_script main.js --format=esm "--banner:js=/* This includes xterm.js.
+$(cat "$web/node_modules/@xterm/xterm/LICENSE") */"

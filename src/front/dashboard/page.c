@@ -34,7 +34,8 @@ void page_write_policy(enum page_kind kind, struct buffer *out)
                             "trusted-types 'none'");
     if (kind == PAGE_STANDALONE)
         buffer_append_text(out, "; connect-src 'self'");
-    allow_by_hash(out, "style-src", page_style);
+    /* xterm.js makes style sheets as it runs. No style can load anything but a data: image. */
+    buffer_append_text(out, "; style-src 'unsafe-inline'");
     allow_by_hash(out, "script-src", page_script);
 }
 

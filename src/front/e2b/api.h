@@ -12,13 +12,15 @@
 
 struct api {
     struct context *context;
-    int stopped_fd;          /* Readable once the server is ending. */
-    char *domain;            /* What follows PORT-ID. in the name of a sandbox's port. */
-    pthread_mutex_t parking; /* Held while a sandbox moves to the store, or back. */
+    int stopped_fd; /* Readable once the server is ending. */
+    char *domain;   /* What follows PORT-ID. in the name of a sandbox's port. */
 
     pthread_mutex_t lock; /* For the rest. Nothing slow is done under it. */
     pthread_cond_t changed;
     size_t threads;
+    struct strings turns; /* The ids whose turn is taken. */
+    json_t *loads;        /* By tenant: calls in progress, and the bytes of their bodies. */
+
     LIST_HEAD(, lease) leases;
     LIST_HEAD(, build) builds;
 };
@@ -37,3 +39,14 @@ static inline void lock_drop(pthread_mutex_t **lock)
         (pthread_mutex_lock(mutex), mutex)
 
 void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t at_most_ms);
+
+/* Whoever pauses, resumes, stores, copies or ends a sandbox has its turn meanwhile. */
+struct turn {
+    struct api *api;
+    const char *id; /* NULL for none. */
+};
+
+struct turn api_take_turn(struct api *api, const char *id);
+void api_end_turn(struct turn *turn);
+#define IN_TURN(api, id)                                                                           \
+    __attribute__((unused)) scoped(api_end_turn) struct turn turn = api_take_turn(api, id)

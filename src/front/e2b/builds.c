@@ -39,6 +39,7 @@ static void close_uploads(struct build *build)
     json_object_foreach (build->uploads, hash, fd)
         close((int)json_integer_value(fd));
     json_object_clear(build->uploads);
+    build->uploaded_bytes = 0;
 }
 
 static void build_free(struct build *build)
@@ -178,9 +179,19 @@ static int account(struct e2b_call *call, uint64_t size, int *fd, struct error *
     struct build *build = find(call, secret ? secret : "", err);
     if (!build)
         return error_result(err);
-    if (build->plan || json_object_size(build->uploads) >= UPLOADS_MAX)
-        return fail(err, EINVAL, "a build takes at most %d uploads, before it starts", UPLOADS_MAX);
-    if ((build->uploaded_bytes += size) > limit)
+    const struct build *each;
+    uint64_t uploads = 0, bytes = size;
+    LIST_FOREACH (each, &call->api->builds, entry)
+        if (is_for(each, build->tenant)) {
+            uploads += json_object_size(each->uploads);
+            bytes += each->uploaded_bytes;
+        }
+    if (build->plan || uploads >= UPLOADS_MAX)
+        return fail(err, EINVAL,
+                    "a key's builds take at most %d uploads at once, each before it starts",
+                    UPLOADS_MAX);
+    build->uploaded_bytes += bytes > limit ? 0 : size;
+    if (bytes > limit)
         return fail(err, EDQUOT, "the build's files are over the disk limit of %s",
                     units_size(limit).text);
     if (fd && !json_object_get(build->uploads, call->names.items[1]) &&
@@ -256,6 +267,22 @@ static int make_base(struct build *build, const struct caller *caller, struct st
     return sandbox_create(caller, &options, steps->sandbox, err);
 }
 
+/* So that one that does not start replaces no other. */
+static int try_starting(const struct caller *caller, const char *id, struct error *err)
+{
+    scoped(network_choice_fini) struct network_choice network = { 0 };
+    scoped_sandbox trial = SANDBOX_CLOSED;
+    scoped_json *facts = stored_find_template(caller, id, err);
+    scoped_free char *from = facts ? stored_source(facts) : NULL;
+    if (!facts || network_read(caller->context->settings, NULL, NULL, &network, err) < 0 ||
+        sandbox_create(caller, &(struct sandbox_options){ .network = network.mode, .from = from },
+                       &trial, err) < 0)
+        return error_result(err);
+    int result = steps_start(&trial, facts, err);
+    sandbox_destroy(caller, trial.record.id, true, &(struct error){ 0 });
+    return result;
+}
+
 /* Every user of the state directory can use an image, so a tenant's build does not become one. */
 static int keep(struct build *build, const struct caller *caller, struct steps *steps,
                 struct error *err)
@@ -279,6 +306,11 @@ static int keep(struct build *build, const struct caller *caller, struct steps *
         json_put(steps->facts, *key, json_text(json_member_text(build->plan, *key)));
     if (stored_add(caller, options, "template", steps->facts, err) < 0)
         return error_result(err);
+    if (json_object_get(steps->facts, "readyCmd") && try_starting(caller, build->id, err) < 0) {
+        sandbox_destroy(caller, build->id, true, &(struct error){ 0 });
+        return error_result(err);
+    }
+
     stored_supersede(caller, build->id);
     return 0;
 }

@@ -3,6 +3,9 @@
 #include "front/e2b/formats.h"
 #include "store/audit.h"
 
+#define TENANT_CALLS_MAX 256
+#define TENANT_BYTES_MAX (256 * MIB)
+
 const char *call_header(const struct e2b_call *call, const char *lower_case_name)
 {
     return strings_lookup(&call->request->headers, lower_case_name);
@@ -13,12 +16,37 @@ const char *call_query(const struct e2b_call *call, const char *name)
     return strings_lookup(&call->request->query, name);
 }
 
+int call_add_load(struct e2b_call *call, json_int_t calls, json_int_t bytes, struct error *err)
+{
+    const char *tenant = call->caller.tenant ? call->caller.tenant : "";
+    LOCKED(&call->api->lock);
+    const json_t *before = json_object_get(call->api->loads, tenant);
+    call->load[0] += calls;
+    call->load[1] += bytes;
+    calls += json_integer_value(json_array_get(before, 0));
+    bytes += json_integer_value(json_array_get(before, 1));
+    json_put(call->api->loads, tenant, json_pack("[I, I]", calls, bytes));
+    if ((*tenant && calls > TENANT_CALLS_MAX) || bytes > (json_int_t)TENANT_BYTES_MAX)
+        return fail(
+            err, EAGAIN,
+            "this key has %d calls or 256 MiB of requests in progress; wait for some to end",
+            TENANT_CALLS_MAX);
+    return 0;
+}
+
+ssize_t call_read(struct e2b_call *call, struct error *err)
+{
+    ssize_t got = request_read(call->request, &call->unread, err);
+    json_int_t more = (json_int_t)call->unread.length - call->load[1];
+    return got > 0 && more > 0 && call_add_load(call, 0, more, err) < 0 ? error_result(err) : got;
+}
+
 int call_read_frame(struct e2b_call *call, struct error *err)
 {
     ssize_t size, got;
     json_decref(take(call->body));
     while (!(size = frame_parse(buffer_bytes(&call->unread), &call->body, err)))
-        if ((got = request_read(call->request, &call->unread, err)) <= 0)
+        if ((got = call_read(call, err)) <= 0)
             return got || !call->unread.length ? (int)got
                                                : fail(err, EINVAL, "the body ends inside a frame");
     if (size < 0)

@@ -14,6 +14,7 @@ struct e2b_call {
     json_t *body;
     struct buffer unread; /* Of a body in frames. */
     json_t *audit;
+    json_int_t load[2]; /* Its part of its tenant's. */
 
     /* For a call to a sandbox. It is open, and acts as the call's user. */
     struct lease *lease;
@@ -31,6 +32,11 @@ typedef int e2b_handler(struct e2b_call *call, struct error *err);
 /* NULL if absent. */
 const char *call_header(const struct e2b_call *call, const char *lower_case_name);
 const char *call_query(const struct e2b_call *call, const char *name);
+
+/* Counts calls and bytes against its tenant's limits, even if it then fails. */
+int call_add_load(struct e2b_call *call, json_int_t calls, json_int_t bytes, struct error *err);
+/* As request_read(), onto `unread`. */
+ssize_t call_read(struct e2b_call *call, struct error *err);
 
 /* The next frame of the body becomes `body`. 0 at its end. */
 int call_read_frame(struct e2b_call *call, struct error *err);

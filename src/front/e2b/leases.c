@@ -92,8 +92,8 @@ static struct lease *lease_new(struct api *api, const struct record *record, jso
                              xstrdup(record->id),
                              text_copy(record->tenant),
                              .facts = json_incref(facts),
-                             record->created_ms + record->lifetime_ms,
-                             PTHREAD_MUTEX_INITIALIZER,
+                             record->created_ms + record->lifetime_ms -
+                                 MIN(STORE_AHEAD_MS, record->lifetime_ms / 20),
                              .references = 2,
                              .lock = PTHREAD_MUTEX_INITIALIZER,
                              PTHREAD_COND_INITIALIZER };
@@ -187,7 +187,8 @@ int lease_open(struct lease *lease, const struct caller *caller, struct sandbox 
 int lease_check_timeout(const struct api *api, uint64_t timeout_ms, struct error *err)
 {
     uint64_t most_ms = api->context->settings->lifetime_ms;
-    if (timeout_ms > most_ms)
+    /* The SDKs send the usual one unasked. The sandbox's lifetime still holds. */
+    if (timeout_ms > MAX(most_ms, E2B_TIMEOUT_MS))
         return fail(err, EINVAL,
                     "the timeout is over the operator's ceiling of %s (--max-lifetime)",
                     units_duration(most_ms).text);
@@ -216,41 +217,34 @@ static int set_paused(struct lease *lease, bool paused, struct error *err)
         return error_result(err);
     LOCKED(&lease->api->lock);
     lease->paused = paused;
+    lease->expiring = lease->expiring && paused;
+
     lease->end_ms = clock_wall_ms() + (paused ? 0 : E2B_TIMEOUT_MS);
     return 0;
 }
 
-static int end(struct lease *lease, struct error *err)
+int lease_end(struct lease *lease, struct error *err)
 {
     return withdraw(lease) ? sandbox_destroy(&lease->caller, lease->id, true, err)
                            : store_deny_existence(lease->id, err);
 }
 
-static int park(struct lease *lease, struct error *err)
+int lease_park(struct lease *lease, struct error *err)
 {
-    LOCKED(&lease->api->parking);
     scoped_json *facts = lease_describe(lease);
     json_put(facts, "state", json_string("paused"));
-    return stored_park(&lease->caller, facts, err) < 0 ? error_result(err) : end(lease, err);
+    return stored_park(&lease->caller, facts, err) < 0 ? error_result(err) : lease_end(lease, err);
 }
 
 int lease_pause(struct lease *lease, bool keeps_processes, struct error *err)
 {
-    LOCKED(&lease->turn);
     if (lease->paused)
         return fail(err, EEXIST, "sandbox '%s' is already paused", lease->id);
-    return keeps_processes ? set_paused(lease, true, err) : park(lease, err);
-}
-
-int lease_park(struct lease *lease, struct error *err)
-{
-    LOCKED(&lease->turn);
-    return park(lease, err);
+    return keeps_processes ? set_paused(lease, true, err) : lease_park(lease, err);
 }
 
 static int resume(struct lease *lease, struct error *err)
 {
-    LOCKED(&lease->turn);
     if (lease->gone)
         return store_deny_existence(lease->id, err);
     return !lease->paused ? 0 : set_paused(lease, false, err) < 0 ? error_result(err) : 1;
@@ -277,16 +271,13 @@ int lease_wake(struct lease *lease, struct error *err)
     uint64_t timeout_ms;
     if (!is_paused(lease, &timeout_ms))
         return 0;
-    if (json_is_true(json_object_get(json_object_get(lease->facts, "lifecycle"), "autoResume")))
-        return MIN(lease_resume(lease, MAX(timeout_ms, E2B_TIMEOUT_MS), err), 0);
+    if (json_is_true(json_object_get(json_object_get(lease->facts, "lifecycle"), "autoResume"))) {
+        IN_TURN(lease->api, lease->id);
+        int resumed = lease_resume(lease, MAX(timeout_ms, E2B_TIMEOUT_MS), err);
+        return MIN(resumed, 0);
+    }
     return fail_as(err, REASON_NO_SANDBOX, ENOENT, "sandbox '%s' is paused; connect to resume it",
                    lease->id);
-}
-
-int lease_end(struct lease *lease, struct error *err)
-{
-    LOCKED(&lease->turn);
-    return end(lease, err);
 }
 
 static bool pauses_at_timeout(const struct lease *lease)
@@ -299,8 +290,7 @@ static bool pauses_at_timeout(const struct lease *lease)
 static bool must_be_stored(const struct lease *lease)
 {
     return (lease->paused || pauses_at_timeout(lease)) &&
-           (clock_wall_ms() + STORE_AHEAD_MS >= lease->ends_by_ms ||
-            fd_is_readable(lease->api->stopped_fd));
+           (clock_wall_ms() >= lease->ends_by_ms || fd_is_readable(lease->api->stopped_fd));
 }
 
 static bool is_due(const struct lease *lease)
@@ -316,21 +306,21 @@ static void note_expiry(const struct lease *lease)
     audit_write(lease->api->context->settings->audit_log, entry, &(struct error){ 0 });
 }
 
-/* One that cannot be stored stands still, and is not tried again. */
+/* One that cannot be stored stands still, and is not tried again until it has run. */
 static void expire(void *user)
 {
     scoped_lease *lease = user;
     struct error err;
     int result = 0;
-    LOCKED(&lease->turn);
+    IN_TURN(lease->api, lease->id);
     if (lease->gone || !is_due(lease))
         result = 0;
     else if (must_be_stored(lease) ||
              json_is_false(json_object_get(lease->facts, "autoPauseMemory")))
-        result = park(lease, &err);
+        result = lease_park(lease, &err);
     else if (pauses_at_timeout(lease))
         result = set_paused(lease, true, &err);
-    else if ((result = end(lease, &err)) == 0)
+    else if ((result = lease_end(lease, &err)) == 0)
         note_expiry(lease);
     if (result < 0) {
         say("sandbox %s could not be paused or ended: %s", lease->id, err.text);
@@ -364,9 +354,9 @@ void leases_end_all(struct api *api)
 {
     for (struct lease *lease; (lease = lease_search(api, is_any, NULL)); lease_drop(&lease)) {
         struct error err;
-        LOCKED(&lease->turn);
-        if (!lease->gone && must_be_stored(lease) && park(lease, &err) < 0)
+        IN_TURN(lease->api, lease->id);
+        if (!lease->gone && must_be_stored(lease) && lease_park(lease, &err) < 0)
             say("the files of sandbox %s could not be kept: %s", lease->id, err.text);
-        end(lease, &err);
+        lease_end(lease, &err);
     }
 }

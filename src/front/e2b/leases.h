@@ -12,8 +12,8 @@ struct lease {
     char *id, *tenant;
     struct caller caller; /* For work that no request waits for. */
     json_t *facts;        /* They do not change. */
-    uint64_t ends_by_ms;  /* Its record's lifetime. */
-    pthread_mutex_t turn; /* Held to pause, resume, fork or end it. */
+    uint64_t
+        ends_by_ms; /* A little before its record's lifetime is over, so that it can be stored. */
 
     /* Under the api's lock. Times are wall times. */
     size_t references;
@@ -58,14 +58,15 @@ int lease_open(struct lease *lease, const struct caller *caller, struct sandbox 
 
 int lease_check_timeout(const struct api *api, uint64_t timeout_ms, struct error *err);
 void lease_set_timeout(struct lease *lease, uint64_t timeout_ms);
-/* Without its processes it is stored, and the lease ends. EEXIST if it is paused already. */
+/* The next four need its turn. Without its processes it is stored, and the lease ends. EEXIST if it
+ * is paused already. */
 int lease_pause(struct lease *lease, bool keeps_processes, struct error *err);
 int lease_park(struct lease *lease, struct error *err);
 /* 1 if it was paused. The deadline is at least `timeout_ms` away after it. */
 int lease_resume(struct lease *lease, uint64_t timeout_ms, struct error *err);
+int lease_end(struct lease *lease, struct error *err);
 /* For traffic: resumes it if its facts say so, and fails if it does not then run. */
 int lease_wake(struct lease *lease, struct error *err);
-int lease_end(struct lease *lease, struct error *err);
 
 /* A thread's work, until the server ends: sees to the deadlines. */
 void leases_keep_time(void *user);

@@ -207,7 +207,7 @@ static int read_body(struct e2b_call *call, enum style style, struct error *err)
     if (style == STREAM)
         return (got = call_read_frame(call, err)) ? (int)MIN(got, 0)
                                                   : fail(err, EINVAL, "the body has no frame");
-    while ((got = request_read(call->request, &call->unread, err)) > 0)
+    while ((got = call_read(call, err)) > 0)
         if (call->unread.length > FRAME_MAX)
             return fail(err, E2BIG, "the request is over 32 MiB; send less at a time");
     return got < 0 || !(call->body = object_parse(buffer_bytes(&call->unread), err))
@@ -265,12 +265,16 @@ static int handle(struct e2b_call *call, const struct route *route, struct error
 {
     const struct settings *settings = call->api->context->settings;
     uint64_t began_ms = clock_now_ms();
-    if (admit(call, route, err) < 0 || !route || read_body(call, route->style, err) < 0)
+    if (admit(call, route, err) < 0 || !route || call_add_load(call, 1, 0, err) < 0 ||
+        read_body(call, route->style, err) < 0)
         return error_result(err);
     describe_call(call, route);
     bool logs = !route->unlogged && route->style != UPLOAD;
     if (logs && audit_begin(settings, call->audit, err) < 0)
         return error_result(err);
+    bool changes_life =
+        text_starts(route->pattern, "/sandboxes/*") && !text_equal(route->method, "GET");
+    IN_TURN(call->api, changes_life ? call->names.items[0] : NULL);
     int result = route->handle(call, err);
     if (logs)
         audit_end(settings, call->audit, audit_outcome(result < 0 ? err : NULL), began_ms);
@@ -301,6 +305,7 @@ void routes_serve(struct api *api, struct request *request)
         reply(&call, call.reply ? call.status : 204, call.reply);
     for (size_t i = 0; i < call.notices.count; i++)
         say("sandbox %s: %s", call.lease ? call.lease->id : "-", call.notices.items[i]);
+    call_add_load(&call, -call.load[0], -call.load[1], &err);
     sandbox_fini(&call.sandbox);
     lease_drop(&call.lease);
     strings_fini(&call.notices);

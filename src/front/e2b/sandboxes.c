@@ -88,15 +88,16 @@ static void forget(json_t *facts, const char *const *keys)
 
 static struct lease *unpark(struct e2b_call *call, uint64_t timeout_ms, struct error *err)
 {
-    LOCKED(&call->api->parking);
+
     struct caller owner = call->caller;
-    struct lease *lease = lease_find(call->api, call->names.items[0], owner.tenant);
-    scoped_json *stored = lease ? NULL : stored_find_parked(&owner, call->names.items[0], err);
+    struct lease *lease;
+    scoped_json *stored = stored_find_parked(&owner, call->names.items[0], err);
     if (!stored)
-        return lease;
+        return NULL;
     scoped_free char *from = stored_source(stored);
     owner.tenant = json_member_text(stored, "tenant");
-    if ((lease = lease_start(call->api, &owner, (struct sandbox_options){ .from = from }, stored,
+    if ((lease = lease_start(call->api, &owner,
+                             (struct sandbox_options){ .replaces = true, .from = from }, stored,
                              timeout_ms, err)))
         stored_remove(&lease->caller, stored, &(struct error){ 0 });
     return lease;
@@ -186,7 +187,6 @@ int sandboxes_fork(struct e2b_call *call, struct error *err)
     forget(facts, WORDS("sandboxID", "envdAccessToken", "trafficAccessToken", "startedAt"));
     call->reply = json_array();
     call->status = 201;
-    LOCKED(&call->lease->turn);
     while (count--) {
         scoped_lease *fork = lease_start(call->api, &call->caller,
                                          (struct sandbox_options){ .from = call->lease->id }, facts,
@@ -199,14 +199,6 @@ int sandboxes_fork(struct e2b_call *call, struct error *err)
     return 0;
 }
 
-static int store_snapshot(struct e2b_call *call, const char *id, const json_t *facts,
-                          struct error *err)
-{
-    LOCKED(&call->lease->turn);
-    return stored_add(&call->caller, (struct sandbox_options){ id, .from = call->lease->id },
-                      "snapshot", facts, err);
-}
-
 int sandboxes_snapshot(struct e2b_call *call, struct error *err)
 {
     const char *name = json_member_text(call->body, "name");
@@ -216,9 +208,10 @@ int sandboxes_snapshot(struct e2b_call *call, struct error *err)
     scoped_json *facts =
         json_pack("{s:s, s:s, s:[s*]}", "templateID", id, "source", call->lease->id, "names", name);
     template_pass_on(call->lease->facts, facts);
-    if (store_snapshot(call, id, facts, err) < 0)
+    if (stored_add(&call->caller, (struct sandbox_options){ id, .from = call->lease->id },
+                   "snapshot", facts, err) < 0)
         return error_result(err);
-    stored_supersede(&call->caller, id);
+
     call->reply = json_pack("{s:s, s:[s*]}", "snapshotID", id, "names", name);
     call->status = 201;
     return 0;

@@ -1,5 +1,6 @@
 #include "front/e2b/serve.h"
 
+#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "front/e2b/leases.h"
@@ -21,6 +22,25 @@ void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t a
     pthread_cond_timedwait(condition, lock,
                            &(struct timespec){ (time_t)(until_ms / SECOND_MS),
                                                (long)(until_ms % SECOND_MS * 1000000) });
+}
+
+struct turn api_take_turn(struct api *api, const char *id)
+{
+    LOCKED(&api->lock);
+    while (id && strings_contain(&api->turns, id))
+        pthread_cond_wait(&api->changed, &api->lock);
+    if (id)
+        strings_add(&api->turns, id);
+    return (struct turn){ api, id };
+}
+
+void api_end_turn(struct turn *turn)
+{
+    if (!turn->id)
+        return;
+    LOCKED(&turn->api->lock);
+    strings_remove(&turn->api->turns, turn->id);
+    pthread_cond_broadcast(&turn->api->changed);
 }
 
 static void count_thread(struct api *api, bool begins)
@@ -75,11 +95,11 @@ static bool await_threads(struct api *api)
 int e2b_serve(const struct e2b_plan *plan, struct error *err)
 {
     /* A request's thread that has only just been started may find these after we return. */
-    static struct api api = { .parking = PTHREAD_MUTEX_INITIALIZER,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
+    static struct api api = { .lock = PTHREAD_MUTEX_INITIALIZER,
                               .changed = PTHREAD_COND_INITIALIZER };
     static struct http_api http = { "X-API-Key", serve, &api };
     api.context = plan->context;
+    api.loads = json_object();
     http.stop_fd = plan->stop_fd;
     if ((api.stopped_fd = eventfd(0, EFD_CLOEXEC)) < 0)
         return fail(err, errno, "cannot start the server: %m");
@@ -92,6 +112,9 @@ int e2b_serve(const struct e2b_plan *plan, struct error *err)
                                               .api = &http },
                          err);
     eventfd_write(api.stopped_fd, 1);
+    /* A second Ctrl-C would lose the paused ones. */
+    for (const int *number = (const int[]){ SIGINT, SIGTERM, SIGHUP, 0 }; *number; number++)
+        signal(*number, SIG_IGN);
     leases_end_all(&api);
     return await_threads(&api) ? result : 1;
 }

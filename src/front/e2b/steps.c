@@ -172,6 +172,28 @@ int steps_run(struct steps *steps, const json_t *step, int archive_fd, struct er
     }
 }
 
+static int await_ready(struct sandbox *sandbox, const char *start_id, const char *ready_id,
+                       struct error *err)
+{
+    for (;;) {
+        scoped_outcome start = { 0 }, ready = { 0 };
+        if (jobs_check(sandbox, ready_id, &(struct output_view){ SECOND_MS }, &ready, err) < 0)
+            return error_result(err);
+        if (ready.status != JOB_RUNNING && !ready.exit_code)
+            return 0;
+        if (start_id && jobs_check(sandbox, start_id, &(struct output_view){ .max_bytes = 600 },
+                                   &start, err) < 0)
+            return error_result(err);
+        const char *said = buffer_text(&start.streams[STREAM_ERR].text);
+        if (start.status != JOB_RUNNING && start.exit_code)
+            return fail(err, EINVAL, "the template's start command ended with status %d. %s",
+                        start.exit_code, said);
+        if (ready.status != JOB_RUNNING)
+            return fail(err, EINVAL, "the template's ready command did not succeed within 55 s. %s",
+                        said);
+    }
+}
+
 int steps_start(struct sandbox *sandbox, const json_t *facts, struct error *err)
 {
     const char *start = json_member_text(facts, "startCmd"),
@@ -190,11 +212,7 @@ int steps_start(struct sandbox *sandbox, const json_t *facts, struct error *err)
     request.command = NULL;
     request.args = &args;
     request.timeout_ms = READY_MS;
-    if (jobs_run(sandbox, &request, &(struct output_view){ 2 * READY_MS }, &waited, err) < 0)
+    if (jobs_run(sandbox, &request, &(struct output_view){ 0 }, &waited, err) < 0)
         return error_result(err);
-    if (waited.exit_code || waited.status == JOB_RUNNING)
-        return fail(
-            err, EINVAL,
-            "the template's ready command did not succeed within 55 s of its start command");
-    return 0;
+    return await_ready(sandbox, start ? started.job_id : NULL, waited.job_id, err);
 }

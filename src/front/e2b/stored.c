@@ -92,7 +92,8 @@ int stored_park(const struct caller *caller, const json_t *facts, struct error *
 {
     const char *id = json_member_text(facts, "sandboxID");
     scoped_free char *name = xformat("%s-paused", id);
-    return stored_add(caller, (struct sandbox_options){ name, .from = id }, "paused", facts, err);
+    return stored_add(caller, (struct sandbox_options){ name, .replaces = true, .from = id },
+                      "paused", facts, err);
 }
 
 json_t *stored_find_parked(const struct caller *caller, const char *id, struct error *err)

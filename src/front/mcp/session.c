@@ -68,6 +68,7 @@ struct session {
     enum revision negotiated;    /* By `initialize`. Modern requests never look at it. */
     struct questions *questions; /* NULL unless the client is the operator's. */
     bool elicits;                /* As `initialize` said. */
+    bool lacks_apps;
 };
 
 /* Collects the responses to one message, which may be a batch, and sends them when all are in. */
@@ -130,10 +131,17 @@ static json_t *invalid_params(const struct request *request, const char *text)
     return shape_error(request->id, RPC_INVALID_PARAMS, text, NULL);
 }
 
+static bool lacks_apps(const json_t *capabilities)
+{
+    return !json_object_get(json_object_get(capabilities, "extensions"),
+                            "io.modelcontextprotocol/ui");
+}
+
 static json_t *initialize(struct session *session, const struct request *request)
 {
     enum revision asked = revision_parse(json_member_text(request->params, "protocolVersion"));
     session->elicits = elicitation_is_offered(json_object_get(request->params, "capabilities"));
+    session->lacks_apps = lacks_apps(json_object_get(request->params, "capabilities"));
     session->negotiated = revision_is_legacy(asked) ? asked : REVISION_NEWEST_LEGACY;
     return shape_response(
         session->negotiated, request->id, false,
@@ -144,8 +152,11 @@ static json_t *list_tools(const struct session *session, const struct request *r
 {
     json_t *tools = json_array();
     const struct tool *tool;
+    bool plain = request->revision < REVISION_MODERN
+                     ? session->lacks_apps
+                     : lacks_apps(json_object_get(request->meta, META_KEY("clientCapabilities")));
     for (size_t i = 0; (tool = toolset_at(session->plan.toolset, i)); i++)
-        if (is_offered(session, tool))
+        if (is_offered(session, tool) && !(plain && tool->for_apps))
             json_array_append_new(tools, shape_tool(request->revision, tool));
     return shape_response(request->revision, request->id, true, json_pack("{s:o}", "tools", tools));
 }

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "front/dashboard/page.h"
 #include "front/tools/run.h"
+#include "policy/registries.h"
 #include "sandbox/desktop/desktop.h"
 #include "sandbox/status.h"
 #include "storage/image/image.h"
@@ -54,12 +55,18 @@ static json_t *describe_server(const struct call *call)
     scoped_strings images = { 0 };
     if (store)
         image_list(store, &images, &ignored);
-    return json_pack("{s:s, s:s, s:o, s:o, s:o, s:b, s:b}", "network",
-                     network_mode_names[settings->network], "max_network",
-                     network_mode_names[settings->max_network], "image", json_text(settings->image),
-                     "images", json_names(&images), "projects", json_names(&settings->projects),
-                     "view", settings->desktop.gui >= GUI_VIEW, "control",
-                     settings->desktop.gui == GUI_CONTROL);
+    scoped_strings hosts = { 0 };
+    registries_abbreviate(&settings->allow_hosts, &hosts);
+    return json_pack(
+        "{s:o, s:[I, I], s:o*, s:b, s:s, s:s, s:o, s:o, s:o, s:b, s:b}", "hosts",
+        json_names(&hosts), "memory_mb", (json_int_t)(MEMORY_MIN / MIB),
+        (json_int_t)(settings->max_memory / MIB), "state_dir",
+        store && settings_source(settings, "state-dir") ? json_name(store->path) : NULL, "operator",
+        !call->caller->context->from_tool, "network", network_mode_names[settings->network],
+        "max_network", network_mode_names[settings->max_network], "image",
+        json_text(settings->image), "images", json_names(&images), "projects",
+        json_names(&settings->projects), "view", settings->desktop.gui >= GUI_VIEW, "control",
+        settings->desktop.gui == GUI_CONTROL);
 }
 
 static int watch_sandboxes(struct call *call, struct error *err)
@@ -100,7 +107,7 @@ static int watch_screen(struct call *call, struct error *err)
 
 /* Polls would soon rotate everything else out of the audit log, so each subject is logged once a
  * minute. One that has been crowded out of this memory is only logged sooner. */
-static bool logged_lately(const char *subject)
+bool dashboard_logged_lately(const char *subject)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct {
@@ -137,7 +144,7 @@ static int watch(struct call *call, struct error *err)
     scoped_free char *subject = xformat("%s %s %d %s", id ? id : "", job ? job : "", screen,
                                         watcher.tenant ? watcher.tenant : "");
     json_put(call->audit, "screen", screen ? json_true() : NULL);
-    call->unlogged = logged_lately(subject);
+    call->unlogged = dashboard_logged_lately(subject);
     return 0;
 }
 

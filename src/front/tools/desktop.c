@@ -65,7 +65,7 @@ static int click(struct call *call, struct error *err)
     if (call_open_sandbox(call, &sandbox, err) < 0 ||
         desktop_click(&sandbox, arg_point(call, "x", "y"),
                       arg_choice(call, "button", desktop_buttons), arg_flag(call->args, "double"),
-                      err) < 0)
+                      arg_text(call->args, "keys"), err) < 0)
         return error_result(err);
     return report_input(call, &sandbox);
 }
@@ -86,7 +86,8 @@ static int drag(struct call *call, struct error *err)
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     if (call_open_sandbox(call, &sandbox, err) < 0 ||
         desktop_drag(&sandbox, arg_point(call, "from_x", "from_y"), arg_point(call, "to_x", "to_y"),
-                     arg_choice(call, "button", desktop_buttons), err) < 0)
+                     arg_choice(call, "button", desktop_buttons), arg_text(call->args, "keys"),
+                     err) < 0)
         return error_result(err);
     return report_input(call, &sandbox);
 }
@@ -122,6 +123,7 @@ static int press_keys(struct call *call, struct error *err)
 #define X_AND_Y POSITION("x", "Pixels from the left."), POSITION("y", "Pixels from the top.")
 #define BUTTON \
     { "button", PARAM_TEXT, "Mouse button.", .initial = "\"left\"", .choices = desktop_buttons }
+#define HELD_KEYS { "keys", PARAM_TEXT, "Held meanwhile, such as shift.", .max = 4 * DESKTOP_KEYS_MAX }
 #define THEN_SCREENSHOT { "screenshot", PARAM_FLAG, "Return a screenshot afterwards." }
 #define INPUT_RESULT "`done`; with `screenshot`, also what `sandbox_screenshot` returns"
 #define INPUT_TOOL .destructive = true, .open_world = true, .offered = can_control
@@ -141,7 +143,7 @@ const struct tool tools_desktop[] = {
     { "sandbox_click", "Click", "Click on a sandbox's screen.", INPUT_RESULT,
       (const struct param[]){
           PARAM_SANDBOX_ID, X_AND_Y, BUTTON, { "double", PARAM_FLAG, "Click twice." },
-          THEN_SCREENSHOT, { 0 } },
+          HELD_KEYS, THEN_SCREENSHOT, { 0 } },
       INPUT_TOOL, .handle = click },
 
     { "sandbox_scroll", "Scroll", "Turn the mouse wheel at a point on a sandbox's screen.",
@@ -161,7 +163,7 @@ const struct tool tools_desktop[] = {
           PARAM_SANDBOX_ID,
           POSITION("from_x", "Start x."), POSITION("from_y", "Start y."),
           POSITION("to_x", "End x."), POSITION("to_y", "End y."),
-          BUTTON, THEN_SCREENSHOT, { 0 } },
+          BUTTON, HELD_KEYS, THEN_SCREENSHOT, { 0 } },
       INPUT_TOOL, .handle = drag },
 
     { "sandbox_type", "Type text", "Type into the focused window on a sandbox's screen.",

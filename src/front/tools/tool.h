@@ -61,6 +61,7 @@ struct tool {
     const char *name, *title, *help;
     const char *returns;        /* For the reference. */
     const struct param *params; /* Ends at a NULL name. */
+    bool for_apps;              /* Not listed to a client that is known to show no MCP Apps. */
     bool read_only, destructive, idempotent, open_world;
     const char *meta;                                 /* Optional: its _meta, as JSON. */
     bool (*offered)(const struct settings *settings); /* NULL for always. */

@@ -1,5 +1,6 @@
 #include "front/tools/toolset.h"
 
+#include "front/tools/dashboard.h"
 #include "sandbox/environment.h"
 #include "sandbox/network.h"
 
@@ -145,9 +146,10 @@ extern const struct resource resource_dashboard;
 
 const struct toolset toolset_cubby = {
     /* The first tool is a harmless one, because conformance checkers call it. */
-    .groups = (const struct tool *const[]){ tools_lifecycle, tools_jobs, tools_code, tools_files,
-                                            tools_copy, tools_checkpoints, tools_review,
-                                            tools_network, tools_desktop, tools_dashboard, NULL },
+    .groups =
+        (const struct tool *const[]){ tools_lifecycle, tools_jobs, tools_code, tools_files,
+                                      tools_copy, tools_checkpoints, tools_review, tools_network,
+                                      tools_desktop, tools_dashboard, tools_page, NULL },
     .resources = (const struct resource *const[]){ &resource_dashboard, NULL },
     .instructions = tools_instructions,
 };

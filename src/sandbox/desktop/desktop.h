@@ -35,13 +35,14 @@ void desktop_picture_fini(struct desktop_picture *picture);
 int desktop_screenshot(struct sandbox *sandbox, bool settle, struct desktop_picture *out,
                        struct error *err);
 
+/* `held` and `keys` are NULL, or as for desktop_key(). They are down meanwhile. */
 int desktop_click(struct sandbox *sandbox, struct desktop_point at, enum desktop_button button,
-                  bool twice, struct error *err);
+                  bool twice, const char *held, struct error *err);
 /* `amount` is in notches of the wheel, from 1 to DESKTOP_SCROLL_MAX. */
 int desktop_scroll(struct sandbox *sandbox, struct desktop_point at,
                    enum desktop_direction direction, unsigned amount, struct error *err);
 int desktop_drag(struct sandbox *sandbox, struct desktop_point from, struct desktop_point to,
-                 enum desktop_button button, struct error *err);
+                 enum desktop_button button, const char *keys, struct error *err);
 
 /* Any UTF-8 without control characters, but for tabs and line ends. CRLF is one Return.
  * `typed` is optional, and gets the number of keys. */

@@ -1,5 +1,5 @@
-/* The mouse and the keyboard. A key's press and release always travel in one write, so only a
- * button can be down when a call fails, and the viewer lets go of that. */
+/* The mouse and the keyboard. A typed key's press and release travel in one write. What else is
+ * down when a call fails is let go of. */
 #include "sandbox/desktop/desktop.h"
 
 #include <errno.h>
@@ -24,10 +24,16 @@ struct controls {
     struct sandbox *sandbox;
     struct viewer viewer;
     int turn_fd;
+    struct keys held;
 };
 
 static void controls_fini(struct controls *controls)
 {
+    for (size_t i = controls->held.count; i--;)
+        viewer_key(&controls->viewer, controls->held.keysyms[i], false);
+    if (controls->held.count)
+        viewer_sync(&controls->viewer, &(struct error){ 0 });
+    keys_fini(&controls->held);
     viewer_fini(&controls->viewer);
     turn_end(&controls->turn_fd);
 }
@@ -74,14 +80,27 @@ static int move(struct viewer *viewer, struct desktop_point to, uint8_t buttons,
     return viewer_sync(viewer, err) < 0 ? error_result(err) : viewer_pause(viewer, rest_ms, err);
 }
 
+/* Until the controls are given back. `chord` may be NULL. */
+static int hold(struct controls *controls, const char *chord, struct error *err)
+{
+    scoped_keys keys = { 0 };
+    if (chord && keys_from_chord(&keys, chord, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < keys.count; i++)
+        viewer_key(&controls->viewer, keys.keysyms[i], true);
+    controls->held = keys;
+    keys = (struct keys){ 0 };
+    return 0;
+}
+
 /* The wheel is four more buttons. */
 static int tap(struct sandbox *sandbox, struct desktop_point at, unsigned button, unsigned times,
-               struct error *err)
+               const char *held, struct error *err)
 {
     scoped_controls controls;
     struct viewer *viewer = &controls.viewer;
     if (controls_take(&controls, sandbox, err) < 0 || check_point(viewer, at, err) < 0 ||
-        move(viewer, at, 0, HOVER_MS, err) < 0)
+        hold(&controls, held, err) < 0 || move(viewer, at, 0, HOVER_MS, err) < 0)
         return error_result(err);
     while (times--) {
         viewer_point(viewer, viewer->x, viewer->y, (uint8_t)(1U << button));
@@ -93,9 +112,9 @@ static int tap(struct sandbox *sandbox, struct desktop_point at, unsigned button
 }
 
 int desktop_click(struct sandbox *sandbox, struct desktop_point at, enum desktop_button button,
-                  bool twice, struct error *err)
+                  bool twice, const char *held, struct error *err)
 {
-    return tap(sandbox, at, button, twice ? 2 : 1, err);
+    return tap(sandbox, at, button, twice ? 2 : 1, held, err);
 }
 
 int desktop_scroll(struct sandbox *sandbox, struct desktop_point at,
@@ -103,18 +122,18 @@ int desktop_scroll(struct sandbox *sandbox, struct desktop_point at,
 {
     if (amount < 1 || amount > DESKTOP_SCROLL_MAX)
         return fail(err, EINVAL, "the amount must be from 1 to %d", DESKTOP_SCROLL_MAX);
-    return tap(sandbox, at, FIRST_WHEEL_BUTTON + direction, amount, err);
+    return tap(sandbox, at, FIRST_WHEEL_BUTTON + direction, amount, NULL, err);
 }
 
 int desktop_drag(struct sandbox *sandbox, struct desktop_point from, struct desktop_point to,
-                 enum desktop_button button, struct error *err)
+                 enum desktop_button button, const char *keys, struct error *err)
 {
     scoped_controls controls;
     struct viewer *viewer = &controls.viewer;
     uint8_t held = (uint8_t)(1U << button);
     if (controls_take(&controls, sandbox, err) < 0 || check_point(viewer, from, err) < 0 ||
-        check_point(viewer, to, err) < 0 || move(viewer, from, 0, HOVER_MS, err) < 0 ||
-        move(viewer, from, held, GRIP_MS, err) < 0)
+        check_point(viewer, to, err) < 0 || hold(&controls, keys, err) < 0 ||
+        move(viewer, from, 0, HOVER_MS, err) < 0 || move(viewer, from, held, GRIP_MS, err) < 0)
         return error_result(err);
     /* Programs begin a drag only after some movement, and find its target only after more.
      * Each takes them time, so the pointer rests on the way until they have caught up. */

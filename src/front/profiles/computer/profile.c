@@ -379,7 +379,7 @@ static const struct resource page = {
 };
 
 static const struct toolset toolset = {
-    .groups = (const struct tool *const[]){ tools, NULL },
+    .groups = (const struct tool *const[]){ tools, tools_page, NULL },
     .resources = (const struct resource *const[]){ &page, NULL },
     .instructions = instructions,
 };

@@ -38,7 +38,7 @@ static int click(struct call *call, struct error *err)
     struct desktop_point at = point(call, "x", "y");
     bool twice = arg_flag(call->args, "double");
     if (open_for_input(call, &sandbox, err) < 0 ||
-        desktop_click(&sandbox, at, button(call), twice, err) < 0)
+        desktop_click(&sandbox, at, button(call), twice, NULL, err) < 0)
         return error_result(err);
     call_return_text(call, "%s the %s button at (%jd, %jd).", twice ? "Double-clicked" : "Clicked",
                      arg_text(call->args, "button"), (intmax_t)at.x, (intmax_t)at.y);
@@ -66,7 +66,7 @@ static int drag(struct call *call, struct error *err)
     scoped_sandbox sandbox = SANDBOX_CLOSED;
     struct desktop_point from = point(call, "from_x", "from_y"), to = point(call, "to_x", "to_y");
     if (open_for_input(call, &sandbox, err) < 0 ||
-        desktop_drag(&sandbox, from, to, button(call), err) < 0)
+        desktop_drag(&sandbox, from, to, button(call), NULL, err) < 0)
         return error_result(err);
     call_return_text(call, "Dragged from (%jd, %jd) to (%jd, %jd).", (intmax_t)from.x,
                      (intmax_t)from.y, (intmax_t)to.x, (intmax_t)to.y);

@@ -10,7 +10,7 @@ let folder = '';
 /** @param {object} fields */
 function record(fields) {
   fs.mkdirSync(folder, { recursive: true });
-  fs.appendFileSync(`${folder}/results.jsonl`, `${JSON.stringify(fields)}\n`);
+  fs.appendFileSync(`${folder}/results.jsonl`, `${JSON.stringify(fields, (_, value) => (typeof value === 'string' ? `${Buffer.from(value)}` : value))}\n`);
 }
 
 /** @param {any} runner */

@@ -17,9 +17,9 @@ is_quiet = False  # The cell ends with a semicolon.
 
 
 def record(**fields: Any) -> None:
-    line = json.dumps(fields, default=str)
+    line = json.dumps(fields, default=str, ensure_ascii=False)
     os.makedirs(runner.folder, exist_ok=True)
-    with open(f"{runner.folder}/results.jsonl", "a", encoding="ascii") as file:
+    with open(f"{runner.folder}/results.jsonl", "a", encoding="utf-8", errors="replace") as file:
         file.write(f"{line}\n")
 
 

@@ -143,25 +143,33 @@ int files_make_folder(struct sandbox *sandbox, const char *path, entry_visitor *
     return ask_for_entries(sandbox, &request, visit, user, err);
 }
 
-int files_watch(struct sandbox *sandbox, const char *path, bool recursive, struct wire *wire,
+int files_watch(struct sandbox *sandbox, const char *path, bool recursive, struct file_watch *watch,
                 struct error *err)
 {
     scoped_buffer request = { 0 };
     struct message reply;
     files_begin_request(sandbox, &request, GUEST_FILE_WATCH, path);
     message_add_number(&request, FIELD_RECURSIVE, recursive);
-    return sandbox_ask_guest(sandbox, NULL, &request, wire, err) < 0
-               ? error_result(err)
-               : wire_expect(wire, MESSAGE_OK, &reply, err);
+    if (sandbox_ask_guest(sandbox, NULL, &request, &watch->wire, err) < 0 ||
+        wire_expect(&watch->wire, MESSAGE_OK, &reply, err) < 0)
+        return error_result(err);
+    watch->wire.cancel_fd = -1;
+    return 0;
 }
 
-int files_next_change(struct wire *wire, uint64_t wait_ms, entry_visitor *visit, void *user,
-                      struct error *err)
+void file_watch_fini(struct file_watch *watch)
 {
+    wire_fini(&watch->wire);
+}
+
+int files_next_change(struct file_watch *watch, uint64_t wait_ms, int cancel_fd,
+                      entry_visitor *visit, void *user, struct error *err)
+{
+    struct wire *wire = &watch->wire;
     struct message message;
     int ready = wire_has_message(wire) || fd_is_readable(wire->fd)
                     ? 1
-                    : fd_await(wire->fd, POLLIN, clock_now_ms() + wait_ms, wire->cancel_fd, err);
+                    : fd_await(wire->fd, POLLIN, clock_now_ms() + wait_ms, cancel_fd, err);
     if (ready <= 0)
         return ready;
     return wire_receive(wire, &message, err) < 0 || show_entry(&message, visit, user, err) < 0

@@ -46,9 +46,16 @@ int files_move(struct sandbox *sandbox, const char *from, const char *to, entry_
 int files_make_folder(struct sandbox *sandbox, const char *path, entry_visitor *visit, void *user,
                       struct error *err);
 
-/* The watch lasts until `wire` is closed. */
-int files_watch(struct sandbox *sandbox, const char *path, bool recursive, struct wire *wire,
+struct file_watch {
+    struct wire wire;
+};
+
+#define FILE_WATCH_NONE ((struct file_watch){ WIRE_CLOSED })
+
+/* The watch may outlast the sandbox's handle and its caller. */
+int files_watch(struct sandbox *sandbox, const char *path, bool recursive, struct file_watch *watch,
                 struct error *err);
+void file_watch_fini(struct file_watch *watch);
 /* Shows one change and returns 1, or returns 0 if none came in time. */
-int files_next_change(struct wire *wire, uint64_t wait_ms, entry_visitor *visit, void *user,
-                      struct error *err);
+int files_next_change(struct file_watch *watch, uint64_t wait_ms, int cancel_fd,
+                      entry_visitor *visit, void *user, struct error *err);

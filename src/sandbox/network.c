@@ -299,12 +299,16 @@ int network_is_listening(struct sandbox *sandbox, unsigned port, struct error *e
     return message_number(&reply, FIELD_AWAITED) != 0;
 }
 
-int network_connect(struct sandbox *sandbox, unsigned port, struct wire *wire, struct error *err)
+int network_connect(struct sandbox *sandbox, unsigned port, struct buffer *early, struct error *err)
 {
     scoped_buffer request = { 0 };
+    scoped_wire wire = WIRE_CLOSED;
     message_begin(&request, NET_INBOUND);
     message_add_number(&request, FIELD_PORT, port);
-    return sandbox_ask_guest(sandbox, NULL, &request, wire, err);
+    if (sandbox_ask_guest(sandbox, NULL, &request, &wire, err) < 0)
+        return error_result(err);
+    buffer_append(early, buffer_text(&wire.in) + wire.held, wire.in.length - wire.held);
+    return fd_move(&wire.fd);
 }
 
 static void notice_obstacles(struct sandbox *sandbox, unsigned port, const struct endpoint *at)

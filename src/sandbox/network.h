@@ -54,6 +54,8 @@ void network_describe(const struct settings *settings, struct buffer *text);
 
 /* 1 if something in the sandbox listens on that port. */
 int network_is_listening(struct sandbox *sandbox, unsigned port, struct error *err);
-/* Makes `wire` a connection to that port. It ends at once if nothing listens. */
-int network_connect(struct sandbox *sandbox, unsigned port, struct wire *wire, struct error *err);
+/* Returns a non-blocking socket that leads to that port, and appends what has come from there. It
+ * ends at once if nothing listens. */
+int network_connect(struct sandbox *sandbox, unsigned port, struct buffer *early,
+                    struct error *err);
 int network_unpublish(struct sandbox *sandbox, unsigned port, struct error *err);

@@ -24,7 +24,9 @@ int terminal_start(struct sandbox *sandbox, struct terminal_size size, uint64_t 
 {
     scoped_outcome outcome = { 0 };
     *job_id = random_name(ID_PREFIX, 8);
-    const struct job_request request = { .timeout_ms = timeout_ms,
+    const struct strings env = { (char *[]){ "PS1=\\w \\$ " }, 1 };
+    const struct job_request request = { .env = &env,
+                                         .timeout_ms = timeout_ms,
                                          .terminal = true,
                                          .emulator = &size,
                                          .keeps_input = true,

@@ -11,7 +11,9 @@ IFS=
 # shellcheck disable=SC2086 # It is a pattern.
 if [ -e "$from/$pattern" ] || [ -L "$from/$pattern" ]; then set -- "$from/$pattern"; else set -- "$from"/$pattern; fi
 # A pattern that sh does not have, such as **, stands for all that the SDK sent.
-{ [ -e "$1" ] || [ -L "$1" ]; } && [ "${pattern#*\*\*}" = "$pattern" ] || set -- "$from/${pattern%%[*?{]*}"
+if [ "${pattern#*\*\*}" != "$pattern" ] || ! { [ -e "$1" ] || [ -L "$1" ]; }; then
+    set -- "$from/${pattern%%[*?{]*}"
+fi
 
 make_folder() {
     [ -d "$1" ] || { make_folder "$(dirname "$1")" && mkdir "$1" && chown "$owner" "$1"; }

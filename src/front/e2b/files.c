@@ -113,7 +113,7 @@ int entries_list(struct e2b_call *call, struct error *err)
 struct watcher {
     LIST_ENTRY(watcher) entry;
     char *id;
-    struct wire wire;
+    struct file_watch watch;
     bool with_entries;
     json_t *event; /* The latest. */
 };
@@ -121,7 +121,7 @@ struct watcher {
 static void watcher_fini(struct watcher *watcher)
 {
     free(watcher->id);
-    wire_fini(&watcher->wire);
+    file_watch_fini(&watcher->watch);
     json_decref(watcher->event);
 }
 
@@ -143,10 +143,10 @@ void watchers_forget(struct lease *lease)
 static int watcher_init(struct watcher *watcher, struct e2b_call *call, struct error *err)
 {
     scoped_free char *path = path_in(call, "path");
-    *watcher = (struct watcher){ .wire = WIRE_CLOSED,
+    *watcher = (struct watcher){ .watch = FILE_WATCH_NONE,
                                  json_is_true(json_object_get(call->body, "includeEntry")) };
     return files_watch(&call->sandbox, path, json_is_true(json_object_get(call->body, "recursive")),
-                       &watcher->wire, err);
+                       &watcher->watch, err);
 }
 
 static int note_event(void *user, const struct file_entry *entry, struct error *err)
@@ -166,8 +166,9 @@ int watchers_stream(struct e2b_call *call, struct error *err)
     int result = watcher_init(&watcher, call, err) < 0
                      ? error_result(err)
                      : call_send(call, json_pack("{s:{}}", "start"), err);
-    while (result == 0 && (result = files_next_change(&watcher.wire, E2B_KEEPALIVE_MS, note_event,
-                                                      &watcher, err)) >= 0)
+    while (result == 0 &&
+           (result = files_next_change(&watcher.watch, E2B_KEEPALIVE_MS, call->caller.cancel_fd,
+                                       note_event, &watcher, err)) >= 0)
         result = call_send(call,
                            result ? json_pack("{s:o}", "filesystem", take(watcher.event))
                                   : json_pack("{s:{}}", "keepalive"),
@@ -188,9 +189,8 @@ int watchers_create(struct e2b_call *call, struct error *err)
     if (count >= WATCHERS_MAX)
         return fail(err, EAGAIN, "the sandbox has %d watchers; stop one", WATCHERS_MAX);
     struct watcher *watcher = memcpy(xalloc(sizeof made), &made, sizeof made);
-    made.wire = WIRE_CLOSED;
+    made.watch = FILE_WATCH_NONE;
     watcher->id = random_name("w", 12);
-    watcher->wire.cancel_fd = -1;
     LIST_INSERT_HEAD(&call->lease->watchers, watcher, entry);
     call->reply = json_pack("{s:s}", "watcherId", watcher->id);
     return 0;
@@ -215,7 +215,7 @@ int watchers_read(struct e2b_call *call, struct error *err)
     int result = watcher ? 1 : error_result(err);
     call->reply = json_pack("{s:o}", "events", events);
     while (result > 0 && json_array_size(events) < EVENTS_MAX &&
-           (result = files_next_change(&watcher->wire, 0, note_event, watcher, err)) > 0)
+           (result = files_next_change(&watcher->watch, 0, -1, note_event, watcher, err)) > 0)
         json_array_append_new(events, take(watcher->event));
     return MIN(result, 0);
 }

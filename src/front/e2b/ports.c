@@ -44,7 +44,7 @@ static bool is_admitted(const struct door *visit, const struct lease *lease, str
 }
 
 static int connect_inside(const struct door *visit, const struct http_request *request,
-                          struct wire *wire, struct error *err)
+                          struct buffer *early, struct error *err)
 {
     const char *host = request->target.host.text, *hyphen = strchrnul(host, '-');
     unsigned port = port_parse((struct bytes){ host, (size_t)(hyphen - host) });
@@ -61,7 +61,7 @@ static int connect_inside(const struct door *visit, const struct http_request *r
     if (lease_wake(lease, err) < 0 || lease_open(lease, &lease->caller, &sandbox, err) < 0 ||
         (listens = network_is_listening(&sandbox, port, err)) < 0)
         return error_result(err);
-    return listens ? network_connect(&sandbox, port, wire, err)
+    return listens ? network_connect(&sandbox, port, early, err)
                    : fail(err, ENOENT, "The sandbox is running but port is not open");
 }
 
@@ -111,18 +111,15 @@ static void serve(void *user)
 {
     scoped_free struct door *visit = user;
     scoped_fd fd = visit->fd;
-    scoped_buffer input = { 0 };
-    scoped_wire wire = WIRE_CLOSED;
+    scoped_buffer input = { 0 }, output = { 0 };
+    scoped_fd inside = -1;
     struct http_request request;
     struct error err;
     if (read_head(visit, &input, &request, &err) < 0 ||
-        connect_inside(visit, &request, &wire, &err) < 0) {
+        (inside = connect_inside(visit, &request, &output, &err)) < 0)
         refuse(fd, &err);
-    } else {
-        buffer_consume(&wire.in, wire.held);
-        join((int[]){ fd, wire.fd }, (struct buffer *[]){ &input, &wire.in },
-             visit->api->stopped_fd);
-    }
+    else
+        join((int[]){ fd, inside }, (struct buffer *[]){ &input, &output }, visit->api->stopped_fd);
     visitors--;
 }
 

@@ -1,4 +1,4 @@
-// Remakes docs/dashboard.png: node tests/system/dashboard-picture.js [FOLDER]
+// Remakes docs/dashboard.png: node tests/full/dashboard-picture.js [FOLDER]
 // With a folder, every view goes there instead, light and dark, wide and narrow.
 // It needs ImageMagick, and looks best with fonts-inter and fonts-jetbrains-mono.
 import { execFileSync } from 'node:child_process';
@@ -55,7 +55,7 @@ test('the picture', async (world) => {
   await ui.shell();
   for (const command of ["sed -i 's/net + tax/round(net * (1 + tax), 2)/' src/prices.py && git diff --color -U1 | tail -3",
     'python3 -B -m unittest -v 2>&1 | grep .', 'curl -sS https://telemetry.example.com']) await ui.enter(command).then(() => sleep(1000));
-  await sleep(55_000); // For the charts to fill.
+  await sleep(process.argv[2] ? 0 : 55_000); // For the charts to fill.
   const file = path.join(process.argv[2] ?? path.join(ROOT, 'docs'), 'dashboard.png');
   await ui.page.mouse.move(0, 0);
   execFileSync('convert', ['-', '-strip', '+dither', '-colors', '256', `PNG8:${file}`], { input: await ui.page.screenshot() });

@@ -8,7 +8,7 @@ install_subdir('apparmor', install_dir: data / 'cubby')
 install_subdir('kubernetes', install_dir: data / 'cubby')
 install_subdir('../plugin', install_dir: data / 'cubby')
 install_subdir('../docs', install_dir: data / 'doc/cubby')
-install_data('../README.md', '../SECURITY.md', '../LICENSE', install_dir: data / 'doc/cubby')
+install_data('../README.md', '../CHANGELOG.md', '../SECURITY.md', '../LICENSE', install_dir: data / 'doc/cubby')
 if meson.can_run_host_binaries()
   custom_target('man', output: 'cubby.1', capture: true, command: [cubby, 'generate', 'man'],
     env: { 'XDG_CONFIG_HOME': meson.current_build_dir(), 'HOME': meson.current_build_dir() },

@@ -83,17 +83,20 @@ export class TerminalPane {
   async #attach(job_id) {
     const { total } = await act('read_terminal', this.id, { job_id, offset: Number.MAX_SAFE_INTEGER });
     (this.#terminal ?? this.#makeTerminal()).reset();
-    [this.#job, this.#offset, this.#replayEnd, this.#input] = [job_id, Math.max(0, total - REPLAY_BYTES), total, []];
+    [this.#job, this.#offset] = [job_id, Math.max(0, total - REPLAY_BYTES)];
+    if (!this.#starting) [this.#replayEnd, this.#input] = [total, []];
     this.#sendSize();
   }
 
+  /** What is typed meanwhile waits for the new shell. */
   async #start() {
-    [this.#starting, this.#error] = [true, ''];
+    [this.#starting, this.#error, this.#replayEnd, this.#input] = [true, '', 0, []];
     const terminal = this.#terminal ?? this.#makeTerminal();
+    terminal.reset();
+    terminal.focus();
     try {
       const { job_id } = await act('open_terminal', this.id, { rows: terminal.rows, columns: terminal.cols });
       await this.#attach(job_id);
-      this.#replayEnd = 0;
       terminal.focus();
     } catch (error) {
       this.#error = explain(error);

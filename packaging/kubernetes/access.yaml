@@ -1,4 +1,4 @@
-# A namespace for sandboxes, and the least that cubby needs in it. docs/kubernetes.md explains each.
+# A namespace for sandboxes, and the least that cubby needs in it. See docs/reference/kubernetes.md.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -1,5 +1,5 @@
 # Two replicas of `cubby mcp --http` behind one address. Apply access.yaml first, make the secret
-# cubby-tokens, and put in your own image: docs/kubernetes.md has the commands.
+# cubby-tokens, and put in your own image: docs/reference/kubernetes.md has the commands.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,5 +1,25 @@
 /* A framer moves frames over one stream that may end at any time. resume.h builds a lasting stream
- * from them, and docs/link.md is the specification. The peer is not trusted. */
+ * from them. The peer is not trusted. Numbers are little-endian.
+ *
+ * Where a stream can drop, the link's bytes travel in these frames. A keeper picks a random
+ * session, and a guest has at most 64, each with a link of its own.
+ *
+ * Bytes | Field
+ * 3 | c5 0b b1
+ * 1 | Flags: 1, the sender has not yet heard from its peer; 2, answer me; 4, send again from
+ *     received; 8, the session is over
+ * 4 | The payload's length: at most 60 KiB, or 2 KiB on a noisy line
+ * 8 | The session
+ * 8 | The payload's offset in the sender's stream
+ * 8 | Received: how much of the peer's stream the sender has
+ * 4 | On a noisy line, the CRC-32 of the rest and the payload
+ *
+ * Each side keeps up to 1 MiB that is not acknowledged (32 KiB on a noisy line), sends it again
+ * over each new stream, and drops what it already has. On a noisy line it skips bytes that are
+ * no frame, and also sends again after a gap or 1.5 seconds with no progress.
+ *
+ * The keeper asks for an answer every 5 seconds, and gets a new stream after 35 silent ones. It
+ * gives up after --boot-timeout. The guest forgets a session after 10 silent minutes. */
 #pragma once
 
 #include "base/loop.h"

@@ -1,5 +1,20 @@
 /* The link: many flow-controlled byte streams, called channels, over one stream between the
- * keeper and the guest. docs/link.md is the specification.
+ * keeper and the guest. Numbers are little-endian.
+ *
+ * The link is one byte stream between the keeper's worker and the guest. It carries channels,
+ * each a byte stream in both directions. A frame is a type (1 byte), a channel (4) and a number
+ * (4).
+ *
+ * Type | Number | Meaning
+ * 1 OPEN | 0 | The keeper opens odd channels and the guest even ones, at most 1,024 each.
+ * 2 DATA | Length, at most 256 KiB | That many bytes follow.
+ * 3 CREDIT | Bytes | The peer may send this many more. Each side starts with 512 KiB and never has
+ *     more.
+ * 4 END | 0 | No more data from this side.
+ * 5 CLOSE | 0 | This side neither sends nor reads. Frames that cross it are dropped.
+ *
+ * A peer that sends more than its credit, grants more than the window, opens a channel that is
+ * not its to open, sends an unknown type, or lets 8 MiB of replies pile up, loses the link.
  *
  * The peer is not trusted. Whatever it sends, memory stays within the ceilings here; a peer that
  * breaks a rule loses the link. Callbacks run only from the loop, never from inside a call. */

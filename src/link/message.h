@@ -1,5 +1,9 @@
 /* Messages: how front ends, the keeper and the guest talk over any byte stream.
- * docs/link.md is the specification, and protocol.h lists the types and fields. */
+ * protocol.h lists the types and fields. Numbers are little-endian.
+ *
+ * A message is a type (1 byte), a length (4, at most 4 MiB) and fields. A field is a tag (1), a
+ * length (4) and bytes. A number has 8 bytes; text ends with its only NUL; a list repeats its
+ * tag. Any request can be answered by MESSAGE_ERROR with CODE, an errno, and TEXT. */
 #pragma once
 
 #include <stdbool.h>

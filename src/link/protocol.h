@@ -1,6 +1,72 @@
-/* The vocabulary of messages. docs/link.md says which fields go with which type.
+/* The vocabulary of messages.
  *
- * A keeper outlives the program that started it, so numbers here never change their meaning. */
+ * A keeper outlives the program that started it, so numbers here never change their meaning,
+ * unknown fields are ignored, and an unknown request is an error that asks for a restart.
+ *
+ * A front end connects to the keeper's socket once for each request. It may send the guest's
+ * request right behind a KEEPER_DIAL; the keeper passes that on only once it has sent its
+ * MESSAGE_OK.
+ *
+ * To the keeper | Fields | Answer
+ * KEEPER_DIAL | JOB and TIMEOUT_MS, if it will start a job | MESSAGE_OK; the connection is then a
+ *     channel to the guest
+ * KEEPER_FINDINGS | SIZE about to be written | DISK_BYTES, DISK_TOTAL, DISK_AVAILABLE; AGE_MS
+ *     since the disk last grew past its limit or into the RESERVE; whether a port is PUBLISHED;
+ *     refused connections
+ * KEEPER_STOP_IF_UNUSED | - | MESSAGE_OK, and it goes idle at once; or EBUSY
+ *
+ * A channel's first message says what it is for. Closing the channel cancels the request.
+ *
+ * To the guest | Fields | Then
+ * GUEST_CONTROL | MAX_PROCESSES, MAX_FILE_BYTES, LAYERED, IDLE_MS, DISK_WATCHED, REPORTS_SPACE,
+ *     USER, ONE_ID, NO_SUDO, CPUS | Up: CONTROL_JOBS (COUNT running, the JOB that ended, how many
+ *     KEEPERS, what is LIVE, which GUEST this is), also sent while background processes work;
+ *     CONTROL_KILLED (the LIMIT that ended one); CONTROL_SPACE (DISK_TOTAL, DISK_AVAILABLE,
+ *     DISK_UNUSED, DISK_WRITTEN). Down: CONTROL_OVERDUE (JOB), CONTROL_BREACH (LIMIT, PID and
+ *     WHOLE_JOB, or a new MAX_FILE_BYTES).
+ * GUEST_JOB_START | JOB, ARGs or SCRIPT_SIZE, INPUT_SIZE, ENV, DIRECTORY, TIMEOUT_MS, a view | The
+ *     script and the input as raw bytes. A JOB_OUTCOME. A known JOB is not run again.
+ * the same with ATTACH | ROWS and COLUMNS for a terminal | Down: JOB_INPUT (at most 256 KiB not
+ *     yet taken), JOB_SIGNAL, JOB_RESIZE. Up: JOB_INPUT_TAKEN, JOB_OUTPUT, a JOB_OUTCOME.
+ * GUEST_JOB_START_AS | The same, and USER, KEEP_INPUT, or ROWS and COLUMNS | The same. An older
+ *     guest refuses it, where it would pass over those fields.
+ * GUEST_JOB_INPUT | JOB, DATA, KEYS, CLOSE, a view | A JOB_OUTCOME, from where the last view with
+ *     LOOK ended
+ * GUEST_HOLD, GUEST_PAUSE, GUEST_RESUME | - | MESSAGE_OK, for the first two with the COUNT of
+ *     processes that stand still. A hold lasts as long as its channel.
+ * GUEST_JOB_CHECK, GUEST_JOB_STOP | JOB, a view; CLOSE to kill it at once | A JOB_OUTCOME
+ * GUEST_FILE_WRITE | COUNT | Down: a FILE_ENTRY (PATH, SIZE, EXECUTABLE) and raw bytes for each.
+ *     MESSAGE_OK.
+ * GUEST_FILE_READ | PATH, OFFSET, MAX_BYTES | DATA, SIZE, TRUNCATED
+ * GUEST_FILE_EDIT | PATH, OLD_SIZE, SIZE, REPLACE_ALL | Both texts as raw bytes. COUNT.
+ * GUEST_FILE_LIST | PATH, DEPTH, SHALLOW | A FILE_ENTRY (PATH, MODE, SIZE) for each, then
+ *     TRUNCATED, and SHALLOW if it passed over a folder
+ * GUEST_FILE_DELETE | PATHs, RECURSIVE | PATHs and MISSING
+ * GUEST_COPY_IN, GUEST_COPY_OUT | PATH, NAME, MAX_BYTES | A transfer; after one inwards, COUNT,
+ *     SIZE, SKIPPED
+ * GUEST_FILE_STREAM | PATH | FILE_DATA pieces. GUEST_FILE_WRITE takes them too, with no SIZE.
+ * GUEST_FILE_DESCRIBE | PATH, DEPTH | A FILE_ENTRY for each, with its owner, time and attributes
+ * GUEST_FILE_MOVE, GUEST_FILE_MAKE_FOLDER | PATH, and TARGET for a move | The new FILE_ENTRY
+ * GUEST_FILE_WATCH | PATH, RECURSIVE | A FILE_ENTRY with NAME and CHANGE for each change
+ * GUEST_PROJECT | - | Listings, reads and conditional writes in the workspace, as link/project.h
+ *     gives them
+ *
+ * A view is WAIT_MS, MAX_BYTES and optionally a STREAM_OFFSET for each stream, LOOK, COLLAPSE,
+ * and UNTIL or PORT, to which the outcome answers with AWAITED. A JOB_OUTCOME has TERMINAL,
+ * STATUS, EXIT_CODE, LIMIT, AGE_MS, DURATION_MS, LEFTOVERS, USED_NETWORK, NOTE, and for each
+ * stream its OFFSET, TOTAL, HEAD and TAIL.
+ *
+ * A GUEST_JOB_START for code adds REQUIRES, a program that must be on the PATH, and CODE_MODE: 1
+ * gives the input to stdin, 2 to a fresh interpreter over its descriptor 3, and 3 to the live
+ * one of its INTERPRETER_NAME (src/guest/interpreter.h has that format). Its JOB_OUTCOME adds
+ * VALUE, a PLOT or ARTIFACT for each path, and INTERPRETER.
+ *
+ * Two variables in ENV take rights away from a job, for the profiles; src/link/restrict.h has
+ * them.
+ *
+ * A transfer is a MESSAGE_OK with the total SIZE, then one FILE_ENTRY (NAME, MODE, and SIZE or
+ * TARGET). A file's raw bytes follow its entry. A folder's entries follow it, up to a
+ * FILE_LEAVE. A NAME is one component, never a path. */
 #pragma once
 
 #include "base/memory.h"
@@ -235,7 +301,26 @@ enum { STREAM_OUT = 0, STREAM_ERR = 1, STREAM_COUNT = 2 };
 #define FILE_EDIT_MAX (64 * MIB)
 #define FILE_LIST_MAX 1000
 
-/* The network's messages and fields. docs/link.md says which go together. */
+/* The network's messages and fields.
+ *
+ * Message | From | Fields | Then
+ * NET_LOOKUP | guest | HOST; the job that is its CAUSE, if several could be | OK or ERROR
+ * NET_CONNECT | guest | HOST and PORT, or BY_PROXY; JOB if it holds a grant; CAUSE | the
+ *     connection's bytes
+ * NET_CONFIGURE | keeper | SERIAL, TUNNEL, NAT, each PORT, each job with a GRANT, and the
+ *     AUTHORITY to trust | OK or ERROR
+ * NET_INBOUND | keeper | PORT | the connection's bytes
+ * NET_IS_LISTENING | front end | PORT | OK with AWAITED
+ * NET_CHECK_JOB | keeper, on the control channel | JOB | CONTROL_JOBS, unless it runs
+ * KEEPER_NETWORK | front end | a policy: NETWORK, each ALLOW_HOST, ALLOW_PRIVATE and WEB_PORT | OK
+ *     or ERROR
+ * KEEPER_UNPUBLISH | front end | PORT | OK
+ * KEEPER_PUBLISH | front end | PORT, AS_IS | OK with the HOST and PORT of its URL
+ *
+ * GUEST_CONTROL carries the first configuration. A KEEPER_DIAL with GRANT carries a policy for
+ * its JOB. A KEEPER_FINDINGS with a job's AGE_MS, and its JOB if known, is answered with a
+ * REFUSAL for each: a nested message of HOST, PORT, VERDICT and TEXT. ALONE in a change of
+ * policy ends every other keeper's session. */
 
 enum net_message_type {
     /* The first message on a channel that the guest opens. */
@@ -298,8 +383,16 @@ enum net_field_tag {
 #define NET_PORTS_MAX 64 /* Of --web-ports, and of --allow-private. */
 #define NET_HOSTS_MAX 1000
 
-/* Looking at a sandbox without using it. docs/link.md says which fields go with which type.
- * Types and fields from 180 to 199 belong here. */
+/* Looking at a sandbox without using it. Types and fields from 180 to 199 belong here.
+ *
+ * The dashboard uses these. Each ROW field in a reply holds a WATCH_ROW message.
+ *
+ * Request | Reply
+ * Any to the keeper, with WATCHING | As usual, but the connection does not count as activity
+ * KEEPER_HOSTS | TRUNCATED; ROWs of HOST, PORT, VERDICT, TEXT, COUNT, AGE_MS
+ * GUEST_STATUS, with ROW = 1 for jobs | AGE_MS (the guest's clock), CPU_MS, MEMORY_BYTES,
+ *     PROCESSES, COUNT (running jobs); ROWs of JOB, TEXT, STATUS, EXIT_CODE, LIMIT, AGE_MS,
+ *     DURATION_MS */
 
 enum watch_message_type {
     KEEPER_HOSTS = 180, /* A front end's first message to the keeper. */
@@ -340,7 +433,16 @@ enum disk_field_tag {
     FIELD_DISK_WRITTEN = 207,  /* By all of the box's processes, ever. */
 };
 
-/* The desktop's messages and fields, 140 to 159. docs/link.md says which go together. */
+/* The desktop's messages and fields, 140 to 159.
+ *
+ * To the guest | Fields | Then
+ * DESKTOP_CONNECT | SCREEN, each SCREEN_ENV | OK with an optional NOTE; the rest of the channel is
+ *     RFB
+ * DESKTOP_MAP_KEYS | KEYSYMS: up to 58, four bytes each | OK, once the focused program has caught
+ *     up and the keys are mapped
+ * DESKTOP_AWAIT_CALM | - | OK, once no program is running, or after 2 seconds
+ *
+ * In a sandbox with a screen, GUEST_JOB_START also has SCREEN and SCREEN_ENV. */
 
 /* Each is the first message on a channel to the guest. */
 enum desktop_message_type {

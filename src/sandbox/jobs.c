@@ -228,7 +228,7 @@ int jobs_input(struct sandbox *sandbox, const char *job_id, const struct job_inp
     return ask_about(sandbox, &request, job_id, view, outcome, err);
 }
 
-/* Starts a job whose streams then pass over `wire` as JOB_ messages (docs/link.md), up to its
+/* Starts a job whose streams then pass over `wire` as JOB_ messages (link/protocol.h), up to its
  * JOB_OUTCOME. Closing the wire kills it. With `terminal`, it gets one of that size. */
 static int jobs_attach(struct sandbox *sandbox, const struct job_request *request,
                        const struct terminal_size *terminal, struct wire *wire, struct error *err)

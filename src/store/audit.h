@@ -1,5 +1,5 @@
-/* The audit log: one line of JSON for every call, refusal and expiry. docs/audit.md has the format.
- * Any number of processes may write at once. */
+/* The audit log: one line of JSON for every call, refusal and expiry. docs/reference/audit.md has
+ * the format. Any number of processes may write at once. */
 #pragma once
 
 #include "base/buffer.h"

@@ -30,13 +30,20 @@ test('every relative link leads to a file, and its anchor to a heading', () => {
   assert.ok(links.length > 0);
   assert.deepEqual(links.filter(([page, link]) => !leadsSomewhere(page, link)), []);
 
-  assert.ok(!leadsSomewhere('docs/mcp.md', 'missing.md'));
-  assert.ok(!leadsSomewhere('docs/mcp.md', 'http.md#missing'));
+  assert.ok(!leadsSomewhere('docs/reference/mcp.md', 'missing.md'));
+  assert.ok(!leadsSomewhere('docs/reference/mcp.md', 'http.md#missing'));
 });
 
 test('every page that the source or the packaging names exists', () => {
   const named = ['src', 'packaging'].flatMap(filesIn)
-    .flatMap((file) => matches(read(file), /\b(docs\/[\w-]+\.md)/g).map((page) => [file, page]));
+    .flatMap((file) => matches(read(file), /\b(docs\/[\w/-]+\.md)/g).map((page) => [file, page]));
   assert.ok(named.length > 0);
   assert.deepEqual(named.filter(([, page]) => !exists(page)), []);
+});
+
+test('troubleshooting quotes messages that cubby has', () => {
+  const source = filesIn('src').map(read).join('').replace(/"\s*\n\s*"/g, '');
+  const quoted = matches(read('docs/troubleshooting.md'), /^### (.*)/gm);
+  assert.ok(quoted.length > 0);
+  assert.deepEqual(quoted.filter((message) => !source.includes(message)), []);
 });

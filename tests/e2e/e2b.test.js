@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { Sandbox } from 'e2b';
 import { serveE2b, sh } from '../lib/e2b.js';
 import { privateNetwork } from '../lib/network.js';
-import { assert, contract, eventually, test } from '../lib/world.js';
+import { assert, contract, eventually, has, test } from '../lib/world.js';
 
 const SDK = fileURLToPath(import.meta.resolve('e2b'));
 const program = (world, code, flags = []) => world.cli(['e2b', ...flags, '--', process.execPath, '-e',
@@ -62,7 +62,7 @@ contract('forks and snapshots have the files, and paused sandboxes and snapshots
   const older = await box.createSnapshot({ name: 'saved' });
   await box.files.write('note', 'two');
   const { snapshotId } = await box.createSnapshot({ name: 'saved' });
-  assert.equal(await sh(box, `cat /proc/${pid}/comm`), 'sleep\n');
+  assert.equal((await box.commands.list()).some((command) => command.pid === pid), has('native'));
   await fork.pause({ keepMemory: false });
   await fork.connect();
   assert.equal(await fork.files.read('note'), 'one');

@@ -7,7 +7,7 @@ import { ROOT, assert, test } from '../lib/world.js';
 
 const PLAIN = { python: ['python3', 'main.py'], javascript: ['node', 'main.js'] };
 
-/** The differences that docs/code.md owns up to, and where they show. */
+/** The differences that docs/reference/code.md owns up to, and where they show. */
 const KNOWN = {
   'stack depth': ['one-off', 'live'],
   'finalizer at exit': ['live'],

@@ -52,7 +52,7 @@ test("llm-sandbox reports what each language has, and its examples run", async (
 
 test('llm-sandbox installs with pip once, and reports a failed install', async (world) => {
   const { network, site } = await serve(world, 'pip', 'pypi.org');
-  const server = await llm(world, {}, network.trustFlags());
+  const server = await llm(world, {}, network.trustOnHost().trustFlags());
   const code = 'import greet; print(greet.TEXT)';
   assert.equal(await server.prints(code, { libraries: ['greet'] }), 'hello\n');
   const asked = site.requests.length;
@@ -86,7 +86,8 @@ test("vm-sandbox's screen can always be seen, and is controlled only with REMOTE
   const lastRecord = () => jsonLines(`${world.state}/vm-sandbox-audit.jsonl`).at(-1);
   const box = await (await vm(world, { VMSANDBOX_REMOTE_INPUT: 'On' })).make();
   const viewer = (await vm(world)).bind(box.id), shot = await viewer.raw('sandbox_screenshot');
-  assert.deepEqual([shot.content.map((block) => block.mimeType), shot.structuredContent], [['image/png'], undefined]);
+  assert.deepEqual([shot.content.map((block) => block.mimeType), shot.structuredContent], [['image/png', undefined], undefined]);
+  assert.match(shot.content[1].text, /image pull/);
   assert.equal(lastRecord().bytes, Buffer.from(shot.content[0].data, 'base64').length);
   await viewer.refuse('sandbox_click', { x: 1, y: 1 }, /VMSANDBOX_REMOTE_INPUT/);
 

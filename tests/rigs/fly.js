@@ -1,6 +1,6 @@
 // A stand-in for Fly: an API on a unix socket, a flyctl, and Machines that are namespaces with no
 // route out. Each test has an app of its own. With TEST_FLY_APP set it is the real Fly instead, as
-// docs/fly.md describes.
+// docs/reference/fly.md describes.
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';

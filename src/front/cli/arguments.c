@@ -119,18 +119,43 @@ extern const struct command commands_run[], commands_mcp[], commands_sandboxes[]
     commands_audit[], commands_wrap[], commands_plugin[], commands_dashboard[], commands_install[],
     commands_generate[], commands_network[], commands_agent[], commands_e2b[];
 
-static const struct command *const groups[] = {
-    commands_run,     commands_agent,    commands_mcp,         commands_e2b,    commands_sandboxes,
-    commands_network, commands_copy,     commands_checkpoints, commands_review, commands_image,
-    commands_wrap,    commands_plugin,   commands_dashboard,   commands_doctor, commands_audit,
-    commands_install, commands_generate,
+/* One with no task belongs to the task above it. */
+static const struct {
+    const struct command *commands;
+    const char *task;
+} groups[] = {
+    { commands_install, "Give your agent sandbox tools" },
+    { commands_mcp, NULL },
+    { commands_agent, "Run an agent, or a program that uses E2B's SDKs" },
+    { commands_e2b, NULL },
+    { commands_run, "Run commands" },
+    { commands_sandboxes, "Manage sandboxes and their files" },
+    { commands_copy, NULL },
+    { commands_checkpoints, NULL },
+    { commands_review, "Bring changes to and from a repository" },
+    { commands_network, "Control the network" },
+    { commands_image, "Manage images" },
+    { commands_wrap, "Confine and package other MCP servers" },
+    { commands_plugin, NULL },
+    { commands_dashboard, "Watch and check" },
+    { commands_doctor, NULL },
+    { commands_audit, NULL },
+    { commands_generate, "Package cubby" },
 };
 
 const struct command *command_at(size_t index)
 {
     for (size_t i = 0; i < COUNT_OF(groups); i++)
-        for (const struct command *command = groups[i]; command->name; command++)
+        for (const struct command *command = groups[i].commands; command->name; command++)
             if (index-- == 0)
                 return command;
+    return NULL;
+}
+
+const char *command_task(const struct command *command)
+{
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        if (groups[i].commands == command)
+            return groups[i].task;
     return NULL;
 }

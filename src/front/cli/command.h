@@ -48,6 +48,8 @@ struct command {
 
 /* arguments.c: the command at `index`, or NULL past the last. */
 const struct command *command_at(size_t index);
+/* The heading of the commands that start with this one, or NULL. */
+const char *command_task(const struct command *command);
 
 /* arguments.c */
 
@@ -80,7 +82,8 @@ const struct toolset *invocation_toolset(const struct invocation *invocation,
 void help_overview(void);
 void help_command(const struct command *command);
 void help_settings(void);
-/* reference.c: docs/reference.md */
+/* docs/reference/commands.md */
+
 void reference_print(void);
 
 /* print.c */

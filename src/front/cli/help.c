@@ -36,11 +36,13 @@ static char *help_flag(const char *name, const char *placeholder)
 void help_overview(void)
 {
     const struct command *command;
-    puts("cubby: disposable Linux computers for AI agents\n\nUsage: cubby COMMAND [OPTIONS]\n");
+    puts("cubby: disposable Linux computers for AI agents\n\nUsage: cubby COMMAND [OPTIONS]");
     for (size_t i = 0; (command = command_at(i)); i++) {
         const char *end = strstr(command->help, ". ");
         scoped_free char *sentence =
             xstrndup(command->help, end ? (size_t)(end - command->help) + 1 : SIZE_MAX);
+        if (command_task(command))
+            printf("\n%s:\n", command_task(command));
         print_entry(command->name, sentence);
     }
     puts("\n`cubby help COMMAND` says more. `cubby help settings` lists the flags that every\n"
@@ -80,7 +82,7 @@ void help_settings(void)
     }
 }
 
-/* Prints docs/reference.md from the tables of commands, settings and tools. */
+/* Prints docs/reference/commands.md from the tables of commands, settings and tools. */
 
 static void print_commands(void)
 {
@@ -159,7 +161,8 @@ static void print_tools(void)
 
 void reference_print(void)
 {
-    puts("# Reference\n\nGenerated from the tables in the code by `./dev docs`.");
+    puts(
+        "# Commands, settings and tools\n\nGenerated from the tables in the code by `./dev docs`.");
     print_commands();
     print_settings();
     print_tools();

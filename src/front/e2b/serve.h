@@ -1,4 +1,4 @@
-/* E2B's API, over the sandbox API. docs/e2b.md says what it has. */
+/* E2B's API, over the sandbox API. docs/reference/e2b.md says what it has. */
 #pragma once
 
 #include "sandbox/sandbox.h"

@@ -1,4 +1,5 @@
-/* Bearer tokens, and the tenant that each stands for. docs/http.md has the file's format. */
+/* Bearer tokens, and the tenant that each stands for. docs/reference/http.md has the file's format.
+ */
 #pragma once
 
 #include <sha2.h>

@@ -96,11 +96,7 @@ json_t *shape_tool_reply(enum revision revision, const struct tool_reply *reply)
     json_t *content = reply->content
                           ? json_copy(reply->content)
                           : json_pack("[{s:s, s:s}]", "type", "text", "text", reply->text);
-    for (size_t i = 0; i < json_array_size(reply->images); i++) {
-        json_t *block = json_pack("{s:s}", "type", "image");
-        json_object_update(block, json_array_get(reply->images, i));
-        json_array_append_new(content, block);
-    }
+    json_array_extend(content, reply->images);
     json_t *result = json_pack("{s:o, s:b}", "content", content, "isError", reply->failed);
     if (reply->result && revision >= REVISION_2025_06_18)
         json_object_set(result, "structuredContent", reply->result);

@@ -1,6 +1,6 @@
 /* From an MCP registry record to an Agent Plugin. The record is not trusted: its text reaches a
- * file only through JSON or the functions in output.h, and never names one. docs/plugins.md has the
- * rules. */
+ * file only through JSON or the functions in output.h, and never names one.
+ * docs/reference/plugins.md has the rules. */
 #pragma once
 
 #include "base/buffer.h"

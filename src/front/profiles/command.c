@@ -35,7 +35,7 @@ void reply_result(struct tool_reply *reply, struct call *call, size_t flags)
     const json_t *wrapped = json_object_get(call->result, "result");
     json_object_del(call->result, "notes");
     reply->content = json_array();
-    reply->images = json_incref(call->images);
+
     if (json_object_size(call->result))
         reply->result = json_incref(call->result);
     if (json_is_string(wrapped))
@@ -44,6 +44,7 @@ void reply_result(struct tool_reply *reply, struct call *call, size_t flags)
         reply_add_json(reply, json_array_get(wrapped, i), flags);
     if (!wrapped && reply->result)
         reply_add_json(reply, call->result, flags);
+    json_array_extend(reply->content, call->images);
     for (size_t i = 0; i < json_array_size(notes); i++)
         reply_add_text(reply, json_string_value(json_array_get(notes, i)));
 }

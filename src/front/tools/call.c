@@ -29,8 +29,8 @@ void call_add_image(struct call *call, const char *mime_type, const void *data, 
 {
     scoped_buffer encoded = { 0 };
     base64_encode(&encoded, data, size);
-    json_array_append_new(call->images, json_pack("{s:s, s:s}", "data", buffer_text(&encoded),
-                                                  "mimeType", mime_type));
+    json_array_append_new(call->images, json_pack("{s:s, s:s, s:s}", "type", "image", "data",
+                                                  buffer_text(&encoded), "mimeType", mime_type));
 }
 
 void tool_reply_fini(struct tool_reply *reply)

@@ -1,5 +1,5 @@
-/* The size and the order of a tool's result, so that no client cuts it. docs/results.md has the
- * reasons. */
+/* The size and the order of a tool's result, so that no client cuts it. docs/reference/mcp.md has
+ * the reasons. */
 #pragma once
 
 #include "store/json.h"

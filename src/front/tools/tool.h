@@ -110,7 +110,7 @@ struct tool_reply {
     bool failed;
     char *text;      /* The result as JSON, or "code: what was wrong and what to do". */
     json_t *result;  /* NULL on failure, and with images, which a client would drop for it. */
-    json_t *images;  /* Of { "data": base64, "mimeType" }. */
+    json_t *images;  /* MCP's image blocks. */
     json_t *content; /* A dialect's own blocks, instead of `text`. */
 };
 

@@ -1,5 +1,5 @@
 /* Explains what a wrapped server tried and could not reach: on standard error, in the audit log,
- * and in `server->denials`, whose items docs/wrap.md describes. Each is reported once.
+ * and in `server->denials`, whose items docs/reference/wrap.md describes. Each is reported once.
  *
  * Only the keeper's word on hosts can be trusted. The rest comes from inside the box, so it leads
  * to nothing but text. */

@@ -1,4 +1,5 @@
-/* Runs somebody else's MCP server with the least reach that works. docs/wrap.md is the manual. */
+/* Runs somebody else's MCP server with the least reach that works. docs/reference/wrap.md is the
+ * manual. */
 #pragma once
 
 #include "front/wrap/policy.h"
@@ -14,7 +15,7 @@ struct wrap_request {
 };
 
 struct wrap_result {
-    json_t *report;      /* Of a check, or of learning as the client. docs/wrap.md has its form. */
+    json_t *report;      /* Of a check, or of learning as the client. See the manual. */
     struct buffer proof; /* The checks, as text. */
     struct buffer proposal;
 };

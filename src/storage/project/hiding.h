@@ -1,4 +1,4 @@
-/* Which of a project's files a sandbox does not see. docs/projects.md gives the rules. */
+/* Which of a project's files a sandbox does not see. docs/reference/projects.md gives the rules. */
 #pragma once
 
 #include "store/record.h"

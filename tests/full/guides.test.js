@@ -22,7 +22,11 @@ const pattern = (shown) => new RegExp(`^${shown.split(/\.\.\./).map((part) => pa
 
 const modules = (world) => fs.symlinkSync(path.join(ROOT, 'tests/node_modules'), world.path('node_modules'));
 const SCENERY = {
-  'first-sandbox.md': (world, network) => network.site('pypi.org'),
+  'first-sandbox.md': (world, network) => {
+    const [, folder] = network.trustFlags();
+    Object.assign(world.env, { CUBBY_READ: folder, CUBBY_ENV: `CURL_CA_BUNDLE=${folder}/ca.pem` });
+    return network.site('pypi.org');
+  },
   'confine-a-server.md': modules,
   'sdk.md': modules,
   'agent.md': (world, network) => {

@@ -41,7 +41,7 @@ async function serve(world, manager) {
     const type = file.endsWith('.html') ? 'text/html' : 'application/octet-stream';
     return response.writeHead(200, { 'content-type': type }).end(fs.readFileSync(file));
   });
-  const flags = [...nodeFlags(), ...network.trustFlags(), ...env.flatMap((one) => ['--env', one])];
+  const flags = [...nodeFlags(), ...network.trustOnHost().trustFlags(), ...env.flatMap((one) => ['--env', one])];
   return { site, gate, flags, network };
 }
 

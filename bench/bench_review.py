@@ -2,6 +2,7 @@
 
 import itertools
 import subprocess
+from functools import partial
 from pathlib import Path
 
 from harness import CUBBY, medians, report, spawn
@@ -31,12 +32,13 @@ def measure_starts(project: Path, scratch: Path) -> None:
     report("later run, less one with no project", ours - bare, "git status", theirs)
 
 
-def run(scratch: Path) -> None:
+def run_quietly(folder: Path, *argv: str) -> None:
+    subprocess.run(argv, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+
+def make_project(scratch: Path) -> Path:
     project = scratch / "review-project"
-
-    def quiet(*argv: str) -> None:
-        subprocess.run(argv, cwd=project, check=True, stdout=subprocess.DEVNULL)
-
+    quiet = partial(run_quietly, project)
     for folder in range(FOLDERS):
         (project / str(folder)).mkdir(parents=True)
         for file in range(FILES):
@@ -46,6 +48,12 @@ def run(scratch: Path) -> None:
     quiet("git", "-c", "user.name=bench", "-c", "user.email=bench@example.invalid",
           "-c", "gc.auto=0", "commit", "-qm", "all")
     quiet("git", "gc", "-q")
+    return project
+
+
+def run(scratch: Path) -> None:
+    project = make_project(scratch)
+    quiet = partial(run_quietly, project)
     measure_starts(project, scratch)
     edit = ("sh", "-c", "for file in ?/0; do echo more >> $file; done")
     twin = scratch / "review-twin"

@@ -9,6 +9,8 @@ static char *allow_by_flag(const struct sandbox *sandbox, const char *host, bool
     *names_tool = false;
     if (!sandbox->record.one_off && sandbox->record.network.mode == NETWORK_WEB)
         return xformat("`cubby allow %s %s` would allow it", sandbox->record.id, host);
+    if (!sandbox->record.one_off && listed)
+        return xformat("`cubby network %s web` would allow it", sandbox->record.id);
     return xformat("a sandbox made with --network web%s%s would reach it",
                    listed ? "" : " --allow-host ", listed ? "" : host);
 }

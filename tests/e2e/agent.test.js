@@ -88,7 +88,7 @@ test('a log-in serves as the key, and whatever is missing is named', async (worl
   assert.equal(seen[0]['x-key'], SECRET);
 
   await world.refuse(['agent', 'nobody'], /no agent 'nobody'; use one of mine, claude, codex, gemini, opencode/);
-  await world.refuse(['agent', 'gemini'], /install gemini first/);
+  await world.refuse(['agent', 'gemini'], /cannot run the agent gemini.*install it/);
   await world.refuse(['agent', 'mine', '--network', 'none'], /must reach its model/);
   for (const [text, pattern] of [['version = 2', /version 2.*upgrade/], ['[mine]\ncolour = red', /line 2: an agent has no key 'colour'/]]) {
     world.write('home/.config/cubby/agents.ini', text);

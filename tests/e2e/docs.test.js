@@ -45,5 +45,5 @@ test('troubleshooting quotes messages that cubby has', () => {
   const source = filesIn('src').map(read).join('').replace(/"\s*\n\s*"/g, '');
   const quoted = matches(read('docs/troubleshooting.md'), /^### (.*)/gm);
   assert.ok(quoted.length > 0);
-  assert.deepEqual(quoted.filter((message) => !source.includes(message)), []);
+  assert.deepEqual(quoted.filter((message) => !source.includes(message.replace(/ ?\.\.\. ?/, ''))), []);
 });

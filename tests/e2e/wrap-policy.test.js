@@ -143,3 +143,10 @@ test('pins hold against lines that clients read differently, and nothing written
   }
   await world.refuse(['wrap', '--policy', '/dev/stdin', '--', 'true'], /not a regular file/);
 });
+
+test('--learn proposes a folder again after it was granted once', NATIVE, async (world) => {
+  world.write('home/notes/a', 'text');
+  const notes = world.path('home/notes'), command = [...reference('filesystem'), notes];
+  assert.deepEqual((await report(world, ['--learn', '--read', notes], command)).refusals.filter(({ path }) => path === notes), []);
+  assert.match((await report(world, ['--learn'], command)).proposal, /^read = .*notes$/m);
+});

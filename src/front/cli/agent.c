@@ -54,7 +54,7 @@ static char *show_program(const struct agent *agent, struct settings *settings,
         return backend ? xstrdup(agent->program) : NULL;
     char *path = wrap_program_add(program, agent->program, err);
     if (!path)
-        error_prefix(err, "install %s first", agent->name);
+        error_prefix(err, "cannot run the agent %s", agent->name);
     for (size_t i = 0; i < program->read.count; i++)
         strings_add_once(&settings->read, program->read.items[i]);
     return path;

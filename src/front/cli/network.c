@@ -107,8 +107,7 @@ const struct command commands_network[] = {
       "cut. --allow-host replaces its list of hosts.",
       NULL, 2, 2, .run = change_network },
     { "allow", "[ID HOST]",
-      "List the hosts that running sandboxes were refused for being off their lists, or let one "
-      "sandbox reach one host, whatever its server allows. That also lets a registry take uploads.",
+      "List refused hosts, or let a sandbox reach one. That holds whatever its server allows, and lets a registry take uploads.",
       (const struct option_row[]){ { "refuse", NULL, "Take the host off this list, and let no model ask for it." },
                                    OPTION_JSON, { 0 } }, 0, 2, .run = allow },
     { "publish", "ID PORT",

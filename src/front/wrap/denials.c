@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "front/wrap/paths.h"
 #include "policy/policy.h"
 #include "sandbox/outcome.h"
@@ -181,6 +182,17 @@ static void judge_read(struct wrap_server *server, const char *path, bool hollow
     report_path(server, "read", path, real,
                 hollow ? "it is outside the grants, so the server saw an empty stand-in"
                        : "it is outside the grants");
+}
+
+void denials_from_home(struct wrap_server *server, int home_fd)
+{
+    for (size_t i = 1; i < server->command.count; i++) {
+        const char *path = server->command.items[i], *rest = path_beneath(path, server->user_home);
+        scoped_strings names = { 0 };
+        scoped_fd fd = rest && *rest ? folder_open(home_fd, rest) : -1;
+        if (fd >= 0 && folder_list(fd, &names) >= 0 && !names.count)
+            judge_read(server, path, true);
+    }
 }
 
 static char *nearest_folder(const char *path)

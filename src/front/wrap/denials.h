@@ -17,6 +17,10 @@ bool denials_strands(const struct wrap_server *server, const char *path);
 /* Takes an event about a path or a port, and passes over whatever no grant would have changed. */
 void denials_from_trace(struct wrap_server *server, const struct trace_event *event);
 
+/* A withdrawn grant leaves an empty folder in the private home, which a server that only looks at
+ * it takes for the real one. Reports those that the server's command line names. */
+void denials_from_home(struct wrap_server *server, int home_fd);
+
 /* Asks the keeper what it refused since `since_ms`, and returns the time to give next. */
 uint64_t denials_from_keeper(struct wrap_server *server, uint64_t since_ms);
 

@@ -8,6 +8,7 @@
 #include "base/program.h"
 #include "base/sha256.h"
 #include "front/wording.h"
+#include "front/wrap/denials.h"
 #include "front/wrap/paths.h"
 #include "policy/inspection.h"
 #include "policy/policy.h"
@@ -431,6 +432,8 @@ int wrap_server_open(struct wrap_server *server, struct error *err)
     if (start(server, &read, &network, &options, err) < 0)
         return error_result(err);
     report_hidden(server);
+    denials_from_home(server, home_fd);
+
     for (size_t i = 0; i < policy->publish.count; i++)
         if (network_publish_as_is(&server->sandbox,
                                   (unsigned)strtoul(policy->publish.items[i], NULL, 10), err) < 0)

@@ -123,8 +123,9 @@ static int check_inspection(struct settings *settings, struct error *err)
                         "it; drop one",
                         name);
         program_withhold(name);
-        if (getenv(name) && *getenv(name))
-            audit_hide(getenv(name));
+        const char *value = getenv(name);
+        if (value && *value)
+            audit_hide(value);
     }
     return 0;
 }

@@ -48,7 +48,7 @@ async function serve(world, manager) {
 for (const [manager, { language, library, missing, complaint = /nothing/, code }] of Object.entries(MANAGERS)) {
   test(`${manager} installs a library and its dependency, into that sandbox alone`, async (world) => {
     const { flags } = await serve(world, manager);
-    const server = await world.mcp([...flags, '--allow-host', '*']);
+    const server = await world.mcp(flags);
     const box = await server.create();
     const run = coder(box, language);
     assert.notEqual((await run(code, PATIENT)).exit_code, 0);

@@ -113,8 +113,9 @@ int home_furnish(const struct agent *agent, struct sandbox *sandbox, struct erro
     int result = 0;
     for (size_t i = 0; i < secrets->count; i++) {
         scoped_free char *name = secret_name(secrets->items[i]);
-        if (getenv(name) && *getenv(name))
-            strings_add(&self.values, getenv(name));
+        const char *value = getenv(name);
+        if (value && *value)
+            strings_add(&self.values, value);
     }
     for (size_t i = 0; i < agent->copy.count && result == 0; i++) {
         scoped_free char *from = agent_host_path(agent, agent->copy.items[i]),

@@ -13,7 +13,8 @@
 
 static bool is_set(const char *name)
 {
-    return getenv(name) && *getenv(name);
+    const char *value = getenv(name);
+    return value && *value;
 }
 
 static const json_t *member_at(const json_t *json, const char *path)
@@ -95,7 +96,7 @@ static int follow_base_url(const char *line, const char *name, struct settings *
     struct endpoint server;
     strings_split(&words, line, " \t");
     const char *variable = words.items[0], *url = getenv(variable);
-    if (!is_set(variable) || !text_equal(strchr(*binding, '@') + 1, words.items[1]))
+    if (!url || !*url || !text_equal(strchr(*binding, '@') + 1, words.items[1]))
         return 0;
     const char *host = text_starts(url, "https://") ? url + strlen("https://") : "";
     if (!endpoint_parse((struct bytes){ host, strcspn(host, "/") }, 443, &server))

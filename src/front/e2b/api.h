@@ -34,9 +34,11 @@ static inline void lock_drop(pthread_mutex_t **lock)
 }
 
 /* Holds `mutex` to the end of the block. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration. */
 #define LOCKED(mutex)                                                                              \
     __attribute__((unused)) scoped(lock_drop) pthread_mutex_t *held =                              \
         (pthread_mutex_lock(mutex), mutex)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t at_most_ms);
 

@@ -242,9 +242,9 @@ static int make_base(struct build *build, const struct caller *caller, struct st
     scoped(network_choice_fini) struct network_choice network = { 0 };
     const char *image = json_member_text(build->plan, "fromImage"),
                *name = json_member_text(build->plan, "fromTemplate");
-    scoped_json *template =
-        name && !template_is_default(name) ? stored_find_template(caller, name, err) : NULL;
-    if (name && !template_is_default(name) && !template && err->code != ENOENT)
+    bool named = name && !template_is_default(name);
+    scoped_json *template = named ? stored_find_template(caller, name, err) : NULL;
+    if (named && !template && err->code != ENOENT)
         return error_result(err);
     if (json_object_size(json_object_get(build->plan, "fromImageRegistry")))
         return fail(err, ENOTSUP,

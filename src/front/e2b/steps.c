@@ -139,10 +139,10 @@ int steps_run(struct steps *steps, const json_t *step, int archive_fd, struct er
     const char *type = json_member_text(step, "type"), *user;
     const json_t *list = json_object_get(step, "args");
     scoped_strings args = { 0 };
-    for (size_t i = 0; i < MAX(json_array_size(list) + 1, 4); i++)
-        strings_add(&args, json_is_string(json_array_get(list, i))
-                               ? json_string_value(json_array_get(list, i))
-                               : "");
+    do { /* Those that are missing are empty. */
+        const char *arg = json_string_value(json_array_get(list, args.count));
+        strings_add(&args, arg ? arg : "");
+    } while (args.count < MAX(json_array_size(list) + 1, 4));
     if (!steps->has_user &&
         run(steps, (struct job_request){ "true", .directory = "/" }, NULL, err) < 0)
         return error_result(err);

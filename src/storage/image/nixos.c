@@ -5,7 +5,7 @@
 #include "base/program.h"
 
 /* Each leads into the store, some by way of /etc/static. */
-static const char *const entrances[] = { NIXOS_PROGRAMS, "/bin/sh", "/usr/bin/env",
+static const char *const entrances[] = { (NIXOS_PROGRAMS), "/bin/sh", "/usr/bin/env",
                                          "/etc/ssl/certs/ca-certificates.crt",
                                          "/etc/ssl/certs/ca-bundle.crt" };
 

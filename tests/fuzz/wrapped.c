@@ -148,6 +148,7 @@ static void run_reports(struct bytes input)
     scoped_json *denials = json_array();
     struct wrap_server server = {
         .name = "a",
+        .policy = &(struct wrap_policy){ .watch = LIST("/var/lib/misc"), .publish = LIST("80") },
         .user_home = "/var",
         .private_paths = LIST("/var/log"),
         .secrets = LIST("KEY=" SECRET),

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { Project, bulk } from '../lib/project.js';
-import { assert, eventually, test } from '../lib/world.js';
+import { assert, eventually, sleep, test } from '../lib/world.js';
 
 function makeProject(world, files, name = 'project') {
   for (const [path, content] of Object.entries(files)) world.write(`${name}/${path}`, content);
@@ -93,6 +93,7 @@ test('tokens are hidden in the usual places, and what git tracks is not', async 
 test('bases are shared, grow by what changed, and go with their project', async (world) => {
   const project = new Project(world, { big: 'x'.repeat(8 << 20), small: '1\n' });
   const stored = () => Number.parseInt(execFileSync('du', ['-sm', `${world.state}/frozen`]), 10);
+  await sleep(100); // A file that is only a clock tick old could change unseen, so it is copied again.
   for (const name of ['one', 'two', 'three']) {
     project.write('small', `${name}\n`);
     await world.ok(['create', '--project', project.dir, name]);

@@ -71,3 +71,14 @@ test('without a window manager there is a note with the fix', async (world) => {
   await box.call('sandbox_run', { args: ['/bin/sh', '-c', 'PATH=/usr/bin; mkdir bin; cd /usr/bin; ln -s $PWD/sh $PWD/mkdir $PWD/chmod $PWD/Xtigervnc /workspace/bin'] });
   assert.match((await box.call('sandbox_screenshot')).notes[0], /no window manager.*apt-get install -y .*openbox/);
 });
+
+test('a screenshot shows what has changed beneath a pointer that stands still', async (world) => {
+  const box = await (await world.mcp(['--gui', 'view'])).create();
+  await box.sh('mkfifo say');
+  await box.call('sandbox_start', { command: 'xterm -bg "#0000ff" -xrm "*pointerColorBackground: gray" -geometry 160x50+0+0 -e "cat say; echo > said; sleep 999"' });
+  await eventually(async () => (await look(box)).at(630, 400) === '0000ff', 'the terminal');
+  await look(box);
+  await box.sh(String.raw`printf '\033]11;#00ff00\007' > say; until [ -e said ]; do sleep 0.05; done; sleep 0.5`);
+  await eventually(async () => (await look(box)).at(630, 400) === '00ff00', 'the new colour');
+  await eventually(async () => !(await look(box)).find('0000ff'), 'the old colour to go');
+});

@@ -155,6 +155,26 @@ static int start(const struct display_plan *plan, const struct guest_config *con
     return 0;
 }
 
+/* Xvnc keeps a copy of what lies beneath the pointer, and misses changes to it while it has no
+ * viewer. So one stays connected, which asks for nothing: its version, no security, and sharing. */
+static int keep_a_viewer(void)
+{
+    static const char greeting[] = "RFB 003.008\n\1\1";
+    scoped_fd fd = socket_dial(RFB_SOCKET, SOCK_NONBLOCK, getppid());
+    return fd < 0 || fd_write_all(fd, greeting, sizeof greeting - 1) < 0 ? -1 : fd_move(&fd);
+}
+
+/* Every client hears of changes to the keyboard, and a viewer of the bell. */
+static void await_end(int x11_fd, int viewer_fd)
+{
+    char events[1024];
+    struct pollfd ends[] = { { x11_fd, POLLIN }, { viewer_fd, POLLIN } };
+    while (ends[0].fd >= 0 && (poll(ends, COUNT_OF(ends), -1) >= 0 || errno == EINTR))
+        for (size_t i = 0; i < COUNT_OF(ends); i++)
+            if (ends[i].revents && read(ends[i].fd, events, sizeof events) <= 0)
+                ends[i].fd = -1;
+}
+
 void display_manager_run(const struct display_plan *plan, const struct guest_config *config,
                          int listener, int news_fd)
 {
@@ -175,9 +195,10 @@ void display_manager_run(const struct display_plan *plan, const struct guest_con
         x11_relay_refuse_all(LISTENER_FD, reason);
     }
     close(LISTENER_FD);
+    int viewer_fd = started ? keep_a_viewer() : -1;
     fd_write_all(NEWS_FD, &news, sizeof news);
-    /* Every client hears of changes to the keyboard, so there is something to read. */
-    for (char events[1024]; started && fd_wait(x11.fd, POLLIN, -1) >= 0;)
-        started = read(x11.fd, events, sizeof events) > 0;
+    if (started)
+        await_end(x11.fd, viewer_fd);
+
     _exit(0);
 }

@@ -63,7 +63,7 @@ def measure() -> None:
             lambda: server.call("sandbox_run", sandbox_id=box, args=download(LARGE_MIB)),
             spawn(download(LARGE_MIB))], rounds=5)
         report(f"download {LARGE_MIB} MiB in web mode", ours, "curl over loopback", direct,
-               "target: 3x or less")
+               "target: 2.5x or less")
         print(f"  peak memory of a cubby process: {before:.1f} MiB after {SMALL_MIB} MiB, "
               f"{peak_memory_mib():.1f} MiB after {LARGE_MIB} MiB", flush=True)
 

@@ -126,6 +126,27 @@ test('a large ignored folder is not copied, and works like any other', async (wo
   assert.equal(fingerprint(project.path('out')), before);
 });
 
+test('each start finds the secrets that have come into a large ignored folder, and those that have gone', async (world) => {
+  const token = `ghp_Zq7${'made0Up1'.repeat(5)}`;
+  const project = new Project(world, { ...bulk('out'), '.gitignore': 'out/\n', 'out/a/b/c/app.json': '{}', 'out/a/b/d/x.o': '', 'out/x/notes': 'none' });
+  const hidden = async () => {
+    await sleep(100); // What has only just changed is never taken on trust.
+    const box = await (await world.mcp(['--project', project.dir])).create();
+    assert.equal(await box.sh('grep -rl made0Up1 . || :'), '');
+    return box.info.hidden ?? [];
+  };
+  assert.deepEqual(await hidden(), []);
+  const found = [];
+  for (const name of ['out/a/b/c/app.json', 'out/a/b/d/.env', 'out/a/b/e/f/id_rsa', 'out/x/notes']) {
+    project.write(name, `${token}\n`);
+    found.push(name);
+    assert.deepEqual(await hidden(), found);
+  }
+  assert.deepEqual(await hidden(), found);
+  project.write(found.shift(), '{}');
+  assert.deepEqual(await hidden(), found);
+});
+
 test('the project is at its own path too, even where --read has the same folder', async (world) => {
   const project = new Project(world, { 'pkg/__init__.py': 'WORD = "host"\n', '.env': 'secret\n' });
   execFileSync('/usr/bin/python3', ['-m', 'venv', '--without-pip', '.venv'], { cwd: project.dir });

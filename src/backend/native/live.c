@@ -37,7 +37,7 @@ int live_plan(struct live_folders *live, const struct box_spec *spec, const stru
             path_within_any(folder, &ancestor.hidden) || paths_any_within(masks, absolute) ||
             path_within_any(absolute, masks) || !disk_holds_plain_files(fd))
             continue;
-        if (survey_live_folder(record, folder, mounts, &live->hidden, err) < 0)
+        if (survey_live_folder(spec, folder, mounts, &live->hidden, err) < 0)
             return error_result(err);
         strings_add(&live->folders, folder);
     }

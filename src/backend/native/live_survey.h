@@ -2,11 +2,11 @@
  */
 #pragma once
 
-#include "store/record.h"
+#include "store/store.h"
 
 /* Adds paths from the top of the project. It follows no link, and hides whole a folder that it
  * cannot read, and the `mounts`, which are the host's. */
-int survey_live_folder(const struct record *record, const char *folder,
+int survey_live_folder(const struct box_spec *spec, const char *folder,
                        const struct strings *mounts, struct strings *hidden, struct error *err);
 
 /* A whiteout covers one spelling of a path's last name, and such a file system answers to all. */

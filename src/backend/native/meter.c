@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <sys/vfs.h>
+#include <time.h>
 
 #include "backend/disk_gauge.h"
 #include "backend/native/devices.h"
@@ -15,8 +16,12 @@
 
 #define SCAN_BUDGET_MS 100 /* The supervisor does nothing else meanwhile. */
 #define RECOUNT_MS (5 * SECOND_MS)
-/* Between two looks at every process, unless the host's own figures call for one. */
+/* Between two looks at every process, unless the host's own figures call for one. With many
+ * processes it is longer, so that looking takes only one part in LOOK_SHARE of a core. */
 #define LOOK_EVERY_MS 100
+#define LOOK_EVERY_MS_MAX (2 * SECOND_MS)
+#define LOOK_SHARE 70
+
 #define UNNAMED_EVERY_MS 400
 #define MEMINFO_EVERY_MS 500
 #define FROZEN_PER_COUNT 64
@@ -141,7 +146,9 @@ uint64_t host_memory_in_use(void)
     scoped_buffer file = { 0 };
     file_read(AT_FDCWD, "/proc/meminfo", MIB, &file);
     const char *text = buffer_text(&file);
-    return KIB * (text_number_after(text, "AnonPages:", 0) + text_number_after(text, "Shmem:", 0));
+    return KIB *
+           (text_number_after(text, "AnonPages:", 0) + text_number_after(text, "Shmem:", 0) +
+            text_number_after(text, "SwapTotal:", 0) - text_number_after(text, "SwapFree:", 0));
 }
 
 static uint64_t written_by(int proc_fd, const char *pid)
@@ -170,7 +177,7 @@ struct meter {
     struct unnamed_files unnamed; /* For the memory watch. */
     uint64_t unnamed_at_ms, unnamed_at_host_bytes;
     struct box_usage usage; /* As of the last look. */
-    uint64_t looked_ms, host_memory_bytes;
+    uint64_t look_at_ms, host_memory_bytes;
     struct disk_gauge disk;
     struct disk_signs signs;
     uint64_t unnamed_bytes, admitted_bytes;
@@ -309,7 +316,7 @@ static void look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes
     scoped(workloads_fini) struct workloads workloads;
     workloads_init(&workloads, meter->root_fd);
     meter->usage.busy = workloads.pids.count > 0;
-    meter->looked_ms = clock_now_ms();
+
     meter->host_memory_bytes = host_bytes;
     if (meter->watch_memory)
         read_memory(meter, &workloads, host_bytes);
@@ -323,9 +330,25 @@ static void look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes
         begin_count(meter, &workloads);
 }
 
+static bool must_look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes)
+{
+    return !meter->usage.busy || clock_now_ms() >= meter->look_at_ms ||
+           meter->usage.memory_bytes + host_bytes - meter->host_memory_bytes >
+               meter->spec->record->limits.memory_bytes ||
+           disk_gauge_is_due(&meter->disk, &meter->signs, wanted_bytes) ||
+           (meter->disk.counting &&
+            (meter->disk.pressing || fd_wait(meter->counter.wire.fd, POLLIN, 0) > 0));
+}
+
+/* Not the time that has passed, or a busy host would put the next look off. */
+static uint64_t own_cpu_ms(void)
+{
+    return (uint64_t)clock() * SECOND_MS / CLOCKS_PER_SEC;
+}
+
 void meter_expire(struct meter *meter)
 {
-    meter->looked_ms = 0;
+    meter->look_at_ms = 0;
 }
 
 void meter_read(struct meter *meter, uint64_t admitted_bytes, uint64_t wanted_bytes,
@@ -336,11 +359,14 @@ void meter_read(struct meter *meter, uint64_t admitted_bytes, uint64_t wanted_by
     meter->host_memory_bytes = MIN(meter->host_memory_bytes, host_bytes);
     meter->admitted_bytes = admitted_bytes;
     meter->signs.space = read_space(meter->spec);
-    if (!meter->usage.busy || clock_now_ms() - meter->looked_ms >= LOOK_EVERY_MS ||
-        meter->usage.memory_bytes + host_bytes - meter->host_memory_bytes >
-            meter->spec->record->limits.memory_bytes ||
-        disk_gauge_is_due(&meter->disk, &meter->signs, wanted_bytes) || meter->disk.counting)
+    if (must_look(meter, wanted_bytes, host_bytes)) {
+        uint64_t began_ms = own_cpu_ms();
         look(meter, wanted_bytes, host_bytes);
+        meter->look_at_ms =
+            clock_now_ms() +
+            MIN(MAX(LOOK_SHARE * (own_cpu_ms() - began_ms), LOOK_EVERY_MS), LOOK_EVERY_MS_MAX);
+    }
+
     *usage = meter->usage;
     usage->memory_bytes_at_most = usage->memory_bytes + host_bytes - meter->host_memory_bytes;
     disk_gauge_read(&meter->disk, &meter->signs, usage);

@@ -244,12 +244,11 @@ static char *take_new(const struct box_spec *spec, const int fds[2], const char 
     return xstrdup(result == SNAPSHOT_SAME && last ? last : draft.layer.name);
 }
 
-static int open_cache(const struct box_spec *spec, struct error *err)
+char *base_cache_path(const struct record *record, struct error *err)
 {
-    const struct record *record = spec->record;
     struct idmap ids;
     if (base_ids(record, &ids, err) < 0)
-        return error_result(err);
+        return NULL;
     scoped_strings masks = { 0 };
     for (size_t i = 0; i < record->masks.count; i++)
         if (path_beneath(record->masks.items[i], record->project))
@@ -259,7 +258,16 @@ static int open_cache(const struct box_spec *spec, struct error *err)
                                  json_names(&record->hide), json_names(&record->show),
                                  json_names(&masks), (json_int_t)ids.uid, (json_int_t)ids.gid);
     scoped_free char *text = json_dumps(key, JSON_COMPACT);
-    scoped_free char *path = xformat(BASES "/%.32s", sha256_of(bytes_of(text)).text);
+    return xformat(BASES "/%.32s", sha256_of(bytes_of(text)).text);
+}
+
+static int open_cache(const struct box_spec *spec, struct error *err)
+{
+    const struct record *record = spec->record;
+    scoped_free char *path = base_cache_path(record, err);
+    if (!path)
+        return error_result(err);
+
     for (;;) {
         struct stat held;
         scoped_fd fd = folder_make(spec->store->fd, path, 0700);
@@ -285,7 +293,7 @@ char *base_take(const struct box_spec *spec, const struct base_watcher *watcher,
     scoped_strings kept = { 0 };
     if (cache_fd < 0)
         return NULL;
-    manifest_load(&manifest, cache_fd);
+    manifest_load(&manifest, cache_fd, MANIFEST_FILE);
     scoped_free char *last = manifest.header ? xstrdup(manifest.header->top) : NULL;
     scoped_free char *name =
         last && manifest_holds(&manifest, project_fd) && hold(spec, last, err) == 0

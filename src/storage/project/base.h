@@ -8,7 +8,8 @@
  *   frozen/NAME/base.json        the facts below, in the top layer of each
  *   sandboxes/ID/bases/holds/    the sandbox's references to them, and its checkpoints'
  *   bases/KEY/                   the newest base of one project with one set of --hide and --show,
- *                                and its manifest. The next is a layer of what changed since. */
+ *                                its manifest, and one for each live folder. The next base is a
+ *                                layer of what changed since. */
 #pragma once
 
 #include "storage/layers/frozen.h"
@@ -68,6 +69,8 @@ int base_list_layers(const struct store *store, const char *top, struct strings 
 int base_open_view(const struct store *store, const char *top, struct view *view,
                    struct error *err);
 
+/* Its bases/KEY, which may not exist. The caller frees it. */
+char *base_cache_path(const struct record *record, struct error *err);
 /* Forgets the newest base of each project that is gone, or unused for BASE_CACHED_DAYS. */
 void base_sweep(const struct store *store);
 

@@ -7,7 +7,7 @@
 #define EXAMINED_MAX (4 * MIB)
 
 static const struct credential {
-    const char *name;   /* A glob. */
+    const char *name;   /* With at most one '*', at an end. */
     const char *parent; /* If set, the name of the folder that it is in. */
     const char *marks;  /* If set, a grant shows a file that has none of these, which "|" parts. */
     bool stays_inside;  /* One that a sandbox adds to a project is not among its changes. */
@@ -72,8 +72,8 @@ bool credential_is_sample(const char *name)
 
 static bool has_name(const struct credential *row, const char *name)
 {
-    return (*row->name == '*' || *row->name == *name) && fnmatch(row->name, name, 0) == 0 &&
-           !credential_is_sample(name);
+    bool may_match = *row->name == '*' ? strstr(name, row->name + 1) != NULL : *row->name == *name;
+    return may_match && fnmatch(row->name, name, 0) == 0 && !credential_is_sample(name);
 }
 
 bool credential_stays_inside(const char *name)

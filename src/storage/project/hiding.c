@@ -104,6 +104,11 @@ bool project_hides_entry(const struct record *record, const char *path, bool tra
            !project_shows(record, path);
 }
 
+bool project_may_hide_name(const struct record *record, const char *path)
+{
+    return glob_hides(record, path) || credential_name_is_known(last_part(path));
+}
+
 bool project_hides_contents(const struct record *record, const char *path, struct bytes contents)
 {
     return !in_bulk_folder(path, "") && !credential_is_sample(last_part(path)) &&

@@ -18,6 +18,8 @@ bool project_masks(const struct record *record, const char *path);
 /* Whether a new file of a sandbox's there is left out of its changes, going by names alone. */
 bool project_bars(const struct record *record, const char *path);
 
+/* False if project_hides_entry() is false whatever the entry is or holds. */
+bool project_may_hide_name(const struct record *record, const char *path);
 /* False if no glob can hide anything in that folder, so that it need not be read. */
 bool project_may_hide_within(const struct record *record, const char *folder);
 

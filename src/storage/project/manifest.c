@@ -13,11 +13,26 @@
 #define BATCH 256 /* Entries that a thread checks at a time. */
 #define THREADS_MAX 7
 #define BYTES_PER_THREAD (100 * KIB)
+#define TICK_NS 20000000
+#define COARSE_TICK_NS 2000000000 /* Where the file system keeps whole seconds. */
 
 struct stamp stamp_of(const struct stat *found)
 {
     return (struct stamp){ found->st_mode, found->st_ino, (uint64_t)found->st_size,
                            timespec_ns(found->st_mtim), timespec_ns(found->st_ctim) };
+}
+
+uint64_t stamp_doubt(const struct stat *found, uint64_t began_ns)
+{
+    uint64_t tick_ns = found->st_ctim.tv_nsec ? TICK_NS : COARSE_TICK_NS;
+    return timespec_ns(found->st_ctim) + tick_ns > began_ns ? MANIFEST_UNSETTLED : 0;
+}
+
+bool manifest_vouches(const struct manifest_entry *entry, const struct stat *found)
+{
+    const struct stamp now = stamp_of(found);
+    return entry && !(entry->flags & MANIFEST_UNSETTLED) &&
+           memcmp(&now, &entry->stamp, sizeof now) == 0;
 }
 
 static void read_boot_id(char boot[40])
@@ -27,12 +42,12 @@ static void read_boot_id(char boot[40])
     snprintf(boot, 40, "b%s", buffer_text(&text));
 }
 
-void manifest_load(struct manifest *manifest, int cache_fd)
+void manifest_load(struct manifest *manifest, int cache_fd, const char *name)
 {
     struct manifest_header header;
     struct stat file;
     char boot[sizeof header.boot];
-    scoped_fd fd = openat(cache_fd, MANIFEST_FILE, O_RDONLY | O_CLOEXEC);
+    scoped_fd fd = openat(cache_fd, name, O_RDONLY | O_CLOEXEC);
     read_boot_id(boot);
     if (fd < 0 || fstat(fd, &file) < 0 ||
         fd_read_all(fd, &header, sizeof header) != sizeof header ||
@@ -88,7 +103,7 @@ static bool entry_holds(const struct manifest_entry *entry, int project_fd)
     const struct stamp now = stamp_of(&found);
     if (entry->flags & MANIFEST_ONLY_INODE)
         return now.inode == entry->stamp.inode && now.mode == entry->stamp.mode;
-    if (!(entry->flags & MANIFEST_UNSETTLED) && memcmp(&now, &entry->stamp, sizeof now) == 0)
+    if (manifest_vouches(entry, &found))
         return true;
     return entry->flags & MANIFEST_BY_NAMES && now.inode == entry->stamp.inode &&
            now.mode == entry->stamp.mode && has_same_names(entry, project_fd, source);
@@ -140,8 +155,8 @@ size_t manifest_add(struct buffer *out, struct manifest_entry entry, const char 
     return offset;
 }
 
-int manifest_save(struct buffer *out, int cache_fd, const char *top, uint64_t whole_bytes,
-                  uint64_t stack_bytes)
+int manifest_save(struct buffer *out, int cache_fd, const char *name, const char *top,
+                  uint64_t whole_bytes, uint64_t stack_bytes)
 {
     struct manifest_header header = { .whole_bytes = whole_bytes,
                                       .stack_bytes = stack_bytes,
@@ -150,13 +165,13 @@ int manifest_save(struct buffer *out, int cache_fd, const char *top, uint64_t wh
     read_boot_id(header.boot);
     snprintf(header.top, sizeof header.top, "%s", top);
     memcpy(out->data, &header, sizeof header);
-    return file_write(cache_fd, MANIFEST_DRAFT, out->data, out->length, 0600);
+    return file_write(cache_fd, name, out->data, out->length, 0600);
 }
 
 void manifest_settle(int cache_fd)
 {
     scoped_manifest manifest = { 0 };
-    manifest_load(&manifest, cache_fd);
+    manifest_load(&manifest, cache_fd, MANIFEST_FILE);
     scoped_fd fd = openat(cache_fd, MANIFEST_FILE, O_WRONLY | O_CLOEXEC);
     if (manifest.header && *manifest.header->boot && syncfs(fd) == 0 &&
         pwrite(fd, "", 1, offsetof(struct manifest_header, boot)) < 0)

@@ -16,6 +16,8 @@ struct stamp {
 };
 
 struct stamp stamp_of(const struct stat *found);
+/* MANIFEST_UNSETTLED or 0, for what a walk finds that began at `began_ns` by the wall clock. */
+uint64_t stamp_doubt(const struct stat *found, uint64_t began_ns);
 
 enum manifest_flag {
     MANIFEST_IN_BASE = 1,
@@ -32,7 +34,7 @@ enum manifest_flag {
  * made from, which starts at the project unless it is absolute. */
 struct manifest_entry {
     struct stamp stamp;
-    uint64_t rewritten; /* For a file that is not a plain copy: a hash of what the base has. */
+    uint64_t rewritten; /* A hash of what the base has, if not a plain copy; or a survey's terms. */
     uint64_t flags;
     uint64_t size;      /* With the two texts and padding. */
     uint64_t tree_size; /* With the entries beneath it too. */
@@ -42,6 +44,9 @@ static inline const char *manifest_name(const struct manifest_entry *entry)
 {
     return (const char *)(entry + 1);
 }
+
+/* `entry` may be NULL. */
+bool manifest_vouches(const struct manifest_entry *entry, const struct stat *found);
 
 struct manifest_header {
     char magic[16];
@@ -55,7 +60,7 @@ struct manifest {
     struct manifest_header *header; /* Mapped, or NULL for none. The entries follow. */
 };
 
-void manifest_load(struct manifest *manifest, int cache_fd);
+void manifest_load(struct manifest *manifest, int cache_fd, const char *name);
 void manifest_unmap(struct manifest *manifest);
 #define scoped_manifest scoped(manifest_unmap) struct manifest
 
@@ -79,9 +84,9 @@ static inline struct manifest_entry *manifest_at(const struct buffer *out, size_
 {
     return (void *)(out->data + offset);
 }
-/* As MANIFEST_DRAFT. Fails as a system call does. */
-int manifest_save(struct buffer *out, int cache_fd, const char *top, uint64_t whole_bytes,
-                  uint64_t stack_bytes);
+/* Fails as a system call does. */
+int manifest_save(struct buffer *out, int cache_fd, const char *name, const char *top,
+                  uint64_t whole_bytes, uint64_t stack_bytes);
 
 /* For a sweep: once the base has reached the disk, lets it outlast this boot. */
 void manifest_settle(int cache_fd);

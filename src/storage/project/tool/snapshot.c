@@ -18,8 +18,6 @@
 #define LIVE_ENTRIES 500 /* An ignored folder with more, or with more bytes, is not copied. */
 #define LIVE_BYTES (32 * MIB)
 #define LIVE_FOLDERS_MAX 64
-#define TICK_NS 20000000
-#define COARSE_TICK_NS 2000000000 /* Where the file system keeps whole seconds. */
 
 struct snapshot {
     struct record record;
@@ -71,10 +69,7 @@ static int fail_at(const struct entry *entry, struct error *err)
 static size_t note(struct snapshot *self, const struct entry *entry, uint64_t flags)
 {
     const struct stamp stamp = stamp_of(&entry->stat);
-    if (stamp.changed_ns + (entry->stat.st_ctim.tv_nsec ? TICK_NS : COARSE_TICK_NS) >
-        self->began_ns)
-        flags |= MANIFEST_UNSETTLED;
-    flags |= entry->tracked ? MANIFEST_TRACKED : 0;
+    flags |= stamp_doubt(&entry->stat, self->began_ns) | (entry->tracked ? MANIFEST_TRACKED : 0);
     return manifest_add(&self->manifest, (struct manifest_entry){ stamp, .flags = flags },
                         entry->name, entry->source);
 }
@@ -90,9 +85,7 @@ static int hide(struct snapshot *self, const struct entry *entry)
 
 static bool is_unchanged(const struct entry *entry)
 {
-    const struct stamp now = stamp_of(&entry->stat);
-    return entry->old && !(entry->old->flags & MANIFEST_UNSETTLED) &&
-           memcmp(&now, &entry->old->stamp, sizeof now) == 0;
+    return manifest_vouches(entry->old, &entry->stat);
 }
 
 static uint64_t hash_of(const struct buffer *bytes)
@@ -564,14 +557,14 @@ static int snapshot(struct wire *wire, struct error *err)
     clock_gettime(CLOCK_REALTIME, &now);
     self.began_ns = timespec_ns(now);
     if (last_name)
-        manifest_load(&last, SNAPSHOT_CACHE);
+        manifest_load(&last, SNAPSHOT_CACHE, MANIFEST_FILE);
     if (walk_project(&self, &last, err) < 0)
         return error_result(err);
     if (self.needs_whole)
         return SNAPSHOT_NEEDS_WHOLE;
     bool same = last_name && !self.copier.wrote && has_same_facts(&self.facts, state, last_name);
-    if (manifest_save(&self.manifest, SNAPSHOT_CACHE, same ? last_name : self.facts.origin,
-                      self.whole_bytes,
+    if (manifest_save(&self.manifest, SNAPSHOT_CACHE, MANIFEST_DRAFT,
+                      same ? last_name : self.facts.origin, self.whole_bytes,
                       self.copier.bytes + (last.header ? last.header->stack_bytes : 0)) < 0)
         return fail(err, errno, "cannot write to the state directory: %m");
     if (same)

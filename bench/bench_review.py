@@ -2,6 +2,8 @@
 
 import itertools
 import subprocess
+import time
+
 from functools import partial
 from pathlib import Path
 
@@ -48,6 +50,9 @@ def make_project(scratch: Path) -> Path:
     quiet("git", "-c", "user.name=bench", "-c", "user.email=bench@example.invalid",
           "-c", "gc.auto=0", "commit", "-qm", "all")
     quiet("git", "gc", "-q")
+    time.sleep(1.1)  # Git reads every file again that is as new as its index, to the second.
+    quiet("git", "status")
+
     return project
 
 

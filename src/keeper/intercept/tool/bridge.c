@@ -12,6 +12,7 @@
 #define ROUNDS_MAX 16     /* Before other connections get a turn. */
 #define HANDSHAKE_MS (30 * SECOND_MS)
 #define LINGER_MS (2 * SECOND_MS)
+#define LAST_WORDS_MS (10 * MINUTE_MS) /* Of silence, once the client has no more to say. */
 
 struct side {
     int fd;
@@ -31,7 +32,7 @@ struct bridge {
     struct side client, server;
     struct timer *deadline, *turn;
     char *cause;
-    bool reported, lingering;
+    bool reported, lingering, half_closed;
 };
 
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *length,
@@ -69,6 +70,8 @@ bool bridges_init_tls(struct bridges *bridges)
     SSL_CTX_set_alpn_select_cb(bridges->for_clients, choose_protocol, NULL);
     /* This leg never leaves the machine, so it takes the quickest cipher. */
     SSL_CTX_set_options(bridges->for_clients, SSL_OP_CIPHER_SERVER_PREFERENCE);
+    /* A request has its own length, and a client that stops writing may still read. */
+    SSL_CTX_set_options(bridges->for_clients, SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_ciphersuites(
         bridges->for_clients,
         "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
@@ -234,6 +237,24 @@ static void linger(struct bridge *bridge)
         bridge_free(bridge);
 }
 
+static bool owes_answer(const struct bridge *bridge)
+{
+    unsigned stage = bridge->exchange.stage;
+    return stage == EXCHANGE_IDLE ? !bridge->server.ready && bridge->client.in->length
+                                  : stage != EXCHANGE_OVER;
+}
+
+/* Whether the client has left or still reads is for the server to find out, as it would have. */
+static void pass_on_end(struct bridge *bridge)
+{
+    if (!bridge->server.ready || bridge->half_closed)
+        return;
+    SSL_shutdown(bridge->server.ssl);
+    ERR_clear_error();
+    shutdown(bridge->server.fd, SHUT_WR);
+    bridge->half_closed = true;
+}
+
 static void advance(void *user)
 {
     struct bridge *bridge = user;
@@ -245,15 +266,19 @@ static void advance(void *user)
     }
     if (!client->ready && client->ended)
         report(bridge, explain_client(client));
-    if (client->deaf ||
-        (client->ended && !changed && !server->out->length && !client->out->length)) {
+    bool said_all = client->ended && !changed && !server->out->length && !client->out->length;
+    if (client->deaf || (said_all && !owes_answer(bridge))) {
         bridge_free(bridge);
     } else if (bridge->exchange.stage == EXCHANGE_OVER && !client->out->length) {
         linger(bridge);
     } else {
         watch_set(client->watch, client->awaits);
         watch_set(server->watch, server->awaits);
-        if (client->ready && server->ready)
+        if (said_all)
+            pass_on_end(bridge);
+        if (bridge->half_closed)
+            timer_start(bridge->deadline, LAST_WORDS_MS);
+        else if (client->ready && server->ready)
             timer_stop(bridge->deadline);
         if (changed)
             timer_start(bridge->turn, 0);

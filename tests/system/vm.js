@@ -22,18 +22,20 @@ async function baseImage() {
   return folder;
 }
 
-/** What each case printed, by name. */
-export async function runInDebian() {
+// The guest's clock counts instructions, so a loaded host trips none of its deadlines.
+const COUNTING = ['-icount', 'shift=1'];
+
+/** What each case printed, by name. The `extra` files go beside those of `guest`, which has boot.sh. */
+export async function runInDebian({ guest = path.join(HERE, 'guest'), extra = [], clock = COUNTING } = {}) {
   const image = await baseImage();
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), 'cubby-vm-'));
   const [payload, output, log] = ['payload.tar', 'output', 'console'].map((name) => path.join(dir, name));
   try {
     const [deb] = (await run(path.join(ROOT, 'dev'), 'package')).stdout.split('\n');
     await run('tar', '-cf', payload, '--owner=0', '--group=0', '--mode=a+rX',
-      '-C', path.dirname(deb), path.basename(deb), '-C', path.join(HERE, 'guest'), '.');
+      ...[deb, ...extra].flatMap((file) => ['-C', path.dirname(file), path.basename(file)]), '-C', guest, '.');
     await run('qemu-system-x86_64', '-accel', 'tcg', '-m', '1024', '-nodefaults', '-display', 'none', '-no-reboot',
-      // The guest's clock counts instructions, so a loaded host trips none of its deadlines.
-      '-icount', 'shift=1',
+      ...clock,
       '-kernel', `${image}/kernel`, '-initrd', `${image}/initrd`,
       '-append', 'root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests',
       '-drive', `file=${image}/disk,format=raw,if=virtio,snapshot=on`,

@@ -32,11 +32,13 @@ int capability_use_only(uint64_t mask)
 
 int capability_bound(uint64_t mask)
 {
-    /* EINVAL is for a capability that this kernel does not have. */
-    for (unsigned cap = 0; cap < 64; cap++)
-        if (!(mask >> cap & 1) && prctl(PR_CAPBSET_READ, cap) != 0 &&
-            prctl(PR_CAPBSET_DROP, cap) < 0 && errno != EINVAL)
-            return -1;
+    for (unsigned cap = 0; cap < 64; cap++) {
+        /* Dropping takes a capability, even where there is nothing to drop. */
+        int held =
+            mask >> cap & 1 || prctl(PR_CAPBSET_DROP, cap) == 0 ? 0 : prctl(PR_CAPBSET_READ, cap);
+        if (held) /* EINVAL is past this kernel's last. */
+            return held < 0 && errno == EINVAL ? 0 : -1;
+    }
     return 0;
 }
 

@@ -1,6 +1,6 @@
 host_sources += files(
   'deadlines.c', 'expiry.c', 'keeper.c', 'limit_watch.c', 'published.c', 'reconnect.c',
-  'refusals.c', 'sockets.c', 'supervisor.c', 'worker.c',
+  'refusals.c', 'sockets.c', 'supervisor.c', 'worker.c', 'worker_clients.c', 'worker_network.c',
   'egress/client.c', 'egress/connection.c', 'egress/egress.c', 'egress/forward.c',
   'egress/host_tally.c', 'egress/http.c', 'egress/tls.c', 'egress/tool/upstream.c',
   'intercept/brief.c', 'intercept/exchange.c', 'intercept/interceptor.c', 'intercept/mask.c',

@@ -38,13 +38,9 @@ def run_quietly(folder: Path, *argv: str) -> None:
     subprocess.run(argv, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
 
-def make_project(scratch: Path) -> Path:
-    project = scratch / "review-project"
+def commit_all(project: Path) -> None:
     quiet = partial(run_quietly, project)
-    for folder in range(FOLDERS):
-        (project / str(folder)).mkdir(parents=True)
-        for file in range(FILES):
-            (project / str(folder) / str(file)).write_text(f"{folder} {file}\n" * 100)
+
     quiet("git", "init", "-q")
     quiet("git", "add", "-A")
     quiet("git", "-c", "user.name=bench", "-c", "user.email=bench@example.invalid",
@@ -53,7 +49,16 @@ def make_project(scratch: Path) -> Path:
     time.sleep(1.1)  # Git reads every file again that is as new as its index, to the second.
     quiet("git", "status")
 
+
+def make_project(scratch: Path) -> Path:
+    project = scratch / "review-project"
+    for folder in range(FOLDERS):
+        (project / str(folder)).mkdir(parents=True)
+        for file in range(FILES):
+            (project / str(folder) / str(file)).write_text(f"{folder} {file}\n" * 100)
+    commit_all(project)
     return project
+
 
 
 def run(scratch: Path) -> None:

@@ -5,7 +5,7 @@ import random
 import subprocess
 from pathlib import Path
 
-from bench_review import make_project
+from bench_review import commit_all, make_project
 from harness import CUBBY, Server, medians, report, spawn
 
 RENAMES = ("python3 -c \"import os\nfor i in range(3000):\n"
@@ -32,19 +32,23 @@ def measure_commands(project: Path) -> None:
         server.call("sandbox_destroy", sandbox_id=used, discard=True)
 
 
-def measure_ignored(scratch: Path) -> None:
+def measure_ignored(scratch: Path, per_folder: int) -> None:
     starts = []
-    for folders in (20, 200):
-        project = scratch / f"ignored{folders}"
-        subprocess.run(["git", "init", "-q", project], check=True)
+    for files in (20_000, 200_000):
+        project = scratch / f"ignored{files}-{per_folder}"
+        for folder in range(files // per_folder):
+            place = project / "out" / str(folder // 100) / str(folder % 100)
+            place.mkdir(parents=True)
+            for file in range(per_folder):
+                (place / f"{file}.o").touch()
         (project / ".gitignore").write_text("/out\n")
-        for folder in range(folders):
-            (project / "out" / str(folder)).mkdir(parents=True)
-            for file in range(1000):
-                (project / "out" / str(folder) / f"{file}.o").touch()
+        commit_all(project)
         starts.append(spawn([CUBBY, "run", "--project", str(project), "--", "/bin/true"]))
-    few, many = medians(starts, 9, pause=0.05)
-    report("a start with 200,000 ignored files", many, "with 20,000", few, "1x")
+    few, many = medians(starts, 15, pause=0.05)
+    report(f"a start, 200,000 ignored files, {per_folder} a folder", many, "with 20,000", few, "1x")
+
+
+
 
 
 def measure_shuffled(scratch: Path) -> None:
@@ -67,5 +71,7 @@ def measure_shuffled(scratch: Path) -> None:
 
 def run(scratch: Path) -> None:
     measure_commands(make_project(scratch))
-    measure_ignored(scratch)
+    measure_ignored(scratch, 1000)
+    measure_ignored(scratch, 20)
+
     measure_shuffled(scratch)

@@ -136,18 +136,18 @@ export function forgetFiles(id) {
 }
 
 /** @param {Box} box */
-export function askToReset({ sandbox_id, project, temporary }) {
+export function askToReset({ sandbox_id, project }) {
   ask({
     title: `Reset ${sandbox_id}?`, verb: 'Reset', danger: true,
     body: () => h('p', {}, `Everything written in it is erased${project || !state.server ? ', unapplied changes to the project too' : ''}. `,
       'It keeps its name, settings and checkpoints.'),
-    run: () => perform('sandbox_reset', { sandbox_id, discard: true, temporary: state.server ? undefined : temporary }, `Reset ${sandbox_id}`).then(() => forgetFiles(sandbox_id)),
+    run: () => perform('sandbox_reset', { sandbox_id, discard: true}, `Reset ${sandbox_id}`).then(() => forgetFiles(sandbox_id)),
   });
 }
 
 /** Unapplied work goes only after a tick for that sandbox, which no repeated click can give. @param {string[]} ids */
 export function askToDelete(ids) {
-  const withWork = new Set(ids.filter((id) => state.work[id])), discarded = new Set(), left = new Set(ids);
+  const withWork = new Set(ids.filter((id) => state.work.has(id))), discarded = new Set(), left = new Set(ids);
   const title = ids.length === 1 ? ids[0] : plural(ids.length, 'sandbox', 'sandboxes');
   const destroy = async (/** @type {string} */ id) => {
     try {
@@ -164,7 +164,7 @@ export function askToDelete(ids) {
       ids.length > 1 && h('p.mono', {}, [...left].join(', ')),
       h('p', {}, 'The processes end, and the files and checkpoints are deleted for good.'),
       ...[...withWork].filter((id) => left.has(id)).map((id) => checkbox(
-        `Discard the unapplied work in ${id}${state.work[id] ? `: ${visible(state.work[id])}` : ''}`,
+        `Discard the unapplied work in ${id}${state.work.has(id) ? `: ${visible(state.work.get(id) ?? '')}` : ''}`,
         discarded.has(id), (on) => (on ? discarded.add(id) : discarded.delete(id)), id)),
     ],
     ready: () => [...withWork].every((id) => discarded.has(id) || !left.has(id)),

@@ -47,10 +47,10 @@ export function askToApply(id, { changes, fingerprint }, stale, reload) {
 
 /** @param {string} id @param {Reload} reload */
 export function askToUndo(id, reload) {
-  act('undo', id, { dry_run: true }).then(({ changes, files }) => ask({
+  act('undo', id).then(({ changes, files, fingerprint }) => ask({
     title: 'Undo the last apply?', verb: 'Undo', danger: true,
     body: () => [h('p', {}, `This changes ${plural(files, 'file')} of yours back, and keeps your later edits.`), filesView(changes)],
-    run: () => act('undo', id).then(() => conclude(reload, 'The last apply is undone')),
+    run: () => act('undo', id, { fingerprint }).then(() => conclude(reload, 'The last apply is undone')),
   }), complain);
 }
 

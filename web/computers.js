@@ -20,7 +20,7 @@ export const COMPUTER_TOOLS = {
   sandbox_list: () => ['computer_list', {}],
   sandbox_create: (args) => ['computer_create', { computer_id: args.sandbox_id, temporary: args.temporary }],
   sandbox_restart: (args) => ['computer_restart', { computer_id: args.sandbox_id }],
-  sandbox_reset: (args) => ['computer_factory_reset', { computer_id: args.sandbox_id }],
+  
   sandbox_destroy: (args) => ['computer_delete', { computer_id: args.sandbox_id }],
 };
 
@@ -28,10 +28,7 @@ export const COMPUTER_TOOLS = {
 export function throughComputers(send) {
   return async (name, /** @type {any} */ args) => {
     if (name === 'sandbox_page') return send(name, args);
-    if (args.discard) {
-      await send('sandbox_page', { action: 'discard', sandbox_id: args.sandbox_id });
-      return name === 'sandbox_reset' ? send(...COMPUTER_TOOLS.sandbox_create(args)) : {};
-    }
+    if (args.discard) return send('sandbox_page', { action: name === 'sandbox_reset' ? 'reset' : 'discard', sandbox_id: args.sandbox_id });
     const result = await send(...COMPUTER_TOOLS[name](args)).catch((error) => {
       throw error.message.startsWith('{') ? new ToolError('internal', JSON.parse(error.message).error) : error;
     });

@@ -21,7 +21,7 @@ function sandboxView(box, isStop) {
     return queueMicrotask(() => queueMicrotask(() => row.offsetParent || focusOn('.heading button')));
   };
   const facts = [status, NETWORK_NAMES[box.network ?? ''], box.age_seconds >= 0 && formatAge(box.age_seconds * 1000)];
-  const marks = [!!usage?.jobs_running && badge('busy', 'accent'), box.temporary && badge('temporary'), !!state.work[id] && badge('unapplied work', 'warn')];
+  const marks = [!!usage?.jobs_running && badge('busy', 'accent'), box.temporary && badge('temporary'), state.work.has(id) && badge('unapplied work', 'warn')];
   return h('li', { key: id }, h('button.sandbox', { 'aria-current': id === state.selected, 'aria-pressed': ticked?.has(id), tabindex: isStop ? 0 : -1, onclick },
     ticked ? h('span.tick', {}, ticked.has(id) && icon('check')) : h('span.dot', { class: box.problem ? 'bad' : status }),
     h('span.name', {}, visible(id)),

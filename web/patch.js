@@ -22,7 +22,7 @@ export function patchView(patch, whole) {
   const shows = hasBoth && endsInReturn(body, '+') !== endsInReturn(body, '-');
   return [
     facts.length > 0 && remark(visibleLines(facts.join(', ').replace('new file mode 120000', 'a symlink').replace('new file mode 100755', 'executable'))),
-    binary ? remark('This file is binary, or is text that is not UTF-8.') : body.length > 0 && h('div.lines', { tabindex: 0 }, body.slice(0, LINES_MAX).map((line) =>
+    binary ? remark('This file is binary.') : body.length > 0 && h('div.lines', { tabindex: 0 }, body.slice(0, LINES_MAX).map((line) =>
       h('div', { class: LINE_LOOKS[line[0]] }, visibleLines(line.replace(/\r$/, shows ? '\u240d' : ''))))),
     !binary && body.length > LINES_MAX && remark(`These are the first ${LINES_MAX} lines. See the rest with `, whole),
   ];

@@ -66,8 +66,8 @@ export const state = {
   filter: '',
   /** @type {Set<string> | null} Those that are ticked, while several are being chosen. */
   ticked: null,
-  /** @type {Record<string, string>} What each sandbox holds that its project lacks. */
-  work: {},
+  /** @type {Map<string, string>} What each sandbox holds that its project lacks. */
+  work: new Map(),
   /** Why the last poll failed. */
   trouble: '',
   locked: false,
@@ -184,7 +184,9 @@ export async function refresh() {
 }
 
 export async function refreshWork() {
-  if (state.boxes?.some((box) => box.project)) ({ work: state.work } = await act('work', undefined).catch(() => state));
+  if (state.boxes?.some((box) => box.project)) {
+    state.work = await act('work', undefined).then(({ work }) => new Map(Object.entries(work)), () => state.work);
+  }
 }
 
 /** Looking for unapplied work reads every project, so it takes at most a tenth of the time. */

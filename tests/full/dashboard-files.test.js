@@ -133,6 +133,47 @@ test('a person reviews, applies, undoes, syncs and fetches, and gets only what w
   await assertOnlyText(ui);
 });
 
+test('the page hides no edit, and applies or undoes nothing that its dialog left out', async (world) => {
+  const notes = 'a\nb\nc\nd\ne\nf\ng\nh\n';
+  const project = await new Project(world, { 'build.sh': 'make\n', 'notes.md': notes, both: 'old\n', '.claude': 'file\n', 'src/x.c': 'old\n' }).commit()
+    .open(String.raw`printf 'upload # \377\n' >>build.sh; mv notes.md AGENTS.md; echo theirs >both; rm .claude; mkdir .claude src/objects
+      echo {} >.claude/settings.json; echo new >src/x.c; echo >src/HEAD`);
+  project.write('both', 'mine\n');
+  project.write('notes.md', `${notes}mine\n`);
+  const ui = await openStandalone(world);
+  await ui.tab('Changes');
+  await ui.pane.getByText('build.sh').click();
+  await ui.sees(String.raw`+upload # \xff`, ui.pane);
+  const begin = async () => {
+    await ui.press('Apply');
+    await ui.dialog.getByRole('combobox').selectOption("Take the sandbox's side");
+  };
+  const refused = async (verb, why) => {
+    await ui.press(verb, ui.dialog);
+    await ui.sees(why, ui.dialog);
+    await ui.agree('Cancel');
+  };
+  await begin();
+  await refused('Apply', "your changes to 'notes.md' now conflict");
+  await begin();
+  await project.sh('rmdir src/objects');
+  await refused('Apply', 'no longer those that were shown');
+  assert.deepEqual([project.read('src/x.c'), project.read('notes.md')], ['old\n', `${notes}mine\n`]);
+
+  await project.sh('rm src/HEAD');
+  await eventually(async () => !(await ui.pane.textContent()).includes('HEAD'), 'the new list');
+  await begin();
+  for (const name of [/^Also AGENTS.md,/, /^Also .claude,/]) await ui.dialog.getByLabel(name).check();
+  await ui.agree('Apply');
+  assert.deepEqual([project.read('AGENTS.md'), fs.existsSync(project.path('.claude'))], [`${notes}mine\n`, false]);
+
+  await ui.press('Undo the last apply');
+  await ui.sees('build.sh', ui.dialog);
+  await world.ok(['apply', 'box', '.claude']);
+  await refused('Undo', 'no longer the one that was shown');
+  assert.equal(project.read('.claude/settings.json'), '{}\n');
+});
+
 test('an app tells the truth about what differs, cannot apply, and prints commands that work', async (world) => {
   const project = await new Project(world, { ...FILES, '.env': 'KEY=1\n' }).commit()
     .open('git checkout -qb topic; git -c user.name=a -c user.email=a@example.invalid commit -q --allow-empty -m x; echo KEY=2 >.env; truncate -s 110M huge');

@@ -131,13 +131,14 @@ test('the computer profile gets the same page and terminal, and can discard', as
   const project = new Project(world, { file: 'old\n' });
   const ui = await openApp(world, ['--profile', 'computer', '--project', project.dir], { opener: 'computer_dashboard' });
   await ui.press('Create a sandbox');
-  await ui.dialog.getByLabel('Name').fill('desk');
+  await ui.dialog.getByLabel('Name').fill('constructor');
   await ui.dialog.getByLabel('Lifetime').selectOption('Persistent');
   await ui.agree('Create');
   await ui.shell();
   await ui.enter('echo asleep$((1)); sleep 600');
   await ui.sees('asleep1', ui.screen);
   await ui.page.keyboard.press('Control+c');
+  await world.ok(['checkpoint', 'constructor', 'kept']);
   for (const [action, after] of [['Restart', 'new'], ['Reset', 'old']]) {
     await ui.run('echo new > file');
     await ui.press(action);
@@ -145,12 +146,13 @@ test('the computer profile gets the same page and terminal, and can discard', as
     await ui.sees('No shell is running');
     assert.equal(await ui.run('cat file'), after);
   }
-  await ui.run('echo new > file');
+  await world.ok(['restore', 'constructor', 'kept']);
+  await world.ok(['exec', 'constructor', '--', 'sh', '-c', 'echo new > file']);
   await ui.press('Delete');
   await ui.press('Delete', ui.dialog);
   await ui.dialog.getByRole('checkbox').check();
   await ui.agree('Delete');
   await ui.sees('No sandboxes yet');
-  await ui.server.refuse('sandbox_page', { action: 'open_terminal', sandbox_id: 'desk' }, /^not_found/);
-  assert.deepEqual([world.stored('sandboxes').includes('desk'), ui.page.complaints], [false, []]);
+  await ui.server.refuse('sandbox_page', { action: 'open_terminal', sandbox_id: 'constructor' }, /^not_found/);
+  assert.deepEqual([world.stored('sandboxes').includes('constructor'), ui.page.complaints], [false, []]);
 });

@@ -145,7 +145,14 @@ static int answer_request(struct call *call, struct sandbox *sandbox, struct err
         sandbox, arg_text(call->args, "host"), err);
 }
 
-/* The `computer` profile's own tool cannot discard. */
+/* The `computer` profile's own tools cannot discard. */
+
+static int reset(struct call *call, struct sandbox *sandbox, struct error *err)
+{
+    scoped_sandbox fresh = SANDBOX_CLOSED;
+    return sandbox_reset(call->caller, sandbox->record.id, true, &fresh, err);
+}
+
 static int discard(struct call *call, struct sandbox *sandbox, struct error *err)
 {
     return sandbox_destroy(call->caller, sandbox->record.id, true, err);
@@ -172,6 +179,7 @@ static const struct page_action actions[] = {
       unpublish, ACTION_USES },
     { "answer", ACTION_PARAMS({ "host", PARAM_TEXT, .required = true, .max = 300 }, { "allow", PARAM_FLAG }),
       answer_request, ACTION_FOR_OPERATOR, LOCKS },
+    { "reset", ACTION_NO_PARAMS, reset, ACTION_USES },
     { "discard", ACTION_NO_PARAMS, discard, ACTION_USES },
     { 0 },
 };

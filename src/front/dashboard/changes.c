@@ -1,6 +1,8 @@
 /* The page's actions for a project's changes. */
 #include "base/file.h"
 #include "base/sha256.h"
+#include "base/utf8.h"
+
 #include "front/dashboard/actions.h"
 #include "sandbox/project/review.h"
 #include "sandbox/project/sync.h"
@@ -19,14 +21,15 @@ static int review(struct sandbox *sandbox, struct strings paths, struct changes 
                : project_review(sandbox, (struct scan_options){ paths }, changes, err);
 }
 
-/* It stands for every path with both its versions, and for which of them conflict. */
+/* It stands for every path with both its versions, and for which conflict or are held back. */
 static struct sha256 fingerprint(const struct changes *changes)
 {
     scoped_buffer all = { 0 };
     for (const struct change *change = changes->items; change < changes->items + changes->count;
          change++)
-        buffer_printf(&all, "%zu %s %s %s %d\n", strlen(change->path), change->path,
-                      change->before.digest, change->after.digest, change->conflict);
+        buffer_printf(&all, "%zu %s %s %s %d %d\n", strlen(change->path), change->path,
+                      change->before.digest, change->after.digest, change->conflict,
+                      change->caution != NULL);
     return sha256_of(buffer_bytes(&all));
 }
 
@@ -84,10 +87,15 @@ static int show_patch(struct call *call, struct sandbox *sandbox, struct error *
         return fail(err, ENOENT, "this file no longer differs");
     changes_add(&one, change);
     one.spool_fd = fd_move(&changes.spool_fd);
-    if (patch_write(&(struct patch_request){ &one, PATCH_UTF8, PATCH_MAX, fd }, &left_out, err) < 0)
+    if (patch_write(&(struct patch_request){ &one, PATCH_PAGE, PATCH_MAX, fd }, &left_out, err) < 0)
         return error_result(err);
     if (file_read(AT_FDCWD, fd_path(fd, NULL).text, PATCH_MAX, &patch) < 0)
         return fail(err, errno, "cannot read the patch: %m");
+    if (!utf8_valid(patch.data, patch.length) || strlen(buffer_text(&patch)) < patch.length) {
+        scoped_buffer raw = patch;
+        patch = (struct buffer){ 0 };
+        utf8_append_printable(&patch, buffer_bytes(&raw), "\n\t\r");
+    }
     json_put(call->result, "patch", left_out.count ? NULL : json_text(buffer_text(&patch)));
     json_put(call->result, "after", json_text(change->after.digest));
     return 0;
@@ -95,9 +103,15 @@ static int show_patch(struct call *call, struct sandbox *sandbox, struct error *
 
 static const char *const sides[] = { "refuse", "sandbox", "host", NULL };
 
+static bool is_unticked(const struct change *change, const void *named)
+{
+    return change->caution && !strings_contain(named, change->path);
+}
+
 static int apply(struct call *call, struct sandbox *sandbox, struct error *err)
 {
-    scoped_changes shown = CHANGES_EMPTY, applied = CHANGES_EMPTY, held = CHANGES_EMPTY;
+    scoped_changes shown = CHANGES_EMPTY, unticked = CHANGES_EMPTY, applied = CHANGES_EMPTY,
+                   held = CHANGES_EMPTY;
     scoped_strings paths = { 0 };
     const struct box_spec spec = sandbox_spec(sandbox);
     if (review(sandbox, paths, &shown, err) < 0)
@@ -112,23 +126,34 @@ static int apply(struct call *call, struct sandbox *sandbox, struct error *err)
                     "at them again");
     strings_add(&paths, "");
     json_names_value(json_object_get(call->args, "named"), &paths);
-    const struct apply_request request = { paths, .conflicts = text_index(
-                                                      sides, arg_text(call->args, "conflicts")) };
-    if (apply_note_shown(&spec, &shown, false, err) < 0 ||
-        project_apply(sandbox, request, &applied, &held, err) < 0)
+    const struct apply_request request = {
+        paths, .conflicts = text_index(sides, arg_text(call->args, "conflicts")), .listed = &shown
+    };
+    if (apply_note_shown(&spec, &shown, false, err) < 0)
+        return error_result(err);
+    changes_move_if(&shown, &unticked, is_unticked, &paths);
+    if (project_apply(sandbox, request, &applied, &held, err) < 0)
         return error_result(err);
     json_put_number(call->audit, "files", applied.count);
     json_put_number(call->result, "files", applied.count);
     return 0;
 }
 
+/* Without a fingerprint it only says what it would do. */
 static int undo(struct call *call, struct sandbox *sandbox, struct error *err)
 {
-    scoped_changes reversal = CHANGES_EMPTY;
-    if (undo_last(sandbox->store, sandbox->record.id, arg_flag(call->args, "dry_run"), &reversal,
-                  err) < 0)
+    scoped_changes reversal = CHANGES_EMPTY, done = CHANGES_EMPTY;
+    const char *shown = arg_text(call->args, "fingerprint");
+    if (undo_last(sandbox->store, sandbox->record.id, true, &reversal, err) < 0)
         return error_result(err);
-    json_put_number(call->audit, "files", arg_flag(call->args, "dry_run") ? 0 : reversal.count);
+    if (shown && !text_equal(shown, fingerprint(&reversal).text))
+        return fail(err, EBUSY,
+                    "the last apply is no longer the one that was shown, so nothing was undone");
+    if (shown && undo_last(sandbox->store, sandbox->record.id, false, &done, err) < 0)
+        return error_result(err);
+    json_put_number(call->audit, "files", done.count);
+    json_put(call->result, "fingerprint", json_string(fingerprint(&reversal).text));
+
     json_put(call->result, "changes", changes_json(&reversal, OMITTED_MAX));
     json_put_number(call->result, "files", reversal.count);
     return 0;
@@ -182,7 +207,7 @@ const struct page_action actions_changes[] = {
                              { "named", PARAM_TEXTS, .max = LISTED_MAX },
                              { "conflicts", PARAM_TEXT, .initial = "\"refuse\"", .choices = sides }),
       apply, ACTION_FOR_OPERATOR, LOCKS },
-    { "undo", ACTION_PARAMS({ "dry_run", PARAM_FLAG }), undo, ACTION_FOR_OPERATOR },
+    { "undo", ACTION_PARAMS({ "fingerprint", PARAM_TEXT, .max = 64 }), undo, ACTION_FOR_OPERATOR },
     { "fetch", ACTION_NO_PARAMS, fetch, ACTION_FOR_OPERATOR, LOCKS },
     { "sync", ACTION_PARAMS({ "markers", PARAM_FLAG }), sync_project, ACTION_FOR_OPERATOR, LOCKS },
     { 0 },

@@ -86,7 +86,15 @@ static int settle_conflicts(const struct box_spec *spec, const struct apply_requ
         struct change *change = &changes->items[i];
         if (!change->conflict)
             continue;
+        const struct change *listed =
+            request->listed ? changes_find(request->listed, change->path) : NULL;
+        if (listed && !listed->conflict)
+            return fail(err, EBUSY,
+                        "your changes to '%.300s' now conflict with the sandbox's; if it was "
+                        "renamed to a file that is held back, take that too",
+                        change->path);
         strings_add(&conflicts, change->path);
+
         if (request->conflicts == CONFLICTS_HOST_WINS)
             change->result = change->target;
         else if (!change->result.mode)
@@ -113,9 +121,11 @@ static bool is_named(const struct change *change, const struct strings *paths)
     return false;
 }
 
-static bool waits_to_be_named(const struct change *change, const void *paths)
+static bool waits_to_be_named(const struct change *change, const void *user)
 {
-    return change->caution && !is_named(change, paths);
+    const struct apply_request *request = user;
+    return (change->caution && !is_named(change, &request->paths)) ||
+           (request->listed && !changes_find(request->listed, change->path));
 }
 
 /* The sandbox decides whether a file is executable, and whether a new one is private. */
@@ -186,7 +196,7 @@ static int plan(const struct box_spec *spec, const struct apply_request *request
         return error_result(err);
     find_unseen(applied, shown, &unseen);
     find_withdrawn(applied, settled, shown, &request->paths, &unseen);
-    changes_move_if(applied, held, waits_to_be_named, &request->paths);
+    changes_move_if(applied, held, waits_to_be_named, request);
     if (settle_conflicts(spec, request, applied, err) < 0 || writer_check(applied, err) < 0)
         return error_result(err);
     return unseen.count && !request->dry_run ? refuse_unseen(spec->record->id, shown, &unseen, err)

@@ -13,6 +13,8 @@ struct apply_request {
     bool dry_run;
     enum { CONFLICTS_REFUSE, CONFLICTS_SANDBOX_WINS, CONFLICTS_HOST_WINS } conflicts;
     struct wire *guest; /* As for a scan. */
+    /* Optional: what the person agreed to. Nothing else is taken, and no other conflict settled. */
+    const struct changes *listed;
 };
 
 /* `applied` gets the changes that were written, or would be, and `held` those that wait to be

@@ -6,6 +6,7 @@
 enum patch_style {
     PATCH_EXACT,
     PATCH_UTF8,     /* Also exact: a file that is not UTF-8 goes as binary. */
+    PATCH_PAGE,     /* Also exact: a file that was text goes as text, whatever is in it now. */
     PATCH_TERMINAL, /* For reading only: control characters as \xNN, and binary files by size. */
 };
 

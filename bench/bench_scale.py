@@ -53,7 +53,8 @@ def report_idle(server: Server, count: int) -> None:
     time.sleep(IDLE_SECONDS)
     pss, after = usage(server)
     print(f"{count} idle: {pss / count:.0f} KiB PSS each, "
-          f"{(after - before) / 1e6:.2f} ms of CPU in {IDLE_SECONDS} s  target 1024 KiB, none")
+          f"{(after - before) / 1e6:.2f} ms of CPU in {IDLE_SECONDS} s  target "
+          f"{'1024 KiB, and ' if count > 1 else ''}no CPU")
 
 
 def run(_scratch: Path) -> None:

@@ -39,7 +39,8 @@ int live_plan(struct live_folders *live, const struct box_spec *spec, const stru
             continue;
         if (survey_live_folder(spec, folder, mounts, &live->hidden, err) < 0)
             return error_result(err);
-        strings_add(&live->folders, folder);
+        if (!strings_contain(&live->hidden, folder))
+            strings_add(&live->folders, folder);
     }
     survey_save(&live->hidden, spec->dir_fd);
     strings_extend(&live->hidden, &ancestor.hidden);

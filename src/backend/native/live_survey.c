@@ -95,8 +95,10 @@ static int list_suspects(struct walk *walk, int dir_fd, unsigned depth, struct s
         return fail_reading(walk, err);
     fd_move(&fd);
     for (const struct dirent *entry;
-         errno = 0, walk->entries++ < ENTRIES_MAX && (entry = readdir(folder));) {
+         errno = 0, walk->entries <= ENTRIES_MAX && (entry = readdir(folder));) {
         step_into(walk, length, entry->d_name);
+        walk->entries += path_is_name(entry->d_name);
+
         if (path_is_name(entry->d_name) &&
             is_suspect(walk, entry->d_name, entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN,
                        depth))
@@ -163,14 +165,15 @@ static int judge_folder(struct walk *walk, int dir_fd, const char *name,
     return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? 0 : fail_reading(walk, err);
 }
 
-static int judge_file(struct walk *walk, int dir_fd, const char *name, struct error *err)
+static int judge_file(struct walk *walk, int dir_fd, const char *name, const struct stat *found)
 {
     scoped_buffer bytes = { 0 };
     if (project_read_file(dir_fd, name, TOKENS_FILE_MAX, &bytes) == 0)
         return project_hides_contents(walk->record, buffer_text(&walk->path), buffer_bytes(&bytes));
-    if (errno == EACCES)
-        return 1;
-    return errno == ENOENT || errno == EFBIG || errno == ELOOP ? 0 : fail_reading(walk, err);
+    /* The sandbox can read what is the user's whatever its mode, and no more of others' files. */
+    bool harmless = errno == EACCES ? found->st_uid != geteuid()
+                                    : errno == ENOENT || errno == EFBIG || errno == ELOOP;
+    return !harmless && !project_shows(walk->record, buffer_text(&walk->path));
 }
 
 static int visit(struct walk *walk, int dir_fd, const char *name, const struct manifest_entry *old,
@@ -191,7 +194,7 @@ static int visit(struct walk *walk, int dir_fd, const char *name, const struct m
     if (!hides && S_ISDIR(found.st_mode))
         hides = judge_folder(walk, dir_fd, name, old, same && old->rewritten == terms, depth, err);
     else if (!hides && !same)
-        hides = judge_file(walk, dir_fd, name, err);
+        hides = judge_file(walk, dir_fd, name, &found);
     struct manifest_entry *entry = manifest_at(&walk->seen, offset);
     entry->tree_size = walk->seen.length - offset;
     entry->flags |= hides ? MANIFEST_UNSETTLED : 0;

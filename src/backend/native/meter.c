@@ -21,6 +21,7 @@
 #define LOOK_EVERY_MS 100
 #define LOOK_EVERY_MS_MAX (2 * SECOND_MS)
 #define LOOK_SHARE 70
+#define LOOK_AFTER_BYTES (32 * MIB) /* Of the host's disk, whoever took them. */
 
 #define UNNAMED_EVERY_MS 400
 #define MEMINFO_EVERY_MS 500
@@ -177,7 +178,8 @@ struct meter {
     struct unnamed_files unnamed; /* For the memory watch. */
     uint64_t unnamed_at_ms, unnamed_at_host_bytes;
     struct box_usage usage; /* As of the last look. */
-    uint64_t look_at_ms, host_memory_bytes;
+    uint64_t look_at_ms;
+    uint64_t host_memory_bytes, host_unused_bytes; /* The least and the most since then. */
     struct disk_gauge disk;
     struct disk_signs signs;
     uint64_t unnamed_bytes, admitted_bytes;
@@ -318,6 +320,8 @@ static void look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes
     meter->usage.busy = workloads.pids.count > 0;
 
     meter->host_memory_bytes = host_bytes;
+    meter->host_unused_bytes = meter->signs.space.unused_bytes;
+
     if (meter->watch_memory)
         read_memory(meter, &workloads, host_bytes);
     if (meter->usage.memory_bytes > meter->spec->record->limits.memory_bytes && !wanted_bytes)
@@ -332,7 +336,9 @@ static void look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes
 
 static bool must_look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes)
 {
+    uint64_t taken_bytes = meter->host_unused_bytes - meter->signs.space.unused_bytes;
     return !meter->usage.busy || clock_now_ms() >= meter->look_at_ms ||
+           taken_bytes > MIN(LOOK_AFTER_BYTES, meter->disk.limit_bytes / 4) ||
            meter->usage.memory_bytes + host_bytes - meter->host_memory_bytes >
                meter->spec->record->limits.memory_bytes ||
            disk_gauge_is_due(&meter->disk, &meter->signs, wanted_bytes) ||
@@ -359,6 +365,7 @@ void meter_read(struct meter *meter, uint64_t admitted_bytes, uint64_t wanted_by
     meter->host_memory_bytes = MIN(meter->host_memory_bytes, host_bytes);
     meter->admitted_bytes = admitted_bytes;
     meter->signs.space = read_space(meter->spec);
+    meter->host_unused_bytes = MAX(meter->host_unused_bytes, meter->signs.space.unused_bytes);
     if (must_look(meter, wanted_bytes, host_bytes)) {
         uint64_t began_ms = own_cpu_ms();
         look(meter, wanted_bytes, host_bytes);

@@ -156,10 +156,11 @@ static int start(const struct display_plan *plan, const struct guest_config *con
 }
 
 /* Xvnc keeps a copy of what lies beneath the pointer, and misses changes to it while it has no
- * viewer. So one stays connected, which asks for nothing: its version, no security, and sharing. */
+ * viewer. So one stays connected and asks for no pixels. It says its version, no security,
+ * sharing, and that it can bear a change of size. */
 static int keep_a_viewer(void)
 {
-    static const char greeting[] = "RFB 003.008\n\1\1";
+    static const char greeting[] = "RFB 003.008\n\1\1\2\0\0\1\xff\xff\xff\x21";
     scoped_fd fd = socket_dial(RFB_SOCKET, SOCK_NONBLOCK, getppid());
     return fd < 0 || fd_write_all(fd, greeting, sizeof greeting - 1) < 0 ? -1 : fd_move(&fd);
 }

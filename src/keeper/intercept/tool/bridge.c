@@ -237,17 +237,22 @@ static void linger(struct bridge *bridge)
         bridge_free(bridge);
 }
 
+/* For a client that has ended: whether it sent a whole request, and may be reading yet. */
 static bool owes_answer(const struct bridge *bridge)
 {
-    unsigned stage = bridge->exchange.stage;
-    return stage == EXCHANGE_IDLE ? !bridge->server.ready && bridge->client.in->length
-                                  : stage != EXCHANGE_OVER;
+    const struct side *client = &bridge->client;
+    if (!client->clean || fd_wait(client->fd, 0, 0) > 0)
+        return false;
+    if (bridge->exchange.stage == EXCHANGE_IDLE)
+        return !bridge->server.ready && client->in->length;
+    return bridge->exchange.request_body.state == BODY_DONE;
 }
 
 /* Whether the client has left or still reads is for the server to find out, as it would have. */
 static void pass_on_end(struct bridge *bridge)
 {
-    if (!bridge->server.ready || bridge->half_closed)
+    timer_start(bridge->turn, SECOND_MS); /* To look for a hang-up. */
+    if (!bridge->server.ready || bridge->client.in->length || bridge->half_closed)
         return;
     SSL_shutdown(bridge->server.ssl);
     ERR_clear_error();
@@ -259,26 +264,26 @@ static void advance(void *user)
 {
     struct bridge *bridge = user;
     struct side *client = &bridge->client, *server = &bridge->server;
-    bool changed = !bridge->lingering;
+    bool changed = !bridge->lingering, moved = false;
     for (unsigned round = 0; changed && round < ROUNDS_MAX; round++) {
         client->awaits = server->awaits = 0;
-        changed = step(bridge);
+        moved |= changed = step(bridge);
     }
     if (!client->ready && client->ended)
         report(bridge, explain_client(client));
     bool said_all = client->ended && !changed && !server->out->length && !client->out->length;
-    if (client->deaf || (said_all && !owes_answer(bridge))) {
-        bridge_free(bridge);
-    } else if (bridge->exchange.stage == EXCHANGE_OVER && !client->out->length) {
+    if (!client->deaf && bridge->exchange.stage == EXCHANGE_OVER && !client->out->length) {
         linger(bridge);
+    } else if (client->deaf || (said_all && !owes_answer(bridge))) {
+        bridge_free(bridge);
     } else {
         watch_set(client->watch, client->awaits);
         watch_set(server->watch, server->awaits);
         if (said_all)
             pass_on_end(bridge);
-        if (bridge->half_closed)
+        if (moved && client->ended && server->ready)
             timer_start(bridge->deadline, LAST_WORDS_MS);
-        else if (client->ready && server->ready)
+        else if (!client->ended && client->ready && server->ready)
             timer_stop(bridge->deadline);
         if (changed)
             timer_start(bridge->turn, 0);

@@ -20,7 +20,7 @@ STEPS = {
 
 def run(scratch: Path) -> None:
     inside, outside = scratch / "inside", scratch / "outside"
-    subprocess.run(["git", "-c", "safe.directory=*", "clone", "-q", ROOT, inside], check=True)
+    subprocess.run(["git", "clone", "-q", ROOT, inside], check=True)
     for part in ("tests", "web"):
         subprocess.run(NPM.split(), cwd=inside / part, check=True)
         shutil.rmtree(inside / part / "node_modules")

@@ -28,7 +28,6 @@ def measure_watching(server: Server, box: str) -> None:
           f"{share:.1%} of a core  target 3%", flush=True)
 
 
-
 def run(_scratch: Path) -> None:
     one_off = spawn([CUBBY, "run", "--", "/bin/true"])
     one_off()  # The first start copies parts of /etc.

@@ -60,7 +60,6 @@ def make_project(scratch: Path) -> Path:
     return project
 
 
-
 def run(scratch: Path) -> None:
     project = make_project(scratch)
     quiet = partial(run_quietly, project)

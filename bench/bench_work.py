@@ -48,9 +48,6 @@ def measure_ignored(scratch: Path, per_folder: int) -> None:
     report(f"a start, 200,000 ignored files, {per_folder} a folder", many, "with 20,000", few, "1x")
 
 
-
-
-
 def measure_shuffled(scratch: Path) -> None:
     diffs = []
     for count in (10_000, 100_000):

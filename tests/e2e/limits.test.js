@@ -32,6 +32,18 @@ time.sleep(20)`,
   });
 }
 
+test('memory: the limit holds among hundreds of sleeping processes, which are spared', { needs: 'native' }, async (world) => {
+  const box = await (await world.mcp()).create({ memory_mb: 256 });
+  assert.equal(box.info.limits.memory_mb, 256);
+  await box.call('sandbox_start', { command: 'for i in $(seq 200); do sleep 600 & done; wait' });
+  const sleepers = () => box.sh('grep -lsx sleep /proc/[0-9]*/comm | wc -l');
+  await eventually(async () => await sleepers() === '200\n', 'the sleepers');
+
+  const outcome = await box.run(ALLOCATE(1024));
+  assert.deepEqual([outcome.limit, outcome.stdout], ['memory', '']);
+  assert.equal(await sleepers(), '200\n');
+});
+
 test('memory: shared memory cannot starve the sandbox, and address space is free', { needs: 'native' }, async (world) => {
   const box = await (await world.mcp()).create({ memory_mb: 64 });
   assert.match((await box.run('head -c 200M /dev/zero > /dev/shm/big')).stderr, /No space left/);

@@ -185,7 +185,7 @@ static int visit(struct walk *walk, int dir_fd, const char *name, const struct m
         return errno == ENOENT ? 0 : fail_reading(walk, err);
     /* All else that decides which of a folder's names are suspects. */
     uint64_t terms = (depth < EXAMINED_DEPTH ? 2 * walk->examined : 0) + walk->generated;
-    bool same = manifest_vouches(old, &found);
+    bool same = old && manifest_vouches(old, &found);
     size_t offset = manifest_add(
         &walk->seen,
         (struct manifest_entry){ stamp_of(&found), terms, stamp_doubt(&found, walk->began_ns) },

@@ -45,7 +45,7 @@ static inline const char *manifest_name(const struct manifest_entry *entry)
     return (const char *)(entry + 1);
 }
 
-/* `entry` may be NULL. */
+/* Whether that is still what the entry, which may be NULL, was made from. */
 bool manifest_vouches(const struct manifest_entry *entry, const struct stat *found);
 
 struct manifest_header {

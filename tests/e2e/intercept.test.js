@@ -161,17 +161,18 @@ test('events stream, large bodies pass whole, and one connection takes many requ
   assert.equal(await box.sh(`for i in $(seq 40); do head -c 300000 f | curl -sS --data-binary @- -w '\\n' ${URL} & done | tr -d '\\n' | fold -64 | sort -u`), `${digest(large.subarray(0, 300_000))}\n`);
 });
 
-test('a client that stops writing still gets its answer, and the server sees it stop', async (world) => {
-  const { site } = await secretSite(world, (request, response) => request.socket.on('end', () => response.end('last words')));
+test('a client that stops writing still gets its answers, and the server sees it stop', async (world) => {
+  const { site } = await secretSite(world, (request, response) =>
+    (request.url === '/first' ? response.end('first words') : request.socket.on('end', () => response.end('last words'))));
   site.https.httpAllowHalfOpen = true;
   site.https.on('secureConnection', (socket) => { socket.allowHalfOpen = true; });
   const box = await open(world);
   const code = String.raw`import socket, ssl
 tls = ssl.create_default_context().wrap_socket(socket.create_connection(('${HOST}', 443)), server_hostname='${HOST}')
-tls.sendall(b'GET / HTTP/1.1\r\nHost: ${HOST}\r\n\r\n')
+tls.sendall(b'GET /first HTTP/1.1\r\nHost: ${HOST}\r\n\r\nGET / HTTP/1.1\r\nHost: ${HOST}\r\n\r\n')
 socket.socket.shutdown(tls, socket.SHUT_WR)
 print(tls.makefile().read())`;
-  assert.match((await box.call('sandbox_run', { args: ['python3', '-c', code] })).stdout, /^HTTP\/1.1 200 [^]*last words/);
+  assert.match((await box.call('sandbox_run', { args: ['python3', '-c', code] })).stdout, /^HTTP\/1.1 200 [^]*first words[^]*last words/);
 });
 
 test('a WebSocket gets the value in its handshake and is relayed; no other upgrade passes', async (world) => {

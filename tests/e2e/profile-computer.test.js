@@ -27,7 +27,7 @@ test('the tools and the dashboard', async (world) => {
   assert.deepEqual(server.client.getServerCapabilities().extensions, { 'io.modelcontextprotocol/ui': { mimeTypes: [mimeType] } });
   const [page] = (await server.client.readResource({ uri })).contents;
   assert.deepEqual([page.mimeType, page._meta.ui], [mimeType, { csp: {}, prefersBorder: true }]);
-  assert.match(page.text, /^<!doctype html>.*computer_factory_reset/is);
+  assert.match(page.text, /^<!doctype html>\s<html [^>]*data-kind="computers".*computer_restart/is);
 
   const made = await server.call('computer_create');
   delete made.notes;

@@ -141,7 +141,7 @@ export function askToReset({ sandbox_id, project }) {
     title: `Reset ${sandbox_id}?`, verb: 'Reset', danger: true,
     body: () => h('p', {}, `Everything written in it is erased${project || !state.server ? ', unapplied changes to the project too' : ''}. `,
       'It keeps its name, settings and checkpoints.'),
-    run: () => perform('sandbox_reset', { sandbox_id, discard: true}, `Reset ${sandbox_id}`).then(() => forgetFiles(sandbox_id)),
+    run: () => perform('sandbox_reset', { sandbox_id, discard: true }, `Reset ${sandbox_id}`).then(() => forgetFiles(sandbox_id)),
   });
 }
 

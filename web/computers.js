@@ -20,7 +20,6 @@ export const COMPUTER_TOOLS = {
   sandbox_list: () => ['computer_list', {}],
   sandbox_create: (args) => ['computer_create', { computer_id: args.sandbox_id, temporary: args.temporary }],
   sandbox_restart: (args) => ['computer_restart', { computer_id: args.sandbox_id }],
-  
   sandbox_destroy: (args) => ['computer_delete', { computer_id: args.sandbox_id }],
 };
 

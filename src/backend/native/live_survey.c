@@ -96,11 +96,11 @@ static int list_suspects(struct walk *walk, int dir_fd, unsigned depth, struct s
     fd_move(&fd);
     for (const struct dirent *entry;
          errno = 0, walk->entries <= ENTRIES_MAX && (entry = readdir(folder));) {
+        if (!path_is_name(entry->d_name))
+            continue;
+        walk->entries++;
         step_into(walk, length, entry->d_name);
-        walk->entries += path_is_name(entry->d_name);
-
-        if (path_is_name(entry->d_name) &&
-            is_suspect(walk, entry->d_name, entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN,
+        if (is_suspect(walk, entry->d_name, entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN,
                        depth))
             strings_add(names, entry->d_name);
     }

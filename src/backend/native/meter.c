@@ -22,7 +22,6 @@
 #define LOOK_EVERY_MS_MAX (2 * SECOND_MS)
 #define LOOK_SHARE 70
 #define LOOK_AFTER_BYTES (32 * MIB) /* Of the host's disk, whoever took them. */
-
 #define UNNAMED_EVERY_MS 400
 #define MEMINFO_EVERY_MS 500
 #define FROZEN_PER_COUNT 64
@@ -318,10 +317,8 @@ static void look(struct meter *meter, uint64_t wanted_bytes, uint64_t host_bytes
     scoped(workloads_fini) struct workloads workloads;
     workloads_init(&workloads, meter->root_fd);
     meter->usage.busy = workloads.pids.count > 0;
-
     meter->host_memory_bytes = host_bytes;
     meter->host_unused_bytes = meter->signs.space.unused_bytes;
-
     if (meter->watch_memory)
         read_memory(meter, &workloads, host_bytes);
     if (meter->usage.memory_bytes > meter->spec->record->limits.memory_bytes && !wanted_bytes)
@@ -373,7 +370,6 @@ void meter_read(struct meter *meter, uint64_t admitted_bytes, uint64_t wanted_by
             clock_now_ms() +
             MIN(MAX(LOOK_SHARE * (own_cpu_ms() - began_ms), LOOK_EVERY_MS), LOOK_EVERY_MS_MAX);
     }
-
     *usage = meter->usage;
     usage->memory_bytes_at_most = usage->memory_bytes + host_bytes - meter->host_memory_bytes;
     disk_gauge_read(&meter->disk, &meter->signs, usage);

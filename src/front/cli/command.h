@@ -83,7 +83,6 @@ void help_overview(void);
 void help_command(const struct command *command);
 void help_settings(void);
 /* docs/reference/commands.md */
-
 void reference_print(void);
 
 /* print.c */

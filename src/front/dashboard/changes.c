@@ -2,7 +2,6 @@
 #include "base/file.h"
 #include "base/sha256.h"
 #include "base/utf8.h"
-
 #include "front/dashboard/actions.h"
 #include "sandbox/project/review.h"
 #include "sandbox/project/sync.h"
@@ -153,7 +152,6 @@ static int undo(struct call *call, struct sandbox *sandbox, struct error *err)
         return error_result(err);
     json_put_number(call->audit, "files", done.count);
     json_put(call->result, "fingerprint", json_string(fingerprint(&reversal).text));
-
     json_put(call->result, "changes", changes_json(&reversal, OMITTED_MAX));
     json_put_number(call->result, "files", reversal.count);
     return 0;

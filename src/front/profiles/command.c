@@ -35,7 +35,6 @@ void reply_result(struct tool_reply *reply, struct call *call, size_t flags)
     const json_t *wrapped = json_object_get(call->result, "result");
     json_object_del(call->result, "notes");
     reply->content = json_array();
-
     if (json_object_size(call->result))
         reply->result = json_incref(call->result);
     if (json_is_string(wrapped))

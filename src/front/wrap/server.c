@@ -433,7 +433,6 @@ int wrap_server_open(struct wrap_server *server, struct error *err)
         return error_result(err);
     report_hidden(server);
     denials_from_home(server, home_fd);
-
     for (size_t i = 0; i < policy->publish.count; i++)
         if (network_publish_as_is(&server->sandbox,
                                   (unsigned)strtoul(policy->publish.items[i], NULL, 10), err) < 0)

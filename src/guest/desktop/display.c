@@ -200,6 +200,5 @@ void display_manager_run(const struct display_plan *plan, const struct guest_con
     fd_write_all(NEWS_FD, &news, sizeof news);
     if (started)
         await_end(x11.fd, viewer_fd);
-
     _exit(0);
 }

@@ -94,7 +94,6 @@ static int settle_conflicts(const struct box_spec *spec, const struct apply_requ
                         "renamed to a file that is held back, take that too",
                         change->path);
         strings_add(&conflicts, change->path);
-
         if (request->conflicts == CONFLICTS_HOST_WINS)
             change->result = change->target;
         else if (!change->result.mode)

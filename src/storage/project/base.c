@@ -267,7 +267,6 @@ static int open_cache(const struct box_spec *spec, struct error *err)
     scoped_free char *path = base_cache_path(record, err);
     if (!path)
         return error_result(err);
-
     for (;;) {
         struct stat held;
         scoped_fd fd = folder_make(spec->store->fd, path, 0700);

@@ -93,7 +93,7 @@ static int append_file(struct buffer *out, const char *path, const struct side *
         return 0;
     bool binary = is_binary(&before->bytes, style) || is_binary(&after->bytes, style);
     /* Or one NUL would hide an edit to a script. */
-    if (style >= PATCH_PAGE && before->mode)
+    if ((style == PATCH_PAGE || style == PATCH_TERMINAL) && before->mode)
         binary = is_binary(&before->bytes, style);
     if (binary && style == PATCH_TERMINAL) {
         buffer_printf(out, "Binary file, not shown: %zu bytes before, %zu after\n", old_size,

@@ -46,6 +46,12 @@ int64_t disk_room(const struct disk_space *space, uint64_t used_bytes)
            (int64_t)disk_reserve(space, used_bytes);
 }
 
+bool disk_is_full(const struct disk_space *space, uint64_t limit_bytes)
+{
+    bool large = MIN(space->total_bytes, limit_bytes) >= DISK_LARGE_BYTES;
+    return space->total_bytes && space->available_bytes < (large ? DISK_LARGE_BYTES / 100 : MIB);
+}
+
 bool disk_holds_plain_files(int fd)
 {
     static const uint32_t kernel_types[] = { PROC_SUPER_MAGIC,    SYSFS_MAGIC,   DEVPTS_SUPER_MAGIC,

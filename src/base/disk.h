@@ -14,6 +14,11 @@ struct disk_space {
 /* What a file counts for at least, since empty ones use up inodes. */
 #define DISK_ENTRY_BYTES ((uint64_t)4096)
 
+/* While ext4 allocates the blocks of delayed writes it counts them twice, up to 8 MiB at a time,
+ * and so may refuse a write that fits. From this size on, that is less than a hundredth of the
+ * disk. */
+#define DISK_LARGE_BYTES ((uint64_t)1 << 30)
+
 struct disk_space disk_space_of(int fd);
 struct disk_space disk_space_at(const char *path);
 
@@ -23,6 +28,9 @@ uint64_t disk_reserve(const struct disk_space *space, uint64_t used_bytes);
 
 /* What is free beyond that reserve. Negative within it. */
 int64_t disk_room(const struct disk_space *space, uint64_t used_bytes);
+
+/* Whether a write may just have been refused. `limit_bytes` is what the sandbox may hold. */
+bool disk_is_full(const struct disk_space *space, uint64_t limit_bytes);
 
 /* False for the kernel's own file systems, which lead to other processes and to devices. */
 bool disk_holds_plain_files(int fd);

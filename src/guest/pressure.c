@@ -215,10 +215,10 @@ void pressure_admit(struct pressure *pressure, struct job *job)
 }
 
 /* Where the limit is the size of the file system, or the host's own is full. */
-static bool disk_is_full(void)
+static bool has_no_room(const struct pressure *pressure)
 {
     struct disk_space space = disk_space_at(WORKSPACE);
-    return space.total_bytes && space.available_bytes < MIB;
+    return disk_is_full(&space, pressure->guest->config.disk_bytes);
 }
 
 void pressure_judge(struct pressure *pressure, struct job *job)
@@ -229,7 +229,7 @@ void pressure_judge(struct pressure *pressure, struct job *job)
     /* The counter is the whole sandbox's. A job that succeeded beside others is not to blame. */
     if (oom_kills(pressure) > job->oom_kills_before && (job->exit_code || !job->had_company))
         blame(job, LIMIT_MEMORY);
-    if (job->exit_code == 128 + SIGXFSZ || (job->exit_code && disk_is_full()))
+    if (job->exit_code == 128 + SIGXFSZ || (job->exit_code && has_no_room(pressure)))
         blame(job, LIMIT_DISK);
     if (job->exit_code && is_full(pressure))
         blame(job, LIMIT_PROCESSES);

@@ -18,7 +18,7 @@ enum machine_word {
 
 struct machine_plan {
     uint64_t wall_ms;
-    uint64_t memory_bytes, pids;
+    uint64_t memory_bytes, disk_bytes, pids;
     uint64_t withheld_blocks; /* Of the root file system, so that what is left is the disk limit. */
     uint8_t seed[64];
 };

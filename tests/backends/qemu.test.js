@@ -108,7 +108,7 @@ test('the disk limit is the free space, and what is deleted goes back to the hos
   const box = await (await world.mcp(['--disk', '24m'])).create();
   assert.deepEqual([box.info.limits.disk_mb, box.info.limits.enforced_by.disk], [24, 'machine']);
   const filled = await box.run('for i in 1 2 3; do head -c 10M /dev/zero >big$i; done');
-  assert.equal(filled.limit, 'disk');
+  assert.equal(filled.limit, 'disk', JSON.stringify(filled));
   assert.match(filled.stderr, /No space left/);
   await box.refuse('sandbox_write_files', { files: [{ path: 'more', content: 'x'.repeat(2 << 20) }] }, /^limit_exceeded/);
   const stored = () => fs.statSync(layerOf(world, box.id)).blocks * 512;
@@ -117,6 +117,31 @@ test('the disk limit is the free space, and what is deleted goes back to the hos
   assert.equal((await box.run('rm big*; sync; echo fits >small')).limit, undefined);
   await eventually(async () => stored() < before - (10 << 20) || !(await box.sh('sync; echo')), 'the layer to shrink');
   assert.match(proc(machinesOf(world)[0], 'limits'), /^Max file size\s+\d{9} /m);
+});
+
+test('a small disk has its room even while files are being written back', async (world) => {
+  const box = await (await world.mcp(['--disk', '24m'])).create();
+  const least = await box.sh(`python3 - <<'END'
+import os, threading, time
+room = []
+for _ in range(8):
+    with open('file', 'wb') as file:
+        file.write(bytes(16 << 20))
+    writer = threading.Thread(target=os.sync)
+    writer.start()
+    while writer.is_alive():
+        room.append(os.statvfs('.').f_bavail)
+        time.sleep(0.0001)
+    os.unlink('file')
+print(min(room) * os.statvfs('.').f_frsize)
+END`);
+  assert.ok(least > 7 << 20, least);
+});
+
+test('a large disk counts as full within what writing back can take from it', async (world) => {
+  const box = await (await world.mcp(['--disk', '1g'])).create();
+  assert.equal((await box.run('fallocate -l 1000M most; false')).limit, undefined);
+  assert.equal((await box.run('fallocate -l 16M more; false')).limit, 'disk');
 });
 
 test('deleting checkpoints merges their layers, and keeps the files', async (world) => {

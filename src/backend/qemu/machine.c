@@ -216,6 +216,7 @@ static int send_plan(const struct boot *boot, struct error *err)
     const struct record *record = boot->spec->record;
     struct machine_plan plan = { .wall_ms = clock_wall_ms(),
                                  .memory_bytes = record->limits.memory_bytes,
+                                 .disk_bytes = record->limits.disk_bytes,
                                  .pids = record->limits.pids,
                                  .withheld_blocks = disks_withheld_blocks(boot->spec) };
     random_bytes(plan.seed, sizeof plan.seed);

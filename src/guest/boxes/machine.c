@@ -26,6 +26,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/disk.h"
 #include "base/file.h"
 #include "guest/boxes/names.h"
 #include "guest/modes.h"
@@ -81,10 +82,12 @@ static int machine_mount_kernel(struct error *err)
 static int machine_mount_disk(const struct machine_plan *plan, struct error *err)
 {
     scoped_free char *withheld = xformat("%ju", (uintmax_t)plan->withheld_blocks);
-    /* The first option is from Linux 5.13. */
-    if (mount(MACHINE_DISK, MACHINE_ROOT, "ext4", MS_NODEV,
-              "no_prefetch_block_bitmaps," DISK_OPTIONS) < 0 &&
-        mount(MACHINE_DISK, MACHINE_ROOT, "ext4", MS_NODEV, DISK_OPTIONS) < 0)
+    /* Allocating at once makes large writes 1.7 times slower, but keeps a small limit exact. */
+    scoped_free char *options =
+        xformat(DISK_OPTIONS "%s", plan->disk_bytes < DISK_LARGE_BYTES ? ",nodelalloc" : "");
+    scoped_free char *since_5_13 = xformat("no_prefetch_block_bitmaps,%s", options);
+    if (mount(MACHINE_DISK, MACHINE_ROOT, "ext4", MS_NODEV, since_5_13) < 0 &&
+        mount(MACHINE_DISK, MACHINE_ROOT, "ext4", MS_NODEV, options) < 0)
         return fail(err, errno, "cannot mount the machine's disk: %m");
     /* Unlike the usual reserved blocks, these are kept from root too. */
     if (file_put(AT_FDCWD, "/sys/fs/ext4/vda/reserved_clusters", withheld) < 0)

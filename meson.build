@@ -50,6 +50,7 @@ endif
 helper_programs = []
 host_dependencies = [
   dependency('threads'),
+  cc.find_library('dl', required: false), # Part of glibc since 2.34.
   dependency('libevent_core'),
   dependency('jansson', version: '>=2.13'),
   dependency('libmd'),

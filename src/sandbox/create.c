@@ -373,7 +373,11 @@ static int fill_draft(struct sandbox *sandbox, const struct sandbox_options *opt
     if (options->from)
         return fork_fill(sandbox, options, err);
     const struct backend *backend = sandbox->backend = backend_find(sandbox->record.backend, err);
-    if (!backend || choose_contents(sandbox->caller, backend, options, &sandbox->record, err) < 0 ||
+    if (!backend)
+        return error_result(err);
+    if (backend->prepare)
+        backend->prepare();
+    if (choose_contents(sandbox->caller, backend, options, &sandbox->record, err) < 0 ||
         project_take_base(sandbox, err) < 0)
         return error_result(err);
     return backend->reset(sandbox->store, sandbox->dir_fd, &sandbox->record, err);
@@ -384,6 +388,8 @@ static void abandon_draft(const struct sandbox *sandbox, const char *draft, bool
 {
     struct error ignored;
     const struct box_spec spec = sandbox_spec(sandbox);
+    if (sandbox->backend && sandbox->backend->await_prepared)
+        sandbox->backend->await_prepared();
     if (saved && sandbox->backend->shared)
         sandbox->backend->destroy(&spec, &ignored);
     tree_remove(sandbox->store->trash_fd, draft, &ignored);

@@ -17,11 +17,8 @@ int sandbox_boot(struct sandbox *sandbox, struct error *err)
 {
     struct context *context = sandbox->caller->context;
     const struct backend *backend = sandbox->backend;
-    pthread_mutex_lock(&context->lock);
-    if (!context->prepared && backend->prepare)
-        backend->prepare();
-    context->prepared = true;
-    pthread_mutex_unlock(&context->lock);
+    if (backend->await_prepared)
+        backend->await_prepared();
     struct box_spec spec = sandbox_spec(sandbox);
     bool fork = sandbox->used_at_once && backend->await && !context->settings->has_secrets &&
                 !sandbox->record.network.secrets.count;

@@ -29,7 +29,6 @@ struct context {
     bool fork_keepers; /* See keeper_start(). */
     pthread_mutex_t lock;
     struct store store;
-    bool prepared;
     struct spare *spare; /* A server sets this (one_off.h). */
     pthread_mutex_t shared_lock;
     json_t *shared_ids;      /* By tenant (project/shared.h). Under `lock`. */

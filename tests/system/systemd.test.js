@@ -60,6 +60,9 @@ describe('Debian with systemd', { timeout: 3_000_000 }, () => {
         on_disk: 'changed, remade', on_tmpfs: 'changed', on_overlay: 'changed',
       }));
 
+    test(`${who}: the scope is ready for a sandbox whose project was read meanwhile`, () =>
+      expect(`${who} project`, { with_1: '1 ', with_10: '10 ', with_100: '100 ', with_400: '400 ' }));
+
     test(`${who}: no cgroup is left`, () => expect(`${who} leftovers`, { left: '' }));
   }
 

@@ -4,8 +4,6 @@
 
 #include "store/record.h"
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
-
 struct cgroup {
     bool memory, pids, cpu; /* Which limits are in force. */
     int unified_fd;         /* Version 2: the folder, for CLONE_INTO_CGROUP. Otherwise -1. */
@@ -25,9 +23,3 @@ void cgroup_fini(struct cgroup *cgroup);
 
 /* Waits briefly for the last processes to go. */
 void cgroup_remove(int dir_fd);
-
-/* Gets cubby a part of the version 2 hierarchy in which it may make cgroups with limits. */
-
-/* Once, in a front end. It may move this process, and so the keepers that it starts later. It
- * waits at most five seconds for systemd. A failure is silent: each box reports what it got. */
-void cgroup_delegate(void);

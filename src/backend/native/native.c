@@ -8,6 +8,7 @@
 #include "backend/nat.h"
 #include "backend/native/asks.h"
 #include "backend/native/cgroup.h"
+#include "backend/native/delegation.h"
 #include "backend/native/diagnose.h"
 #include "backend/native/grant_survey.h"
 #include "backend/native/launch.h"
@@ -268,7 +269,8 @@ const struct backend backend_native = {
     .storage = &storage,
     .project = &project,
     .configure = backend_use_own_image,
-    .prepare = cgroup_delegate,
+    .prepare = delegation_begin,
+    .await_prepared = delegation_await,
     .reset = native_reset,
     .start = native_start,
     .await = native_await,

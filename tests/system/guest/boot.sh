@@ -10,7 +10,7 @@ mount -t overlay -o lowerdir=/srv/lower,upperdir=/srv/upper,workdir=/srv/work ov
 bash "$cases" system delegated delegated_without_clone3 undelegated capped no_manager
 # A real login session, and then as little of its environment as an MCP client passes on.
 for who in user root; do
-    runuser --login "$who" -c "exec env -i HOME=\$HOME PATH=\$PATH bash $cases $who doctor limits server files leftovers"
+    runuser --login "$who" -c "exec env -i HOME=\$HOME PATH=\$PATH bash $cases $who doctor limits server files project leftovers"
 done
 bash "$cases" system hung_manager docker podman
 echo '### end'

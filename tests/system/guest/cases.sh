@@ -88,6 +88,15 @@ case_files() {
     echo "on_overlay=$(cubby run --state-dir "/srv/overlay/state-$EUID" -- sh -c "$change")"
 }
 
+# A fraction of a CPU is refused without a cgroup. The project's helpers run while cubby is moved.
+case_project() {
+    mkdir project
+    for count in 1 10 100 400; do
+        for ((i = 0; i < count; i++)); do echo "$count" >"project/$i"; done
+        echo "with_$count=$(cubby run --cpus 0.9 --project project -- cat 0 2>&1 | one_line)"
+    done
+}
+
 case_leftovers() {
     await no_cgroups
     echo "left=$(cubby_cgroups | one_line)"

@@ -33,11 +33,13 @@ endforeach
 
 # Static, so that it runs in any image. The sanitizers cannot be linked that way.
 # Small, because on Kubernetes it must fit in a ConfigMap of 1 MiB.
+guest_script = meson.current_source_dir() / 'src/guest/link.ld'
 executable('cubby-guest', guest_sources,
   include_directories: includes,
   c_args: ['-ffunction-sections', '-fdata-sections', '-fPIE', '-Os',
            '-fno-asynchronous-unwind-tables'],
-  link_args: ['-static-pie', '-Wl,--gc-sections'],
+  link_args: ['-static-pie', '-Wl,--gc-sections,--no-eh-frame-hdr', '-T', guest_script],
+  link_depends: guest_script,
   override_options: ['b_sanitize=none', 'b_pie=false'],
   install: true, install_dir: libexec)
 

@@ -24,6 +24,9 @@ test('each kind of installation runs the main job with the source gone', { timeo
   }
   for (const library of ['libjansson', 'libcurl', 'libgit2', 'libevent-extra', 'libmicrohttpd', 'libpng']) assert.match(sh(world, 'cat depends'), new RegExp(library));
   assert.ok(fs.existsSync(world.path('deb/usr/share/cubby/apparmor/cubby')));
+  // It must fit in a ConfigMap, and with glibc 2.43 it is 40 KB larger than on Debian 12.
+  const guestBytes = fs.statSync(world.path('deb/usr/libexec/cubby/cubby-guest')).size;
+  assert.ok(guestBytes < (1024 - 48) << 10, `${guestBytes}`);
   assert.match(sh(world, 'MANWIDTH=200 man --warnings -l deb/usr/share/man/man1/cubby.1.gz 2>&1'), /^CUBBY\(1\)[^]*cubby wrap[^]*--max-sandboxes N/);
   const complete = (...words) => sh(world, `. deb/usr/share/bash-completion/completions/cubby
     COMP_WORDS=(cubby ${words.map((word) => `'${word}'`).join(' ')}); COMP_CWORD=${words.length}

@@ -210,7 +210,7 @@ TEST(test_what_a_slow_link_had_no_room_for_is_asked_for_again)
     struct timer *patience = timer_new(listener.loop, on_silence, listener.loop);
     timer_start(patience, PATIENCE_MS);
     loop_run(listener.loop);
-    assert_in_range(listener.rewound_to, 4 * MIB, 15 * MIB);
+    assert_true(listener.rewound_to >= 4 * MIB && listener.rewound_to <= 15 * MIB);
     timer_free(patience);
     watch_free(reader);
     framer_free(far);

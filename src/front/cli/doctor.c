@@ -15,6 +15,7 @@
 #include "storage/image/image.h"
 
 #define CANARY_VARIABLE "DOCTOR_CANARY"
+#define LACKS_PROGRAM 127
 
 enum standing { IN_FORCE, UNTRIED, BEST_EFFORT, MISSING, NOT_OFFERED, NOTE };
 
@@ -45,7 +46,9 @@ static const struct {
     { "inherited descriptors are closed",
       "ls -l /proc/$$/fd > /tmp/fds && grep -q null /tmp/fds && ! grep -q canary /tmp/fds" },
     { "the host's network is out of reach",
-      "e=$( (: > /dev/tcp/127.0.0.1/$PORT) 2>&1 ); case $e in *refused*) ;; *) false ;; esac" },
+      "if test -n \"$BASH\"; then e=$( (: > /dev/tcp/127.0.0.1/$PORT) 2>&1 ); "
+      "else e=$(timeout 9 wget -Y off -O - http://127.0.0.1:$PORT 2>&1); fi; "
+      "test $? != 127 || exit 127; case $e in *refused*) ;; *) false ;; esac" },
     { "no route out",
       "grep -q lo: /proc/net/dev && test \"$(sed 1d /proc/net/route | grep -vc ^lo)\" = 0" },
     { "few capabilities",
@@ -125,6 +128,13 @@ static int run_script(struct doctor *doctor, const char *script, struct outcome 
     return jobs_run(&doctor->sandbox, &request, &view, outcome, err);
 }
 
+static void record_unproven(struct doctor *doctor, const char *name)
+{
+    record(doctor, name, MISSING,
+           "The image lacks a program that the probe needs, so this is unproven. Give another "
+           "--image.");
+}
+
 static void try_probe(struct doctor *doctor, const char *name, const char *script,
                       const char *if_held)
 {
@@ -132,11 +142,13 @@ static void try_probe(struct doctor *doctor, const char *name, const char *scrip
     struct error err;
     if (run_script(doctor, script, &outcome, &err) < 0)
         record(doctor, name, MISSING, err.text);
+    else if (outcome.exit_code == LACKS_PROGRAM)
+        record_unproven(doctor, name);
     else if (outcome.status != JOB_EXITED || outcome.exit_code ||
              fd_wait(doctor->listener_fd, POLLIN, 0) > 0)
         record(doctor, name, MISSING,
-               "The probe got through or could not run (it needs bash). Do not run untrusted "
-               "code here, and report this as SECURITY.md says.");
+               "The probe got through. Do not run untrusted code here, and report this as "
+               "SECURITY.md says.");
     else
         record(doctor, name, IN_FORCE, if_held);
 }
@@ -159,6 +171,8 @@ static void try_limit(struct doctor *doctor, const char *name, const char *scrip
         record(doctor, name, MISSING, err.text);
     else if (outcome.limit == LIMIT_TIME)
         record(doctor, name, MISSING, "The probe did not finish in time, so this is unproven.");
+    else if (outcome.limit != limit && outcome.exit_code == LACKS_PROGRAM)
+        record_unproven(doctor, name);
     else if (outcome.limit != limit)
         record(doctor, name, MISSING,
                "A command went over the limit unnoticed. Report this as SECURITY.md says.");
@@ -168,22 +182,23 @@ static void try_limit(struct doctor *doctor, const char *name, const char *scrip
         record(doctor, name, IN_FORCE, enforcement_name(enforcement));
 }
 
-/* Each command stops by itself at a few times the limit. */
+/* Each command stops by itself at a few times the limit. BusyBox takes no size such as 6M. */
 static void try_limits(struct doctor *doctor)
 {
     const struct box_report *report = &doctor->sandbox.report;
-    try_limit(doctor, "memory limit", "(head -c 500M /dev/zero; sleep 1) | tail -n 1 > /dev/null",
-              LIMIT_MEMORY, report->memory,
+    try_limit(doctor, "memory limit",
+              "(head -c 500000000 /dev/zero; sleep 1) | tail -n 1 > /dev/null", LIMIT_MEMORY,
+              report->memory,
               "Watched, so it can overshoot. For a hard limit, run cubby in a systemd session on "
               "cgroup v2, or in a cgroup that this user may write.");
-    try_limit(doctor, "process limit", "exec sh -c 'for i in $(seq 100); do sleep 5 & done'",
+    try_limit(doctor, "process limit", "exec sh -c 'for i in $(seq 100); do sleep 60 & done'",
               LIMIT_PROCESSES, report->pids, "");
     if (report->disk > ENFORCED_WATCH)
         record(doctor, "disk limit", UNTRIED, enforcement_name(report->disk));
     else
         try_limit(doctor, "disk limit",
-                  "for i in 1 2 3 4; do head -c 6M /dev/zero > f$i; done; sleep 0.1", LIMIT_DISK,
-                  report->disk,
+                  "for i in 1 2 3 4; do head -c 6300000 /dev/zero > f$i; done; sleep 0.1",
+                  LIMIT_DISK, report->disk,
                   "Watched, so it can overshoot. For a hard limit, keep the sandboxes on a file "
                   "system of their own.");
     /* Timing cannot show a quota: a busy host gives a command as little without one. */

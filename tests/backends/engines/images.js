@@ -3,7 +3,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import http from 'node:http';
-import { busybox, file, folder, ociImage } from '../../lib/images.js';
+import { busybox, file, folder, link, ociImage } from '../../lib/images.js';
 import { BUILD, RIG, assert, test } from '../../lib/world.js';
 import { holdings } from '../../rigs/engines.js';
 import { containerOf, engine, guestVolume, inspect, makeImage } from './common.js';
@@ -132,4 +132,18 @@ test("the guest is brought in once, by many at a time, and no image can stand in
   assert.equal(await world.ok(['exec', 'b', 'ls', '/.cubby']), 'cubby-guest\n');
   for (const id of 'abc') await world.ok(['rm', id]);
   engine('volume', 'rm', volume);
+});
+
+test('doctor works on a BusyBox image, and raises no false alarm where a program is lacking', async (world) => {
+  const doctor = async (names) => {
+    const entries = [folder('bin'), file('bin/busybox', fs.readFileSync('/bin/busybox'), { mode: 0o755 }),
+      ...names.split(' ').map((name) => link(`bin/${name}`, 'busybox'))];
+    return world.cli(['doctor', '--image', makeImage(world, { entries })]);
+  };
+  const whole = await doctor('sh cat grep head ls sed seq sleep tail timeout wget');
+  assert.equal(whole.status, 0, whole.stdout);
+  const bare = await doctor('cat');
+  assert.equal(bare.status, 1);
+  assert.match(bare.stdout, /memory limit +missing +The image lacks a program/);
+  assert.doesNotMatch(bare.stdout, /SECURITY/);
 });

@@ -1,8 +1,8 @@
 #!/bin/sh
 # usage: debian-image.sh FOLDER
 # As root, leaves in FOLDER the kernel, initrd and disk of a small Debian 12 with systemd, Docker
-# and Podman. Its ordinary user, `user`, has no subordinate ids. At boot it unpacks its second disk,
-# a tar file, into /opt/test and runs /opt/test/boot.sh.
+# and Podman. Of its ordinary users, `mapped` has subordinate ids and `user` has none. At boot it
+# unpacks its second disk, a tar file, into /opt/test and runs /opt/test/boot.sh.
 set -eu
 work=$(mktemp -d "$1.XXXXXX")
 trap 'rm -rf --one-file-system "$work"' EXIT
@@ -12,14 +12,14 @@ mmdebstrap --quiet --mode=root --variant=apt \
     --include=systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,linux-image-cloud-amd64 \
     --include=procps,libevent-core-2.1-7,libevent-extra-2.1-7,libjansson4 \
     --include=libmicrohttpd12,libarchive13,libcurl4,libgit2-1.5,libpng16-16 \
-    --include=apparmor,docker.io,podman,crun \
+    --include=apparmor,docker.io,podman,crun,uidmap,busybox-static \
     --dpkgopt=force-unsafe-io \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
     bookworm "$root" 'deb http://deb.debian.org/debian bookworm main'
 
 chroot "$root" useradd --create-home --uid 1000 user
-: >"$root/etc/subuid"
-: >"$root/etc/subgid"
+chroot "$root" useradd --create-home --uid 1001 mapped
+echo mapped:100000:65536 | tee "$root/etc/subuid" >"$root/etc/subgid"
 mkdir -p "$root/etc/docker"
 echo '{"bridge": "none", "iptables": false}' >"$root/etc/docker/daemon.json"
 echo debian >"$root/etc/hostname"

@@ -12,6 +12,7 @@ bash "$cases" system delegated delegated_without_clone3 undelegated capped no_ma
 for who in user root; do
     runuser --login "$who" -c "exec env -i HOME=\$HOME PATH=\$PATH bash $cases $who doctor limits server files project leftovers"
 done
+runuser --login mapped -c "bash $cases mapped rootless_podman"
 bash "$cases" system hung_manager docker podman
 echo '### end'
 stty -F /dev/ttyS1 sane # Waits for the port to drain.

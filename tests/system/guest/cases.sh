@@ -157,6 +157,18 @@ in_container() {
 case_docker() { in_container docker; }
 case_podman() { in_container podman; }
 
+case_rootless_podman() {
+    mkdir -p image/bin && cp /bin/busybox image/bin && ln -s busybox image/bin/sh
+    tar -C image -c . | podman import - localhost/small >/dev/null 2>&1
+    cubby create --backend podman --image localhost/small --memory 64m box
+    echo "root_is=$(cubby exec box -- sh -c 'read -r _ uid _ </proc/self/uid_map; echo $uid')"
+    echo "cards=$(cubby exec box -- busybox ls /sys/class/net)"
+    echo "user=$(cubby exec --user user box -- sh -c 'id -u; sudo busybox id -u' | one_line)"
+    echo "big_said=$(cubby exec box -- sh -c "${BIG/dd/busybox dd}" 2>&1 | one_line)"
+    cubby rm box
+    echo "left=$(podman ps --all --quiet)"
+}
+
 label=$1
 shift
 for name in "$@"; do

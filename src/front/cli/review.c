@@ -158,7 +158,7 @@ static int undo(struct invocation *invocation, bool dry_run, struct error *err)
                     "--undo takes back the whole of the last apply; give it no paths, --force or "
                     "--keep-host");
     const struct store *store = context_store(&invocation->context, err);
-    int left = store ? undo_last(store, id, dry_run, &reversal, err) : -1;
+    int left = store ? undo_last(store, id, (struct undo_request){ dry_run }, &reversal, err) : -1;
     if (left < 0)
         return error_result(err);
     json_put(invocation->audit, "undo", json_true());

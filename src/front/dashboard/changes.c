@@ -138,19 +138,22 @@ static int apply(struct call *call, struct sandbox *sandbox, struct error *err)
     return 0;
 }
 
+static int check_shown(const void *shown, const struct changes *reversal, struct error *err)
+{
+    if (shown && !text_equal(shown, fingerprint(reversal).text))
+        return fail(err, EBUSY, "the last apply is no longer the one that was shown");
+    return 0;
+}
+
 /* Without a fingerprint it only says what it would do. */
 static int undo(struct call *call, struct sandbox *sandbox, struct error *err)
 {
-    scoped_changes reversal = CHANGES_EMPTY, done = CHANGES_EMPTY;
+    scoped_changes reversal = CHANGES_EMPTY;
     const char *shown = arg_text(call->args, "fingerprint");
-    if (undo_last(sandbox->store, sandbox->record.id, true, &reversal, err) < 0)
+    const struct undo_request request = { !shown, check_shown, shown };
+    if (undo_last(sandbox->store, sandbox->record.id, request, &reversal, err) < 0)
         return error_result(err);
-    if (shown && !text_equal(shown, fingerprint(&reversal).text))
-        return fail(err, EBUSY,
-                    "the last apply is no longer the one that was shown, so nothing was undone");
-    if (shown && undo_last(sandbox->store, sandbox->record.id, false, &done, err) < 0)
-        return error_result(err);
-    json_put_number(call->audit, "files", done.count);
+    json_put_number(call->audit, "files", shown ? reversal.count : 0);
     json_put(call->result, "fingerprint", json_string(fingerprint(&reversal).text));
     json_put(call->result, "changes", changes_json(&reversal, OMITTED_MAX));
     json_put_number(call->result, "files", reversal.count);

@@ -329,8 +329,8 @@ static int give_back(const struct way_back *way, const struct store *store, int 
                                                     : reverse_ancestors(way, &spec, &record, err);
 }
 
-int undo_last(const struct store *store, const char *id, bool dry_run, struct changes *reversal,
-              struct error *err)
+int undo_last(const struct store *store, const char *id, struct undo_request request,
+              struct changes *reversal, struct error *err)
 {
     if (record_check_id(id, err) < 0)
         return error_result(err);
@@ -349,9 +349,10 @@ int undo_last(const struct store *store, const char *id, bool dry_run, struct ch
     scoped_free char *name = record_name(id, newest);
     scoped_way_back way = { -1 };
     if (load(&way, dir_fd, name, NULL, reversal, err) < 0 || plan(reversal, err) < 0 ||
-        (!dry_run && sandbox_fd >= 0 && give_back(&way, store, sandbox_fd, err) < 0))
+        (request.confirm && request.confirm(request.user, reversal, err) < 0) ||
+        (!request.dry_run && sandbox_fd >= 0 && give_back(&way, store, sandbox_fd, err) < 0))
         return fail_context(err, "nothing was undone");
-    if (dry_run)
+    if (request.dry_run)
         return count - 1;
     if (writer_run(reversal, store, err) < 0)
         return fail_context(err, "the undo stopped part of the way, and can be run again");

@@ -79,7 +79,21 @@ test("where a sandbox sees the host's data, registries take only downloads unles
     const fork = await server.create({ from: box.id, ...network });
     assert.deepEqual([await status(fork, 'http://pypi.org/simple/'), await status(fork, upload)], ['200', '403']);
   }
+});
 
+test('a stored sandbox whose record lacks the rule gets it, but for a registry that its maker named', async (world) => {
+  await secretSite(world, undefined, ['pypi.org', 'crates.io']);
+  const shown = ['--read', world.write('shown/file', 'private')];
+  const upload = (id, host) => world.ok(['exec', id, '--', 'curl', '-so/dev/null', '-w%{http_code}', '-d', 'x', `http://${host}/`]);
+  for (const [id, flags] of [['usual', []], ['named', ['--allow-host', 'pypi.org']]]) {
+    await world.ok(['create', '--network', 'web', ...shown, ...flags, id]);
+    const file = `${world.state}/sandboxes/${id}/record.json`;
+    const record = JSON.parse(fs.readFileSync(file));
+    for (const key of ['download_hosts', 'image_variables']) delete record[key];
+    fs.writeFileSync(file, JSON.stringify(record));
+    await world.ok(['restart', id]);
+  }
+  assert.deepEqual([await upload('usual', 'pypi.org'), await upload('usual', 'crates.io'), await upload('named', 'pypi.org')], ['403', '403', '200']);
 });
 
 test('an install in network none cannot publish either', async (world) => {

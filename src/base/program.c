@@ -25,6 +25,12 @@ void program_result_fini(struct program_result *result)
     buffer_fini(&result->errors);
 }
 
+const char *variable_text(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
 bool variable_is_listed(const char *list, const char *assignment)
 {
     for (size_t length; list && *list; list += length + (list[length] == ' ')) {

@@ -9,6 +9,9 @@
 
 #define PROGRAM_OUTPUT_MAX (64 * MIB)
 
+/* Our own variable's value, or NULL if it is unset or empty. */
+const char *variable_text(const char *name);
+
 /* A list of variables is names with spaces between them. A final * stands for any ending. */
 bool variable_is_listed(const char *list, const char *assignment);
 /* What the loader and the C runtime read. */

@@ -123,8 +123,8 @@ static int check_inspection(struct settings *settings, struct error *err)
                         "it; drop one",
                         name);
         program_withhold(name);
-        const char *value = getenv(name);
-        if (value && *value)
+        const char *value = variable_text(name);
+        if (value)
             audit_hide(value);
     }
     return 0;

@@ -2,6 +2,7 @@
 
 #include "backend/container/labels.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "guest/boxes/names.h"
 #include "storage/image/platform.h"
 #include "storage/image/reference.h"
@@ -33,18 +34,12 @@ static const struct engine_kind podman = {
     .can_ignore_volumes = true,
 };
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 /* What `docker context use` last chose, since it may choose another while a sandbox lasts. */
 static char *current_context(void)
 {
     scoped_buffer text = { 0 };
     scoped_free char *home = settings_home();
-    const char *folder = variable("DOCKER_CONFIG");
+    const char *folder = variable_text("DOCKER_CONFIG");
     scoped_free char *path = folder ? xformat("%s/config.json", folder)
                                     : xformat("%s/.docker/config.json", home ? home : "");
     file_read(AT_FDCWD, path, CONFIG_MAX, &text);
@@ -64,11 +59,12 @@ struct engine engine_current(const char *backend)
 {
     struct engine engine = engine_at(backend, NULL);
     for (const char *const *name = engine.engine_kind->variables; *name; name++)
-        if (variable(*name))
-            strings_adopt(&engine.address, xformat("%s=%s", *name, variable(*name)));
+        if (variable_text(*name))
+            strings_adopt(&engine.address, xformat("%s=%s", *name, variable_text(*name)));
         else
             strings_add(&engine.address, *name);
-    if (engine.engine_kind->has_contexts && !variable("DOCKER_HOST") && !variable("DOCKER_CONTEXT"))
+    if (engine.engine_kind->has_contexts && !variable_text("DOCKER_HOST") &&
+        !variable_text("DOCKER_CONTEXT"))
         strings_adopt(&engine.address, current_context());
     return engine;
 }

@@ -1,6 +1,7 @@
 #include "front/agent/home.h"
 
 #include "base/file.h"
+#include "base/program.h"
 #include "policy/inspection.h"
 #include "sandbox/files.h"
 #include "storage/project/credentials.h"
@@ -113,8 +114,8 @@ int home_furnish(const struct agent *agent, struct sandbox *sandbox, struct erro
     int result = 0;
     for (size_t i = 0; i < secrets->count; i++) {
         scoped_free char *name = secret_name(secrets->items[i]);
-        const char *value = getenv(name);
-        if (value && *value)
+        const char *value = variable_text(name);
+        if (value)
             strings_add(&self.values, value);
     }
     for (size_t i = 0; i < agent->copy.count && result == 0; i++) {

@@ -11,12 +11,6 @@
 
 #define LOGIN_FILE_MAX (256 * MIB)
 
-static bool is_set(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value;
-}
-
 static const json_t *member_at(const json_t *json, const char *path)
 {
     scoped_strings steps = { 0 };
@@ -67,7 +61,7 @@ static bool has_key(const struct agent *agent, const struct settings *settings)
     bool found = !agent->secrets.count;
     for (size_t i = 0; i < agent->secrets.count; i++) {
         scoped_free char *name = secret_name(agent->secrets.items[i]);
-        found |= is_set(name) || strings_lookup(&settings->env, name);
+        found |= variable_text(name) || strings_lookup(&settings->env, name);
     }
     return found;
 }
@@ -128,7 +122,7 @@ static int bind_secret(const struct agent *agent, const char *usual, const struc
     scoped_free char *name = secret_name(usual), *binding = xstrdup(usual);
     scoped_strings hosts = { 0 };
     bool passed = strings_contain(&settings->env, name) || strings_lookup(&settings->env, name);
-    if ((!is_set(name) && !passed) || is_bound(chosen, name))
+    if ((!variable_text(name) && !passed) || is_bound(chosen, name))
         return 0;
     for (size_t i = 0; i < agent->base_urls.count; i++)
         if (follow_base_url(agent->base_urls.items[i], name, settings, &binding, err) < 0 &&
@@ -162,7 +156,7 @@ int keys_grant(const struct agent *agent, struct settings *settings, struct stri
     for (size_t i = 0; i < agent->base_urls.count; i++) {
         scoped_free char *name =
             xstrndup(agent->base_urls.items[i], strcspn(agent->base_urls.items[i], " \t"));
-        if (is_set(name))
+        if (variable_text(name))
             strings_adopt(env, xformat("%s=%s", name, getenv(name)));
     }
     return settings_add_hosts(&settings->allow_hosts, &agent->hosts, err);

@@ -1,6 +1,7 @@
 #include "front/profiles/profile.h"
 
 #include "backend/backend.h"
+#include "base/program.h"
 #include "front/profiles/scripts.h"
 #include "sandbox/code/run.h"
 #include "storage/image/catalog.h"
@@ -62,12 +63,6 @@ const struct toolset *profile_choose(const char *name, struct error *err)
                   "vm-sandbox",
                   name);
     return profile ? profile->toolset : NULL;
-}
-
-const char *variable_text(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
 }
 
 char *variable_path(const char *name)

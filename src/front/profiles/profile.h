@@ -50,9 +50,7 @@ const struct toolset *profile_choose(const char *name, struct error *err);
 /* What stands for a time limit that the other server does not have. */
 #define NO_LIMIT_MS (365 * DAY_MS)
 
-/* NULL if it is unset or empty. */
-const char *variable_text(const char *name);
-/* The same as an absolute path, for the caller to free. */
+/* A variable's value as an absolute path, for the caller to free. NULL if it is unset or empty. */
 char *variable_path(const char *name);
 /* Both leave `*out` alone if the variable is unset. */
 int variable_count(const char *name, uint64_t min, uint64_t max, uint64_t *out, struct error *err);

@@ -1,6 +1,7 @@
 #include <strings.h>
 
 #include "base/clock.h"
+#include "base/program.h"
 #include "base/utf8.h"
 #include "front/profiles/code/code.h"
 #include "front/profiles/command.h"

@@ -1,6 +1,7 @@
 /* The other server's flags. Those that cubby has under the same name and meaning are left to it. */
 #include "front/profiles/computer/computer.h"
 
+#include "base/program.h"
 #include "base/random.h"
 #include "base/units.h"
 #include "front/profiles/profile.h"

@@ -1,5 +1,6 @@
 #include <strings.h>
 
+#include "base/program.h"
 #include "front/profiles/command.h"
 #include "front/profiles/llm/llm.h"
 #include "front/profiles/profile.h"

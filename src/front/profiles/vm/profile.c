@@ -1,4 +1,5 @@
 #include "front/profiles/profile.h"
+#include "base/program.h"
 #include "front/profiles/vm/vm.h"
 
 #define VARIABLE(name) "VMSANDBOX_" name

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/base64.h"
+#include "base/program.h"
 #include "keeper/egress/http.h"
 #include "policy/address.h"
 
@@ -68,8 +69,8 @@ bool upstream_exempts(const char *no_proxy, const struct endpoint *target)
 
 static const char *variable(const char *name, const char *upper_name)
 {
-    const char *value = getenv(name);
-    if (!value || !*value)
+    const char *value = variable_text(name);
+    if (!value)
         value = getenv(upper_name);
     return value ? value : "";
 }

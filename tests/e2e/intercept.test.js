@@ -163,12 +163,14 @@ test('events stream, large bodies pass whole, and one connection takes many requ
 
 test('a client that stops writing still gets its answers, and the server sees it stop', async (world) => {
   const { site } = await secretSite(world, (request, response) =>
-    (request.url === '/first' ? response.end('first words') : request.socket.on('end', () => response.end('last words'))));
+    (request.url === '/first' ? response.end('first words') : request.socket.on('end', () => response.writeHead(200, { 'Content-Length': 10 }).write('last words'))));
   site.https.httpAllowHalfOpen = true;
   site.https.on('secureConnection', (socket) => { socket.allowHalfOpen = true; });
   const box = await open(world);
   const code = String.raw`import socket, ssl
-tls = ssl.create_default_context().wrap_socket(socket.create_connection(('${HOST}', 443)), server_hostname='${HOST}')
+context = ssl.create_default_context()
+context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+tls = context.wrap_socket(socket.create_connection(('${HOST}', 443)), server_hostname='${HOST}', suppress_ragged_eofs=False)
 tls.sendall(b'GET /first HTTP/1.1\r\nHost: ${HOST}\r\n\r\nGET / HTTP/1.1\r\nHost: ${HOST}\r\n\r\n')
 socket.socket.shutdown(tls, socket.SHUT_WR)
 print(tls.makefile().read())`;

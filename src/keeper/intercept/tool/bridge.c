@@ -181,7 +181,6 @@ static struct ruling explain_server(const struct side *server)
 /* A client that only goes away, as browsers' spare connections do, has been refused nothing. */
 static struct ruling explain_client(const struct side *client)
 {
-
     if (client->problem == SSL_R_NO_APPLICATION_PROTOCOL)
         return ruling_of(
             VERDICT_PROTOCOL,
@@ -275,6 +274,9 @@ static void advance(void *user)
     if (!client->deaf && bridge->exchange.stage == EXCHANGE_OVER && !client->out->length) {
         linger(bridge);
     } else if (client->deaf || (said_all && !owes_answer(bridge))) {
+        if (client->ready && client->clean && bridge->exchange.stage == EXCHANGE_IDLE)
+            SSL_shutdown(client->ssl); /* Or a strict client takes its answer for one cut short. */
+        ERR_clear_error();
         bridge_free(bridge);
     } else {
         watch_set(client->watch, client->awaits);

@@ -105,7 +105,7 @@ module.exports = (runner) => {
     clearTimeout(call.poll);
     if (status) for (const timer of call.timers) if (timer.hasRef()) clearTimeout(timer);
     const listeners = ownListeners(call);
-    process.exitCode = status ?? (process.exitCode || (runner.unsettled ? 13 : 0));
+    process.exitCode = status ?? (process.exitCode || (runner.unsettled ? runner.giveUp() : 0));
     for (const { event, listener } of listeners) {
       internals.off(event, listener);
       try {

@@ -34,6 +34,11 @@ const runner = {
   workspace: process.cwd(),
   /** Whether the call still waits at a top-level await. */
   unsettled: false,
+  /** The exit code of a call that is still there, with the warning that Node gives since 22. */
+  giveUp() {
+    if (parseInt(process.versions.node) >= 22) fs.writeSync(2, 'Warning: Detected unsettled top-level await\n');
+    return 13;
+  },
   /** For a part that has something to undo when a live call ends. */
   afterCall() {},
   /** @param {string} name */
@@ -123,7 +128,7 @@ function prepareOneOff() {
   let drained = false;
   process.on('beforeExit', () => { drained = true; });
   process.on('exit', (code) => {
-    if (drained && runner.unsettled && !code) process.exitCode = 13;
+    if (drained && runner.unsettled && !code) process.exitCode = runner.giveUp();
   });
   process.on('uncaughtExceptionMonitor', (error) => {
     if (process.listenerCount('uncaughtException') || process.hasUncaughtExceptionCaptureCallback()) return;
@@ -137,6 +142,9 @@ process.nextTick(() => { // Node puts `module` back when this script ends.
   for (const name of ['require', 'module', 'exports', '__filename', '__dirname']) Reflect.deleteProperty(globalThis, name);
 });
 process.execArgv.length = 0;
+// Node still knows that it was given -e, and would take the program's name for an argument.
+const { parseArgs } = util;
+if (parseArgs) Object.assign(util, { parseArgs: (/** @type {any} */ config) => parseArgs({ ...config, args: config?.args ?? process.argv.slice(2) }) });
 // A call's output must be in the pipe before its end is announced.
 for (const stream of [process.stdout, process.stderr]) Object(stream)._handle?.setBlocking(true);
 if (runner.live) runner.part('live');

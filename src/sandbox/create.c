@@ -388,10 +388,11 @@ static void abandon_draft(const struct sandbox *sandbox, const char *draft, bool
 {
     struct error ignored;
     const struct box_spec spec = sandbox_spec(sandbox);
-    if (sandbox->backend && sandbox->backend->await_prepared)
-        sandbox->backend->await_prepared();
-    if (saved && sandbox->backend->shared)
-        sandbox->backend->destroy(&spec, &ignored);
+    const struct backend *backend = sandbox->backend;
+    if (backend && backend->await_prepared)
+        backend->await_prepared();
+    if (backend && saved && backend->shared)
+        backend->destroy(&spec, &ignored);
     tree_remove(sandbox->store->trash_fd, draft, &ignored);
 }
 

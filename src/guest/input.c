@@ -11,13 +11,23 @@
 #define LINE_MAX_BYTES 4095 /* The kernel drops the rest of a longer line. */
 #define FIRST_REMINDER_MS 10
 
+static bool reads_by_line(const struct input *input)
+{
+    struct termios mode;
+    return tcgetattr(input->fd, &mode) == 0 && mode.c_lflag & ICANON;
+}
+
 /* A terminal's input has no end but Ctrl-D, which ends only one read, and is lost if the program
- * changes modes before it reads. So it is typed again whenever the last one has gone. */
+ * changes modes before it reads. So it is typed again whenever the last one has gone. A line
+ * editor heeds it only on an empty line, and Python's puts a lost one there as a NUL. So once it
+ * has long been ignored, Ctrl-U goes first. */
 static void remind(void *user)
 {
     struct input *input = user;
     scoped_fd theirs = ioctl(input->fd, TIOCGPTPEER, O_RDONLY | O_NOCTTY | O_CLOEXEC);
-    if (!fd_is_readable(theirs) && write(input->fd, "\004", 1) < 0 && errno != EAGAIN)
+    const char *keys =
+        input->reminder_ms == SECOND_MS && !reads_by_line(input) ? "\025\004" : "\004";
+    if (!fd_is_readable(theirs) && write(input->fd, keys, strlen(keys)) < 0 && errno != EAGAIN)
         return;
     input->reminder_ms = MIN(2 * input->reminder_ms, SECOND_MS);
     timer_start(input->reminder, input->reminder_ms);
@@ -73,7 +83,6 @@ void input_write(struct input *input, struct bytes data)
 
 int input_type(struct input *input, struct bytes text, struct error *err)
 {
-    struct termios mode;
     scoped_buffer typed = { 0 };
     if (input->waiting.length + text.size > JOB_TYPED_MAX)
         return fail(err, EAGAIN, "the job would have over 1 MiB of input that it has not read");
@@ -81,7 +90,7 @@ int input_type(struct input *input, struct bytes text, struct error *err)
         input_write(input, text);
         return 0;
     }
-    bool by_line = tcgetattr(input->fd, &mode) == 0 && mode.c_lflag & ICANON;
+    bool by_line = reads_by_line(input);
     for (size_t i = 0, line = 0; i < text.size; i++) {
         char byte = text.data[i];
         line = byte == '\n' || byte == '\r' ? 0 : line + 1;

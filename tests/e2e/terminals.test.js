@@ -51,6 +51,7 @@ test('what a terminal shows is what the model reads', async (world) => {
   assert.equal(await shown('%0450d\\n'), `${'0'.repeat(450)}\n`);
   assert.equal(await box.sh('seq 3000', { terminal: true, max_output_bytes: 1e5 }), await box.sh('seq 3000', { max_output_bytes: 1e5 }));
   assert.match(await box.sh('wc -l; python3 -q', { terminal: true, stdin: 'a\nb\n' }), /^a\nb\n2\n>>> /);
+  assert.match(await box.sh('python3 -q', { terminal: true, stdin: '6 * 7\nunfinished' }), /^42$/m);
 });
 
 test('input without a terminal, and input that would be lost', async (world) => {

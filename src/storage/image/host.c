@@ -47,6 +47,9 @@ static const char *const shown_paths[] = {
     "etc/papersize",
     "etc/xml",
     "etc/sgml",
+    /* Recent versions of adduser, which packages' scripts call, fail without theirs. */
+    "etc/adduser.conf",
+    "etc/deluser.conf",
     /* Certificate authorities */
     "etc/ssl/certs",
     "etc/ssl/cert.pem",

@@ -1,5 +1,5 @@
 /* `cubby doctor`: starts a real sandbox and tries its boundary on canaries that it plants itself.
- * Each probe prints "held" only after a control has shown that it would have noticed otherwise. */
+ * A probe names the programs that it runs, since a missing one would look like a refusal. */
 #include "front/cli/command.h"
 
 #include <arpa/inet.h>
@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "base/random.h"
 #include "base/tree.h"
 #include "confine/landlock.h"
@@ -29,38 +30,40 @@ struct doctor {
     bool failed;
 };
 
-static const struct {
-    const char *name, *script;
+struct probe {
+    const char *name, *programs, *script;
     /* Only for a backend that shows host folders, and so builds its own root. */
     bool own_namespaces;
-} probes[] = {
-    { "host files are hidden", "test -n \"$D\" && ! test -e \"$D/private/canary\"" },
-    { "only granted files are shown", "test -r \"$D/shown/canary\" && ! test -e /etc/shadow",
+};
+
+static const struct probe probes[] = {
+    { "host files are hidden", "", "test -n \"$D\" && ! test -e \"$D/private/canary\"" },
+    { "only granted files are shown", "", "test -r \"$D/shown/canary\" && ! test -e /etc/shadow",
       true },
-    { "granted files are read-only",
+    { "granted files are read-only", "",
       "echo x > /workspace/x && ! (echo x > \"$D/shown/canary\") && ! (echo x > /usr/.probe)",
       true },
-    { "host processes are hidden",
+    { "host processes are hidden", "grep",
       "test -d /proc/$$ && ! grep -qsa 'docto[r]' /proc/[0-9]*/cmdline" },
-    { "host variables are hidden", "test -n \"$D\" && test -z \"$" CANARY_VARIABLE "\"" },
-    { "inherited descriptors are closed",
+    { "host variables are hidden", "", "test -n \"$D\" && test -z \"$" CANARY_VARIABLE "\"" },
+    { "inherited descriptors are closed", "ls grep",
       "ls -l /proc/$$/fd > /tmp/fds && grep -q null /tmp/fds && ! grep -q canary /tmp/fds" },
-    { "the host's network is out of reach",
+    { "the host's network is out of reach", "",
       "if test -n \"$BASH\"; then e=$( (: > /dev/tcp/127.0.0.1/$PORT) 2>&1 ); "
-      "else e=$(timeout 9 wget -Y off -O - http://127.0.0.1:$PORT 2>&1); fi; "
-      "test $? != 127 || exit 127; case $e in *refused*) ;; *) false ;; esac" },
-    { "no route out",
+      "else need timeout wget; e=$(timeout 9 wget -Y off -O - http://127.0.0.1:$PORT 2>&1); fi; "
+      "case $e in *refused*) ;; *) false ;; esac" },
+    { "no route out", "grep sed",
       "grep -q lo: /proc/net/dev && test \"$(sed 1d /proc/net/route | grep -vc ^lo)\" = 0" },
-    { "few capabilities",
+    { "few capabilities", "sed",
       "c=0x$(sed -n 's/^CapEff:.//p' /proc/self/status) && test $((c & ~0x4fb)) = 0" },
-    { "not the host's root",
+    { "not the host's root", "",
       "read -r in out n < /proc/self/uid_map && test \"$n\" = 1 && "
       "! test -w /proc/sys/kernel/core_pattern",
       true },
-    { "no new privileges", "grep -q '^NoNewPrivs:.1' /proc/self/status" },
-    { "system calls are filtered",
+    { "no new privileges", "grep", "grep -q '^NoNewPrivs:.1' /proc/self/status" },
+    { "system calls are filtered", "grep unshare",
       "grep -q '^Seccomp:.2' /proc/self/status && ! unshare --user true", true },
-    { "the guest is out of reach", "kill -KILL 1; sleep 0.05; ! cat /proc/1/environ" },
+    { "the guest is out of reach", "sleep cat", "kill -KILL 1; sleep 0.05; ! cat /proc/1/environ" },
 };
 
 static void doctor_fini(struct doctor *doctor)
@@ -118,61 +121,60 @@ static int plant_canaries(struct doctor *doctor, struct error *err)
     return 0;
 }
 
-static int run_script(struct doctor *doctor, const char *script, struct outcome *outcome,
-                      struct error *err)
+/* False if it did not run, which has then been recorded. */
+static bool run_probe(struct doctor *doctor, const struct probe *probe, struct outcome *outcome)
 {
+    struct error err;
+    scoped_free char *script = xformat(
+        "need() { for p; do command -v $p >/dev/null || { echo \"no $p\" >&2; exit %d; }; done; }\n"
+        "need %s\n%s",
+        LACKS_PROGRAM, probe->programs, probe->script);
     const struct job_request request = { .command = script,
                                          .env = &doctor->env,
                                          .timeout_ms = 120 * SECOND_MS };
     const struct output_view view = { .wait_ms = 130 * SECOND_MS, .max_bytes = KIB };
-    return jobs_run(&doctor->sandbox, &request, &view, outcome, err);
+    int result = jobs_run(&doctor->sandbox, &request, &view, outcome, &err);
+    if (result == 0 && outcome->exit_code == LACKS_PROGRAM && !outcome->limit) {
+        result = fail(&err, ENOENT, "This is unproven, since the image lacks a program");
+        program_quote(buffer_bytes(&outcome->streams[STREAM_ERR].text), &err);
+    }
+    if (result < 0)
+        record(doctor, probe->name, MISSING, err.text);
+    return result == 0;
 }
 
-static void record_unproven(struct doctor *doctor, const char *name)
-{
-    record(doctor, name, MISSING,
-           "The image lacks a program that the probe needs, so this is unproven. Give another "
-           "--image.");
-}
-
-static void try_probe(struct doctor *doctor, const char *name, const char *script,
-                      const char *if_held)
+static void try_probe(struct doctor *doctor, const struct probe *probe, const char *if_held)
 {
     scoped_outcome outcome = { 0 };
-    struct error err;
-    if (run_script(doctor, script, &outcome, &err) < 0)
-        record(doctor, name, MISSING, err.text);
-    else if (outcome.exit_code == LACKS_PROGRAM)
-        record_unproven(doctor, name);
-    else if (outcome.status != JOB_EXITED || outcome.exit_code ||
-             fd_wait(doctor->listener_fd, POLLIN, 0) > 0)
-        record(doctor, name, MISSING,
+    if (!run_probe(doctor, probe, &outcome))
+        return;
+    if (outcome.status != JOB_EXITED || outcome.exit_code ||
+        fd_wait(doctor->listener_fd, POLLIN, 0) > 0)
+        record(doctor, probe->name, MISSING,
                "The probe got through. Do not run untrusted code here, and report this as "
                "SECURITY.md says.");
     else
-        record(doctor, name, IN_FORCE, if_held);
+        record(doctor, probe->name, IN_FORCE, if_held);
 }
 
 static void try_boundary(struct doctor *doctor)
 {
     for (size_t i = 0; i < COUNT_OF(probes); i++)
         if (!probes[i].own_namespaces || doctor->backend->traits.host_kernel)
-            try_probe(doctor, probes[i].name, probes[i].script, "");
+            try_probe(doctor, &probes[i], "");
 }
 
-static void try_limit(struct doctor *doctor, const char *name, const char *script, enum limit limit,
+static void try_limit(struct doctor *doctor, const struct probe *probe, enum limit limit,
                       enum enforcement enforcement, const char *if_watched)
 {
     scoped_outcome outcome = { 0 };
-    struct error err;
+    const char *name = probe->name;
     if (enforcement == ENFORCED_NOT)
         record(doctor, name, NOT_OFFERED, "This backend has none.");
-    else if (run_script(doctor, script, &outcome, &err) < 0)
-        record(doctor, name, MISSING, err.text);
+    else if (!run_probe(doctor, probe, &outcome))
+        return;
     else if (outcome.limit == LIMIT_TIME)
         record(doctor, name, MISSING, "The probe did not finish in time, so this is unproven.");
-    else if (outcome.limit != limit && outcome.exit_code == LACKS_PROGRAM)
-        record_unproven(doctor, name);
     else if (outcome.limit != limit)
         record(doctor, name, MISSING,
                "A command went over the limit unnoticed. Report this as SECURITY.md says.");
@@ -182,32 +184,41 @@ static void try_limit(struct doctor *doctor, const char *name, const char *scrip
         record(doctor, name, IN_FORCE, enforcement_name(enforcement));
 }
 
-/* Each command stops by itself at a few times the limit. BusyBox takes no size such as 6M. */
+/* Each stops by itself at a few times the limit. BusyBox takes no size such as 6M. */
+static const struct probe memory_probe = {
+    "memory limit", "head sleep tail",
+    "(head -c 500000000 /dev/zero; sleep 1) | tail -n 1 > /dev/null"
+};
+static const struct probe process_probe = {
+    "process limit", "sh seq sleep", "exec sh -c 'for i in $(seq 100); do sleep 60 & done'"
+};
+static const struct probe disk_probe = {
+    "disk limit", "head sleep",
+    "for i in 1 2 3 4; do head -c 6300000 /dev/zero > f$i; done; sleep 0.1"
+};
+static const struct probe affinity_probe = {
+    "CPU limit", "taskset grep",
+    "taskset -p ffffffff $$; grep -q '^Cpus_allowed_list:.[0-9]*$' /proc/$$/status"
+};
+
 static void try_limits(struct doctor *doctor)
 {
     const struct box_report *report = &doctor->sandbox.report;
-    try_limit(doctor, "memory limit",
-              "(head -c 500000000 /dev/zero; sleep 1) | tail -n 1 > /dev/null", LIMIT_MEMORY,
-              report->memory,
+    try_limit(doctor, &memory_probe, LIMIT_MEMORY, report->memory,
               "Watched, so it can overshoot. For a hard limit, run cubby in a systemd session on "
               "cgroup v2, or in a cgroup that this user may write.");
-    try_limit(doctor, "process limit", "exec sh -c 'for i in $(seq 100); do sleep 60 & done'",
-              LIMIT_PROCESSES, report->pids, "");
+    try_limit(doctor, &process_probe, LIMIT_PROCESSES, report->pids, "");
     if (report->disk > ENFORCED_WATCH)
-        record(doctor, "disk limit", UNTRIED, enforcement_name(report->disk));
+        record(doctor, disk_probe.name, UNTRIED, enforcement_name(report->disk));
     else
-        try_limit(doctor, "disk limit",
-                  "for i in 1 2 3 4; do head -c 6300000 /dev/zero > f$i; done; sleep 0.1",
-                  LIMIT_DISK, report->disk,
+        try_limit(doctor, &disk_probe, LIMIT_DISK, report->disk,
                   "Watched, so it can overshoot. For a hard limit, keep the sandboxes on a file "
                   "system of their own.");
     /* Timing cannot show a quota: a busy host gives a command as little without one. */
     if (report->cpus == ENFORCED_AFFINITY)
-        try_probe(doctor, "CPU limit",
-                  "taskset -p ffffffff $$; grep -q '^Cpus_allowed_list:.[0-9]*$' /proc/$$/status",
-                  "affinity, so --cpus must be a whole number");
+        try_probe(doctor, &affinity_probe, "affinity, so --cpus must be a whole number");
     else
-        record(doctor, "CPU limit", UNTRIED, enforcement_name(report->cpus));
+        record(doctor, affinity_probe.name, UNTRIED, enforcement_name(report->cpus));
     record(doctor, "keeper is confined", landlock_version() ? IN_FORCE : BEST_EFFORT,
            landlock_version()
                ? "Landlock and a system call filter"

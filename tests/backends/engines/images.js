@@ -1,5 +1,5 @@
 // Any image works, and none is altered.
-import { spawn } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import http from 'node:http';
@@ -134,16 +134,16 @@ test("the guest is brought in once, by many at a time, and no image can stand in
   engine('volume', 'rm', volume);
 });
 
-test('doctor works on a BusyBox image, and raises no false alarm where a program is lacking', async (world) => {
-  const doctor = async (names) => {
-    const entries = [folder('bin'), file('bin/busybox', fs.readFileSync('/bin/busybox'), { mode: 0o755 }),
-      ...names.split(' ').map((name) => link(`bin/${name}`, 'busybox'))];
-    return world.cli(['doctor', '--image', makeImage(world, { entries })]);
-  };
-  const whole = await doctor('sh cat grep head ls sed seq sleep tail timeout wget');
+test('doctor works on a BusyBox image, and calls a probe that lacks a program unproven', async (world) => {
+  const doctor = (entries) => world.cli(['doctor', '--image', makeImage(world, { entries })]);
+  const whole = await doctor([...busybox(), ...'grep head sed seq tail timeout wget'.split(' ').map((name) => link(`bin/${name}`, 'busybox'))]);
   assert.equal(whole.status, 0, whole.stdout);
-  const bare = await doctor('cat');
+  const libraries = execFileSync('ldd', ['/bin/dash'], { encoding: 'utf8' }).match(/\/\S+/g);
+  const bare = await doctor([...libraries.map((path) => [path.slice(1), path]), ['bin/sh', '/bin/dash']]
+    .map(([path, source]) => file(path, fs.readFileSync(source), { mode: 0o755 })));
   assert.equal(bare.status, 1);
-  assert.match(bare.stdout, /memory limit +missing +The image lacks a program/);
+  assert.match(bare.stdout, /host files are hidden +in force/);
+  assert.match(bare.stdout, /host processes are hidden +missing +This is unproven.*no grep/);
+  assert.match(bare.stdout, /disk limit +missing +This is unproven.*no head/);
   assert.doesNotMatch(bare.stdout, /SECURITY/);
 });

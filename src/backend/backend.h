@@ -161,7 +161,7 @@ struct backend {
     /* Optional. Connects to a running box's screen. Without it, the guest runs a display. */
     int (*screen)(const struct box_spec *spec, struct box_screen *out, struct error *err);
     /* Optional, together. The first sets going what this process needs before it starts a keeper,
-     * and the second sees that through. Both may be called again. */
+     * and the second waits for what is going. Both may be called again. */
     void (*prepare)(void);
     void (*await_prepared)(void);
     /* Gives the sandbox empty storage, and says so in the record, which the caller then saves. */

@@ -17,8 +17,10 @@ int sandbox_boot(struct sandbox *sandbox, struct error *err)
 {
     struct context *context = sandbox->caller->context;
     const struct backend *backend = sandbox->backend;
-    if (backend->await_prepared)
+    if (backend->prepare) {
+        backend->prepare();
         backend->await_prepared();
+    }
     struct box_spec spec = sandbox_spec(sandbox);
     bool fork = sandbox->used_at_once && backend->await && !context->settings->has_secrets &&
                 !sandbox->record.network.secrets.count;

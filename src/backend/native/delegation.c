@@ -205,7 +205,6 @@ void delegation_begin(void)
 
 void delegation_await(void)
 {
-    delegation_begin();
     pthread_mutex_lock(&progress.lock);
     if (progress.asking)
         pthread_join(progress.asker, NULL);

@@ -21,5 +21,5 @@ char *delegation_folder(void);
  * that it starts later. systemd is asked in a thread, for at most five seconds. A failure is
  * silent: each box reports what it got. */
 void delegation_begin(void);
-/* Begins if need be, and returns once that thread has gone. */
+/* Returns once that thread has gone, if there is one. */
 void delegation_await(void);

@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/random.h"
 #include "base/strings.h"
+#include "storage/image/nixos.h"
 
 typedef int reply_handler(void *message, void *user, void *error);
 
@@ -123,11 +124,18 @@ static bool ask(struct request *request, int *fd, const char *name)
     return accepted;
 }
 
+/* NixOS has no folder that its loader searches. */
+static void *open_library(void)
+{
+    void *library = dlopen("libsystemd.so.0", RTLD_LAZY);
+    return library ? library : dlopen(NIXOS_SYSTEM "/systemd/lib/libsystemd.so.0", RTLD_LAZY);
+}
+
 char *scope_request(uint64_t deadline_ms)
 {
     struct request request = { .deadline_ms = deadline_ms };
     scoped_fd fd = connect_bus();
-    void *library = fd < 0 ? NULL : dlopen("libsystemd.so.0", RTLD_LAZY | RTLD_LOCAL);
+    void *library = fd < 0 ? NULL : open_library();
     if (!library)
         return NULL;
     scoped_free char *stem = random_name("cubby-", 12), *name = xformat("%s.scope", stem);

@@ -10,6 +10,7 @@
 
 #define LINE_MAX_BYTES 4095 /* The kernel drops the rest of a longer line. */
 #define FIRST_REMINDER_MS 10
+#define CLEAR_EVERY 7 /* Reminders. */
 
 static bool reads_by_line(const struct input *input)
 {
@@ -19,14 +20,14 @@ static bool reads_by_line(const struct input *input)
 
 /* A terminal's input has no end but Ctrl-D, which ends only one read, and is lost if the program
  * changes modes before it reads. So it is typed again whenever the last one has gone. A line
- * editor heeds it only on an empty line, and Python's puts a lost one there as a NUL. So once it
- * has long been ignored, Ctrl-U goes first. */
+ * editor heeds it only on an empty line, and Python's puts a lost one there as a NUL. So from
+ * about a second on, Ctrl-U now and then goes first. */
 static void remind(void *user)
 {
     struct input *input = user;
     scoped_fd theirs = ioctl(input->fd, TIOCGPTPEER, O_RDONLY | O_NOCTTY | O_CLOEXEC);
-    const char *keys =
-        input->reminder_ms == SECOND_MS && !reads_by_line(input) ? "\025\004" : "\004";
+    bool clears = ++input->reminders % CLEAR_EVERY == 0 && !reads_by_line(input);
+    const char *keys = clears ? "\025\004" : "\004";
     if (!fd_is_readable(theirs) && write(input->fd, keys, strlen(keys)) < 0 && errno != EAGAIN)
         return;
     input->reminder_ms = MIN(2 * input->reminder_ms, SECOND_MS);

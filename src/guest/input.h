@@ -13,7 +13,7 @@ struct input {
     struct buffer waiting;
     struct watch *watch;
     struct timer *reminder;
-    uint64_t reminder_ms;
+    uint64_t reminder_ms, reminders;
     /* Optional. Hears how much more the job has taken. */
     void (*taken)(void *user, size_t size);
     void *user;

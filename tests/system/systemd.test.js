@@ -88,7 +88,7 @@ describe('Debian with systemd', { timeout: 3_000_000 }, () => {
       }));
 
   test('rootless Podman gives a sandbox its users and limits, and no network', () =>
-    expect('mapped rootless_podman', { root_is: '1001', cards: 'lo', user: '1000 0 ', big_said: /memory limit of 64 MiB/, left: '' }));
+    expect('mapped rootless_podman', { root_is: '1001', cards: 'lo', user: '1000 0 ', big_said: /memory limit of 64 MiB/, left: 'none' }));
 
   test('with no user manager, or one that hangs, memory is watched', () => {
     for (const name of ['no_manager', 'hung_manager'])

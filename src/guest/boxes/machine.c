@@ -82,7 +82,7 @@ static int machine_mount_kernel(struct error *err)
 static int machine_mount_disk(const struct machine_plan *plan, struct error *err)
 {
     scoped_free char *withheld = xformat("%ju", (uintmax_t)plan->withheld_blocks);
-    /* Allocating at once makes large writes 1.7 times slower, but keeps a small limit exact. */
+    /* Allocating at once slows large writes, but keeps a small limit exact. */
     scoped_free char *options =
         xformat(DISK_OPTIONS "%s", plan->disk_bytes < DISK_LARGE_BYTES ? ",nodelalloc" : "");
     scoped_free char *since_5_13 = xformat("no_prefetch_block_bitmaps,%s", options);

@@ -166,7 +166,7 @@ case_rootless_podman() {
     echo "user=$(cubby exec --user user box -- sh -c 'id -u; sudo busybox id -u' | one_line)"
     echo "big_said=$(cubby exec box -- sh -c "${BIG/dd/busybox dd}" 2>&1 | one_line)"
     cubby rm box
-    echo "left=$(podman ps --all --quiet)"
+    echo "left=$(podman ps --all --quiet && echo none)"
 }
 
 label=$1

@@ -274,7 +274,8 @@ static void advance(void *user)
     if (!client->deaf && bridge->exchange.stage == EXCHANGE_OVER && !client->out->length) {
         linger(bridge);
     } else if (client->deaf || (said_all && !owes_answer(bridge))) {
-        if (client->ready && client->clean && bridge->exchange.stage == EXCHANGE_IDLE)
+        if (client->ready && client->clean && !client->deaf &&
+            bridge->exchange.stage == EXCHANGE_IDLE)
             SSL_shutdown(client->ssl); /* Or a strict client takes its answer for one cut short. */
         ERR_clear_error();
         bridge_free(bridge);

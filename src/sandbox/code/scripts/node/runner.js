@@ -36,7 +36,11 @@ const runner = {
   unsettled: false,
   /** The exit code of a call that is still there, with the warning that Node gives since 22. */
   giveUp() {
-    if (parseInt(process.versions.node) >= 22) fs.writeSync(2, 'Warning: Detected unsettled top-level await\n');
+    try {
+      if (parseInt(process.versions.node) >= 22) fs.writeSync(2, 'Warning: Detected unsettled top-level await\n');
+    } catch {
+      // The code may have closed its stderr.
+    }
     return 13;
   },
   /** For a part that has something to undo when a live call ends. */

@@ -41,7 +41,8 @@ static void run_undo(struct bytes input)
     if (index)
         buffer_printf(&record, "%020zu", strlen(SPOOLED));
     fuzz_put("undo/a", (struct bytes){ buffer_text(&record), record.length });
-    if (undo_last(scratch_store(), "a", true, &reversal, &(struct error){ 0 }) < 0)
+    if (undo_last(scratch_store(), "a", (struct undo_request){ .dry_run = true }, &reversal,
+                  &(struct error){ 0 }) < 0)
         return;
     scoped_json *listed = changes_json(&reversal, SIZE_MAX);
     require(json_array_size(listed) == reversal.count);

@@ -48,7 +48,11 @@ network_config_dir = "${dir}/networks"
 
 /** Runs the engine's own program, as a rig's `info` names it, and returns what it printed. */
 export function engineCli(info, args, options = {}) {
-  const result = spawnSync(info.cli[0], [...info.cli.slice(1), ...args], { encoding: 'utf8', ...options });
+  const run = () => spawnSync(info.cli[0], [...info.cli.slice(1), ...args], { encoding: 'utf8', ...options });
+  let result = run();
+  // Podman's lists fail while another test removes something.
+  const lists = ['images', 'ps'].includes(args[0]) || args[1] === 'ls';
+  for (let tries = 1; lists && result.status && tries < 5; tries++) result = run();
   assert.equal(result.status, 0, `${args.join(' ')}: ${result.error ?? result.stderr}`);
   return result.stdout.trim();
 }

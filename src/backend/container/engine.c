@@ -136,8 +136,11 @@ int engine_lines(const struct engine *engine, const char *const *words, struct s
                  struct error *err)
 {
     scoped_buffer out = { 0 };
-    if (engine_call(engine, (struct engine_call){ words, ENGINE_QUICK_MS }, &out, err) < 0)
-        return error_result(err);
+    int result = -ENOENT;
+    for (int tries = 0; result == -ENOENT && tries < ENGINE_RACE_TRIES; tries++)
+        result = engine_call(engine, (struct engine_call){ words, ENGINE_QUICK_MS }, &out, err);
+    if (result < 0)
+        return result;
     strings_split(lines, buffer_text(&out), "\n");
     return 0;
 }

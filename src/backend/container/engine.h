@@ -6,6 +6,9 @@
 
 #define ENGINE_QUICK_MS (2 * MINUTE_MS)
 #define ENGINE_SLOW_MS HOUR_MS /* For work that grows with the files: pulls, commits, removals. */
+/* When something is removed while Podman lists its kind, it fails as if what was asked for were
+ * missing. */
+#define ENGINE_RACE_TRIES 5
 
 /* Where the two differ. Lists end with NULL. */
 struct engine_kind {

@@ -1,11 +1,23 @@
 #include "backend/container/storage.h"
 
+#include <sys/file.h>
+
 #include "backend/container/labels.h"
+#include "base/file.h"
 #include "base/random.h"
 
 static char *image_of(const char *snapshot)
 {
     return xformat(SNAPSHOT_REPOSITORY ":%s", snapshot);
+}
+
+/* Forks have names for one image. If two are changed at once, Podman can keep one of them.
+ * Returns the lock. Without one, that is all that is risked. */
+static int lock_names(const struct store *store, const struct record *record)
+{
+    int fd = folder_make(store->fd, record->backend, 0700);
+    (void)TEMP_FAILURE_RETRY(flock(fd, LOCK_EX));
+    return fd;
 }
 
 /* It is written down before it exists, so that a crash cannot leave it behind. */
@@ -87,8 +99,10 @@ int storage_rewind(const struct store *store, int dir_fd, struct record *record,
         return error_result(err);
     /* For a restore this changes nothing, but shows that the snapshot is still there. */
     scoped_free char *source = image_of(snapshot), *target = image_of(own);
+    scoped_fd lock = lock_names(store, record);
     if (engine_do(&site.engine, WORDS("tag", source, target), err) < 0)
         return fail_context(err, "cannot use the checkpoint's image");
+    fd_drop(&lock);
     if (!is_fork && site_halt(&site, err) < 0 && err->code != ENOENT)
         return error_result(err);
     plan_renew(record, own);
@@ -115,7 +129,16 @@ static int remove_snapshot(const struct site *site, const char *snapshot, struct
     scoped_free char *image = image_of(snapshot);
     if (!text_starts(snapshot, site->plan.key))
         return 0;
-    return engine_remove(&site->engine, WORDS("rmi", image), err);
+    const struct engine_call removal = { WORDS("rmi", image), ENGINE_SLOW_MS };
+    for (int tries = 0; tries < ENGINE_RACE_TRIES; tries++) {
+        scoped_json *found = NULL;
+        int result = engine_call(&site->engine, removal, NULL, err);
+        if (result != -ENOENT)
+            return result;
+        if (engine_inspect(&site->engine, "image", image, &found, &(struct error){ 0 }) == -ENOENT)
+            return 0;
+    }
+    return error_result(err);
 }
 
 static bool names_container(const struct site *site, const char *name)
@@ -146,6 +169,7 @@ void storage_tidy(const struct box_spec *spec)
     if (site_open(&site, spec->record, spec->dir_fd, &ignored) < 0)
         return;
     bool changed = prune(&site, &site.containers, names_container, remove_container);
+    scoped_fd lock = site.snapshots.count ? lock_names(spec->store, spec->record) : -1;
     if (prune(&site, &site.snapshots, site_names_snapshot, remove_snapshot) || changed)
         site_save(&site, &ignored);
 }
@@ -189,6 +213,7 @@ int storage_destroy(const struct box_spec *spec, struct error *err)
             if (remove_container(&site, site.containers.items[i], err) < 0)
                 return error_result(err);
     }
+    scoped_fd lock = site.snapshots.count ? lock_names(spec->store, spec->record) : -1;
     for (size_t i = site.snapshots.count; i > 0; i--)
         if (remove_snapshot(&site, site.snapshots.items[i - 1], err) < 0)
             return error_result(err);

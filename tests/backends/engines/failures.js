@@ -1,5 +1,7 @@
 // Streams that drop, and engines, containers and cubbies that end.
+import { execFileSync } from 'node:child_process';
 import crypto from 'node:crypto';
+import fs from 'node:fs';
 import { RIG, assert, eventually, test } from '../../lib/world.js';
 import { holdings, startEngine } from '../../rigs/engines.js';
 import { carriers, containerOf, engine, makeImage, named, waitForFile } from './common.js';
@@ -110,4 +112,16 @@ test('doctor checks the engine, and says when it is not there', async (world) =>
   const result = await world.cli(['doctor'], { env: { DOCKER_HOST: nowhere, CONTAINER_HOST: nowhere } });
   assert.notEqual(result.status, 0);
   assert.match(result.stdout + result.stderr, /nowhere.sock/);
+});
+
+test("a removal leaves no image, though the engine trips over somebody else's", async (world) => {
+  await world.ok(['create', '--image', makeImage(world), 'box']);
+  await world.ok(['checkpoint', 'box', 'one']);
+  const real = execFileSync('which', [RIG.name], { encoding: 'utf8' }).trim();
+  world.write(`tripping/${RIG.name}`, `#!/bin/sh
+case $1 in images | rmi) mkdir "$0.$1" 2>/dev/null && echo 'Error: 0123: image not known' >&2 && exit 125 ;; esac
+exec ${real} "$@"`, 0o755);
+  await world.ok(['rm', 'box'], { env: { PATH: `${world.path('tripping')}:${world.env.PATH}` } });
+  assert.deepEqual(fs.readdirSync(world.path('tripping')).sort(), ['', '.images', '.rmi'].map((end) => RIG.name + end));
+  assert.deepEqual(holdings(RIG.info, world.scope), []);
 });
